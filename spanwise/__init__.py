@@ -1,0 +1,73 @@
+"""Spanwise: which spans of text account for what a model does.
+
+Each command is a function here, with the same name and the same settings:
+
+    spanwise.index("corpus/", name="books")
+    spanwise.evaluate("held-out.txt", index="books").table("lm_scores")
+    spanwise.open_index("books").count(" the cat")
+
+Only the names in `__all__` are public. Each is imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spanwise.commands import (
+        count,
+        demo,
+        evaluate,
+        explain,
+        index,
+        open_index,
+        runs,
+        search,
+        sql,
+        trace,
+        ui,
+        verify,
+    )
+    from spanwise.storage.errors import InputError, SpanwiseError
+    from spanwise.tasks.ngram.index import Index
+    from spanwise.workflows.engine.cluster import connect
+    from spanwise.workflows.engine.result import Run
+
+__all__ = [
+    "Index",
+    "InputError",
+    "Run",
+    "SpanwiseError",
+    "connect",
+    "count",
+    "demo",
+    "evaluate",
+    "explain",
+    "index",
+    "open_index",
+    "runs",
+    "search",
+    "sql",
+    "trace",
+    "ui",
+    "verify",
+]
+
+_HOMES = {
+    "Index": "tasks.ngram.index",
+    "InputError": "storage.errors",
+    "Run": "workflows.engine.result",
+    "SpanwiseError": "storage.errors",
+    "connect": "workflows.engine.cluster",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'commands')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,141 @@
+"""Each command's result, for a person."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from shutil import which
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from rich.console import Console
+from rich.text import Text
+
+from spanwise.display.data import column_names, rows
+from spanwise.display.evidence import highlighted, show_explanation
+from spanwise.display.tables import table
+from spanwise.display.text import counted, printable, quoted
+
+if TYPE_CHECKING:
+    from spanwise.workflows.demo import Tour
+    from spanwise.workflows.engine.result import Run
+    from spanwise.workflows.lookup import Count, Search
+    from spanwise.workflows.verify import Verification
+
+_MOST_ROWS = 1000
+_STATUS_STYLES = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "yellow"}
+
+
+def _index(console: Console, run: Run) -> None:
+    built = run.summary
+    console.print(
+        f"{run.name}@{built['version']}: {counted(built['tokens'], 'token')} "
+        f"in {counted(built['documents'], 'document')}, "
+        f"{counted(built['shards'], 'shard')} ({built['shards_reused']} reused), {built['bytes'] / 1e6:,.1f} MB"
+    )
+    _footer(console, run)
+
+
+def _evaluate(console: Console, run: Run) -> None:
+    def row(score: dict[str, Any]) -> list[Any]:
+        interval = "" if score["ci_low"] is None else f"{score['ci_low']:.1%} to {score['ci_high']:.1%}"
+        return [
+            *(score[key] for key in ("dataset", "method", "context_length", "tokens")),
+            f"{score['accuracy']:6.1%}",
+            interval,
+        ]
+
+    names = ["dataset", "method", "context", "tokens", "accuracy", "95% interval"]
+    console.print(table(names, map(row, run.summary["scores"])))
+    _footer(console, run, "lm_scores, lm_match_lengths, lm_sources, predictions")
+
+
+def _trace(console: Console, run: Run) -> None:
+    found = [
+        [row["dataset"], row["items"], row["items_with_spans"], f"{row['coverage'] or 0:7.2%}", row["longest"]]
+        for row in run.summary["datasets"]
+    ]
+    console.print(table(["dataset", "items", "with a span", "tokens covered", "longest match"], found))
+    _footer(console, run, "traces, trace_scores")
+
+
+def _footer(console: Console, run: Run, tables: str = "") -> None:
+    if left_out := run.summary.get("left_out"):
+        console.print(
+            "Left out: " + ", ".join(counted(count, f"{reason} record") for reason, count in left_out.items())
+        )
+    total, startup = sum(run.timings.values()), run.timings["startup"]
+    where = f" Tables: {tables}." if tables else ""
+    console.print(f"Run {run.run_id} took {total:.1f} s, {startup:.1f} s of it to start.{where}", style="dim")
+
+
+def _count(console: Console, found: Count) -> None:
+    tokens = " ".join(map(quoted, found.token_texts))
+    console.print(Text.assemble((counted(found.count, "occurrence"), "bold"), f" of the tokens {tokens}"))
+    if found.suggestion:
+        console.print(f"Spaces are part of tokens: {quoted(found.suggestion.text)} has {found.suggestion.count:,}.")
+
+
+def _search(console: Console, found: Search) -> None:
+    _count(console, found)
+    for passage in found.occurrences:
+        console.print(Text.assemble("\n", (printable(passage.document), "cyan"), f", character {passage.char_start:,}"))
+        console.print(highlighted(console, passage.before, passage.text, None, passage.after))
+    if len(found.occurrences) < found.count:
+        console.print(f"\nThese are the first {len(found.occurrences)}; --limit shows more.", style="dim")
+
+
+def _runs(console: Console, runs: pa.Table) -> None:
+    def row(run: dict[str, Any]) -> list[Any]:
+        seconds = round((run["finished_at"] - run["started_at"]).total_seconds(), 1) if run["finished_at"] else ""
+        return [
+            run["run_id"],
+            run["workflow"],
+            run["name"],
+            Text(run["status"], _STATUS_STYLES[run["status"]]),
+            seconds,
+        ]
+
+    console.print(table(["run_id", "workflow", "name", "status", "seconds"], map(row, runs.to_pylist())))
+
+
+def _sql(console: Console, result: pa.Table) -> None:
+    console.print(table(column_names(result), rows(result.slice(0, _MOST_ROWS))))
+    if len(result) > _MOST_ROWS:
+        console.print(f"These are the first {_MOST_ROWS:,} of {len(result):,} rows; --json prints all.", style="dim")
+
+
+def _verify(console: Console, verification: Verification) -> None:
+    for problem in verification.problems:
+        console.print(
+            Text.assemble((problem.subject, "bold red"), f": {printable(problem.fault)}.\n  {problem.remedy}")
+        )
+    console.print(f"Checked {counted(verification.checked, 'part')}: {len(verification.problems) or 'none'} damaged.")
+
+
+def _demo(console: Console, tour: Tour) -> None:
+    program = "spanwise" if which("spanwise") else shlex.quote(str(Path(sys.executable).with_name("spanwise")))
+    console.print("\nOne prediction, and the spans behind it\n", style="bold underline")
+    show_explanation(console, tour.explanation)
+    console.print("\nThe scores, from DuckDB\n", style="bold underline")
+    console.print(tour.query + "\n", style="dim")
+    _sql(console, tour.scores)
+    console.print("\nTo see the runs and their figures in the MLflow UI:\n")
+    console.print(f"  {program} ui --workspace {shlex.quote(tour.workspace)}", style="bold", soft_wrap=True)
+
+
+VIEWS: dict[str, Callable[[Console, Any], None]] = {
+    "index": _index,
+    "count": _count,
+    "search": _search,
+    "explain": show_explanation,
+    "evaluate": _evaluate,
+    "trace": _trace,
+    "runs": _runs,
+    "sql": _sql,
+    "ui": lambda console, result: None,
+    "verify": _verify,
+    "demo": _demo,
+}

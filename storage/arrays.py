@@ -1,0 +1,57 @@
+"""NumPy files, and integers packed into as few bytes as they need."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Tokens = NDArray[np.integer[Any]]
+
+_WORD_BYTES = 8
+_HEADER_BYTES = 128
+
+
+def npy_header(array: NDArray[Any]) -> bytes:
+    """Return the bytes that precede a C-ordered array's own in a `.npy` file."""
+    header = io.BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+    return header.getvalue()
+
+
+def map_array(path: Path) -> NDArray[Any]:
+    """Map a `.npy` file read-only. Unlike `numpy.memmap`, this keeps no file descriptor open."""
+    buffer, shape, dtype, offset = _map(path)
+    return np.ndarray(shape, dtype, buffer, offset)
+
+
+def pack(values: NDArray[np.integer[Any]], largest: int) -> NDArray[np.uint8]:
+    """Return (values, width) little-endian bytes, with the least width that holds `largest`."""
+    width = max(1, (largest.bit_length() + 7) // 8)
+    wide = np.ascontiguousarray(values, dtype="<u4" if width <= 4 else "<u8")
+    return np.ascontiguousarray(wide.view(np.uint8).reshape(len(wide), wide.itemsize)[:, :width])
+
+
+def map_packed(path: Path) -> tuple[NDArray[np.uint64], int]:
+    """Map a file of packed integers as `(words, shift)`: entry i is `words[i] >> shift`.
+
+    Each word is the eight bytes that end with its entry, so one load reads an entry of any width. The first
+    words reach back into the file's header.
+    """
+    buffer, (count, width), _, offset = _map(path)
+    spare = _WORD_BYTES - width
+    return np.ndarray((count,), "<u8", buffer, offset - spare, strides=(width,)), 8 * spare
+
+
+def _map(path: Path) -> tuple[memoryview, tuple[int, ...], np.dtype[Any], int]:
+    with pa.memory_map(str(path)) as file:
+        buffer = memoryview(file.read_buffer())
+    header = io.BytesIO(buffer[:_HEADER_BYTES])
+    npy.read_magic(header)
+    shape, _, dtype = npy.read_array_header_1_0(header)
+    return buffer, shape, dtype, header.tell()

@@ -1,0 +1,114 @@
+"""Named artifacts. A version is immutable, and the name is switched to it last.
+
+artifacts/<kind>/<name>/versions/<version>.json    every version's manifest
+artifacts/<kind>/<name>/manifest.json              a copy of the current one
+artifacts/<kind>/<name>/parts/                     the unit outputs that the versions share
+artifacts/<kind>/<name>/tokenizers/                and their tokenizers
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from spanwise.storage.commits import Output, UnitStore
+from spanwise.storage.errors import InputError, SpanwiseError, suggest
+from spanwise.storage.hashing import content_key
+from spanwise.storage.location import Location
+from spanwise.storage.versions import FORMAT_VERSIONS, require_readable
+
+_NAME = re.compile(r"\w[\w.-]{0,59}")
+_MANIFEST = "manifest.json"
+
+
+def check_name(name: str) -> str:
+    """Return `name` if it is safe as a folder's name everywhere."""
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot be a name.\n"
+            "Use up to 60 letters, digits, underscores, dots and hyphens, and start with one of the first three."
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One version of an artifact."""
+
+    name: str
+    version: str
+    parts: list[Output]
+    details: dict[str, Any]
+
+    @property
+    def reference(self) -> str:
+        """The text that names exactly this version."""
+        return f"{self.name}@{self.version}"
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    """The artifacts of one kind in a workspace."""
+
+    kind: str
+    root: Location
+
+    def parts(self, name: str) -> UnitStore:
+        return UnitStore(self.root / check_name(name) / "parts")
+
+    def tokenizers(self, name: str) -> Location:
+        return self.root / check_name(name) / "tokenizers"
+
+    def names(self) -> list[str]:
+        return [e.location.name for e in self.root.entries() if e.is_folder and (e.location / _MANIFEST).is_file()]
+
+    def publish(self, name: str, parts: list[Output], details: dict[str, Any]) -> Manifest:
+        """Record a version made of `parts`, then point the name to it. Equal parts give equal versions."""
+        version = content_key([part.key for part in parts])[:12]
+        content = {
+            "format_version": FORMAT_VERSIONS[self.kind],
+            "kind": self.kind,
+            "version": version,
+            "details": details,
+            "parts": [part.record() for part in parts],
+        }
+        (self.root / name / "versions" / f"{version}.json").write_json(content)
+        (self.root / name / _MANIFEST).write_json(content)
+        return Manifest(name, version, parts, details)
+
+    def open(self, reference: str) -> Manifest:
+        """Read `name`'s current version, or `name@version`."""
+        name, _, version = reference.partition("@")
+        folder = self.root / check_name(name)
+        file = folder / "versions" / f"{check_name(version)}.json" if version else folder / _MANIFEST
+        if not file.is_file():
+            raise self._not_found(reference, folder)
+        try:
+            content = file.read_json()
+            require_readable(self.kind, content["format_version"], file)
+            parts = [self.parts(name).output(record) for record in content["parts"]]
+            return Manifest(name, content["version"], parts, content["details"])
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedError(self.kind, name, f"{file} is not a whole manifest ({error})") from None
+
+    def _not_found(self, reference: str, folder: Location) -> InputError:
+        known = self.names()
+        if folder.name in known:
+            known = [f"{folder.name}@{e.location.name.removesuffix('.json')}" for e in (folder / "versions").entries()]
+        remedy = suggest(reference, known) if known else "Build it first, or pass the --workspace that holds it."
+        return InputError(f"there is no {self.kind} {reference!r} in {self.root.parent.parent}.\n{remedy}")
+
+
+class DamagedError(SpanwiseError):
+    """An artifact's files are not what its manifest says."""
+
+    def __init__(self, kind: str, name: str, fault: str) -> None:
+        super().__init__(kind, name, fault)
+
+    def __str__(self) -> str:
+        kind, name, fault = self.args
+        return (
+            f"the {kind} {name!r} is damaged: {fault}.\n"
+            "Run the command that built it again: only the damaged part is rebuilt."
+        )

@@ -1,0 +1,68 @@
+"""Finding a record's text and id among its fields."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from spanwise.storage.corpus.options import ReadOptions
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.location import Location
+
+_TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
+_ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
+
+
+def choose_columns(
+    sample: Sequence[dict[str, Any]], options: ReadOptions, file: Location
+) -> tuple[tuple[str, ...], str | None]:
+    """Return the text columns and the id column of a file, given its first records."""
+    names = list(dict.fromkeys(name for fields in sample for name in fields))
+    id_column = _named(options.id_column, names, file) if options.id_column else _first(_ID_NAMES, names)
+    if options.text_columns:
+        return tuple(_named(name, names, file) for name in options.text_columns), id_column
+    strings = [name for name in names if name != id_column and any(isinstance(row.get(name), str) for row in sample)]
+    found = (
+        _first(_TEXT_NAMES[:1], names) or _first(_TEXT_NAMES, strings) or (strings[0] if len(strings) == 1 else None)
+    )
+    if found is None:
+        raise InputError(
+            f"{file}: the text could not be told from the columns {', '.join(names[:20])}.\n"
+            f"Name it with {options.column_flag}, or pass --format text to read the file as it is."
+        )
+    return (found,), id_column
+
+
+def texts_at(value: Any, path: str, at: str = "") -> Iterator[tuple[str, str]]:
+    """Yield (place, text) for each string at a dotted `path`. A list stands for each of its items."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from texts_at(item, path, f"{at}[{index}]")
+    elif path:
+        name, _, rest = (path, "", "") if isinstance(value, dict) and path in value else path.partition(".")
+        place = f"{at}.{name}" if at else name
+        if not isinstance(value, dict) or name not in value:
+            raise ValueError(f"it has no field {place!r}")
+        yield from texts_at(value[name], rest, place)
+    elif isinstance(value, str | bytes):
+        yield at, value if isinstance(value, str) else value.decode()
+    else:
+        raise ValueError(f"the field {at!r} is {'null' if value is None else str(value)[:40]}, not text")
+
+
+def _named(path: str, names: list[str], file: Location) -> str:
+    """Return `path` as the file spells it."""
+    head, dot, rest = path.partition(".")
+    if whole := path if path in names else _first([_folded(path)], names):
+        return whole
+    if start := head if head in names else _first([_folded(head)], names):
+        return start + dot + rest
+    raise InputError(f"{file} has no column {path!r}.\n{suggest(path, names)}")
+
+
+def _first(wanted: Iterable[str], names: list[str]) -> str | None:
+    # In reverse order of sorting, so that of `Text` and `text` the plainer spelling wins.
+    spelled = sorted(names, reverse=True)
+    return next((name for folded in wanted for name in spelled if _folded(name) == folded), None)
+
+
+def _folded(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).casefold()

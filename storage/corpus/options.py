@@ -1,0 +1,23 @@
+"""How to read users' texts, and the limits on them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Format = Literal["auto", "text", "jsonl", "parquet"]
+TextDocuments = Literal["file", "paragraph", "line"]
+# How a file's records are delimited. "json" is an array, or objects that span lines, and is read whole.
+Layout = Literal["file", "paragraph", "line", "jsonl", "json", "parquet"]
+
+MAX_RECORD_BYTES = 512 << 20
+MAX_NESTING = 100
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: Format = "auto"
+    encoding: str | None = None
+    text_documents: TextDocuments = "file"
+    text_columns: tuple[str, ...] = ()
+    id_column: str | None = None
+    skip_bad_records: bool = False
+    column_flag: str = "--text-column"  # The flag that error messages offer for naming the text.

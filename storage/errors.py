@@ -1,0 +1,19 @@
+"""The errors that reach a user as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SpanwiseError(Exception):
+    """A failure whose message says what happened and what to do about it."""
+
+
+class InputError(SpanwiseError, ValueError):
+    """An argument or a file is wrong, so trying again will not help."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the choice nearest to `word`, or all of them if none is near."""
+    known = sorted(choices)
+    nearest = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."

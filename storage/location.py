@@ -1,0 +1,169 @@
+"""The one filesystem interface: a file or a folder, on a local disk or under `s3://`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow import fs
+
+from spanwise.storage.errors import InputError
+
+_S3 = "s3://"
+_BLOCK_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of a folder's listing."""
+
+    location: Location
+    is_folder: bool
+    size: int
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """An absolute path or an `s3://` URI, which means the same on every worker."""
+
+    uri: str
+
+    @classmethod
+    def parse(cls, text: str | os.PathLike[str]) -> Location:
+        """Resolve what a user typed against the current folder."""
+        text = os.fspath(text)
+        if text.startswith(_S3):
+            return cls(text.rstrip("/"))
+        if text.startswith("file://"):
+            text = unquote(text.removeprefix("file://"))
+        elif "://" in text:
+            raise InputError(f"{text}: only local paths and s3:// URIs are supported.\nCopy it to one of the two.")
+        return cls(os.path.normpath(Path(text).expanduser().absolute()))
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, relative: str) -> Location:
+        return Location(f"{self.uri.rstrip('/')}/{relative}")
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith(_S3)
+
+    @property
+    def path(self) -> str:
+        """The path as `filesystem` takes it."""
+        return self.uri.removeprefix(_S3)
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        env = os.environ.get
+        return _s3(
+            env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"), env("AWS_REGION") or env("AWS_DEFAULT_REGION")
+        )
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    def is_file(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
+
+    def is_folder(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def size(self) -> int:
+        return int(self.filesystem.get_file_info(self.path).size or 0)
+
+    def entries(self) -> list[Entry]:
+        """List a folder by name; a missing one is empty."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [
+            Entry(self / info.base_name, info.type == fs.FileType.Directory, info.size or 0)
+            for info in sorted(found, key=lambda info: info.base_name)
+            if info.type in (fs.FileType.File, fs.FileType.Directory)
+        ]
+
+    def fingerprint(self) -> str:
+        """Return a value that changes whenever the file's content does, without reading it."""
+        if self.is_local:
+            status = Path(self.path).stat()
+            return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        with self.open() as file:
+            return f"{file.size()}:{file.metadata()['ETag'].decode()}"
+
+    def open(self) -> pa.NativeFile:
+        """Open the file for random access."""
+        return self.filesystem.open_input_file(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        with self.open() as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+        return digest.hexdigest()
+
+    @contextmanager
+    def writer(self) -> Iterator[pa.NativeFile]:
+        """Write a file that readers see whole or not at all."""
+        if not self.is_local:
+            # pyarrow completes an upload even when it is abandoned, so it starts only once the content is whole.
+            buffer = pa.BufferOutputStream()
+            yield buffer
+            with self.filesystem.open_output_stream(self.path, compression=None) as upload:
+                upload.write(buffer.getvalue())
+            return
+        draft = Path(self.parent.path, f".{secrets.token_hex(8)}.draft")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with pa.OSFile(str(draft), "wb") as file:
+                yield file
+            draft.replace(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.writer() as file:
+            file.write(data)
+
+    def write_json(self, value: object) -> None:
+        self.write_bytes(json.dumps(value, indent=1).encode() + b"\n")
+
+    def copy_to(self, target: Location) -> None:
+        with self.open() as source, target.writer() as file:
+            shutil.copyfileobj(source, file, _BLOCK_BYTES)
+
+    def remove(self) -> None:
+        """Delete a file, or a folder with all that it holds. A missing one is no error."""
+        with suppress(FileNotFoundError):
+            (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
+
+
+@cache
+def _s3(endpoint: str | None, region: str | None) -> fs.FileSystem:
+    # With the region stated, the client does not ask a cloud's metadata address for one.
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region or "us-east-1")

@@ -1,0 +1,68 @@
+"""The runs of a workspace, and putting right what a killed driver or a move left behind."""
+
+import errno
+import json
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+
+from spanwise.storage.results.files import declare_tables
+from spanwise.storage.results.records import driver_is_gone, write_record
+from spanwise.storage.results.views import query, refresh_database
+from spanwise.storage.workspace import Workspace
+
+_JSON_COLUMNS = ("config", "inputs", "summary", "metrics", "environment")
+_UNCLOSED = """
+select run_id, environment from run_records
+where event = 'start' and run_id not in (select run_id from run_records where event in ('end', 'lost'))
+"""
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    """A row of the `runs` view."""
+
+    run_id: str
+    workflow: str
+    name: str
+    status: str
+    started_at: datetime
+    finished_at: datetime | None
+    mlflow_run_id: str | None
+    error: str | None
+    config: dict[str, Any]
+    inputs: dict[str, Any]
+    summary: dict[str, Any]
+    metrics: dict[str, float]
+    environment: dict[str, Any]
+
+
+def read_runs(workspace: Workspace, run_id: str | None = None) -> list[RecordedRun]:
+    """Return every run, oldest first, or the one named."""
+    columns = ", ".join(field.name for field in fields(RecordedRun))
+    rows = query(
+        workspace, f"select {columns} from runs where coalesce(run_id = ?, true) order by started_at", [run_id]
+    )
+    return [
+        RecordedRun(**row | {name: json.loads(row[name] or "{}") for name in _JSON_COLUMNS}) for row in rows.to_pylist()
+    ]
+
+
+def settle(workspace: Workspace) -> None:
+    """Declare the tables, close the runs whose drivers died on this machine, and refresh `results.duckdb`."""
+    declare_tables(workspace)
+    for run in query(workspace, _UNCLOSED).to_pylist():
+        if driver_is_gone(json.loads(run["environment"])):
+            # An event of its own: if the driver wrote its end record a moment ago, that one stands.
+            write_record(workspace, run["run_id"], "lost")
+            workspace.scratch(run["run_id"]).remove()
+    refresh_database(workspace)
+
+
+def settle_if_writable(workspace: Workspace) -> None:
+    """`settle` for commands that only read, which must work on someone else's workspace too."""
+    try:
+        settle(workspace)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS) and "ACCESS_DENIED" not in str(error):
+            raise

@@ -1,0 +1,174 @@
+"""MLflow as a mirror of the workspace's own records, so that whatever it misses or loses can be replayed."""
+
+import json
+import logging
+import os
+import re
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from spanwise.storage.hashing import content_key
+from spanwise.storage.location import Location
+from spanwise.storage.results.history import RecordedRun, read_runs
+from spanwise.storage.results.records import write_record
+from spanwise.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+_SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+_STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+_RUN_TAG = "spanwise.run_id"
+_PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
+_MAX_VALUE_LENGTH = 6000
+
+log = logging.getLogger(__name__)
+
+
+def metric_key(*parts: str) -> str:
+    """Join `parts` into a key that MLflow accepts. A part that must change gets a hash, so no two keys collide."""
+    return "/".join(
+        part if _PLAIN_PART.fullmatch(part) else f"{re.sub(r'[^A-Za-z0-9-]', '_', part)[:70]}-{content_key(part)[:8]}"
+        for part in parts
+    )
+
+
+def server_uri() -> str | None:
+    """Return the tracking store that the user has named in place of the embedded one."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def embedded_uri(workspace: Workspace) -> str:
+    return f"sqlite:///{quote(str(workspace.databases / 'mlflow.db'))}"
+
+
+def mirror(workspace: Workspace, run_id: str | None = None) -> str:
+    """Bring MLflow up to date with every run, or with one. Return the experiment's id."""
+    with _connected(workspace) as (client, experiment):
+        tracked = {found.data.tags.get(_RUN_TAG): found for found in _search(client, experiment, run_id)}
+        for run in read_runs(workspace, run_id):
+            found = tracked.get(run.run_id) or client.create_run(
+                experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
+            )
+            if run.mlflow_run_id != found.info.run_id:
+                write_record(workspace, run.run_id, "mlflow", mlflow_run_id=found.info.run_id)
+            if found.info.lifecycle_stage == "active" and found.data.tags.get("spanwise.status") != run.status:
+                _log(client, found.info.run_id, run, workspace)
+        return experiment
+
+
+def try_to_mirror(workspace: Workspace, run_id: str | None = None) -> None:
+    """`mirror`, for a run that must not fail because MLflow does."""
+    try:
+        mirror(workspace, run_id)
+    except Exception as error:
+        reason = re.sub(r"//[^/@\s]*@", "//", str(error).strip().partition("\n")[0])[:200]
+        log.warning("MLflow was not updated (%s). The next workflow, or `spanwise ui`, replays what it missed.", reason)
+
+
+@contextmanager
+def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", str]]:
+    for name, value in (QUIET_MLFLOW | _SHORT_WAITS).items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    workspace.databases.mkdir(parents=True, exist_ok=True)
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "spanwise"
+    uri = server_uri()
+    artifacts = None if uri else (workspace.databases / "mlruns").as_uri()
+    with FileLock(workspace.databases / ".mlflow.lock"):
+        client = MlflowClient(uri or _embedded_store(workspace))
+        experiment = client.get_experiment_by_name(name)
+        if experiment and experiment.lifecycle_stage != "active":
+            client.restore_experiment(experiment.experiment_id)
+        yield client, experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
+
+
+def _embedded_store(workspace: Workspace) -> str:
+    """Make the embedded store if it is missing, and point its runs at their figures if the workspace has moved."""
+    from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
+
+    database = workspace.databases / "mlflow.db"
+    if not database.exists():
+        # Made aside, because MLflow cannot open a store whose creation was cut short.
+        with tempfile.TemporaryDirectory(dir=workspace.databases, prefix=".") as folder:
+            draft = Path(folder, database.name)
+            engine = create_sqlalchemy_engine(f"sqlite:///{quote(str(draft))}")
+            _initialize_tables(engine)
+            engine.dispose()
+            draft.replace(database)
+    root = (workspace.databases / "mlruns").as_uri()
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        for (old,) in connection.execute(
+            "select distinct artifact_location from experiments "
+            "where artifact_location like 'file:%/mlruns' and artifact_location != ?",
+            [root],
+        ).fetchall():
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                connection.execute(
+                    f"update {table} set {column} = :root || substr({column}, length(:old) + 1) "
+                    f"where substr({column}, 1, length(:old)) = :old",
+                    {"root": root, "old": old},
+                )
+    return embedded_uri(workspace)
+
+
+def _search(client: "MlflowClient", experiment: str, run_id: str | None) -> Iterator["Run"]:
+    from mlflow.entities import ViewType
+
+    wanted, page_token = f"tags.`{_RUN_TAG}` LIKE '{run_id or '%'}'", None
+    while True:
+        page = client.search_runs([experiment], wanted, ViewType.ALL, page_token=page_token)
+        yield from page
+        if not (page_token := page.token):
+            return
+
+
+def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Workspace) -> None:
+    from mlflow.entities import Metric, Param, RunTag
+
+    ended = _milliseconds(run.finished_at) if run.finished_at else int(time.time() * 1000)
+    tags = {"spanwise.workflow": run.workflow} | {f"spanwise.input.{key}": value for key, value in run.inputs.items()}
+    if run.error:
+        tags["mlflow.note.content"] = run.error
+    client.log_batch(
+        mlflow_id,
+        metrics=[Metric(key, value, ended, 0) for key, value in run.metrics.items()],
+        params=[Param(key, _short(value)) for key, value in run.config.items() if value is not None],
+        tags=[RunTag(key, _short(value)) for key, value in tags.items()],
+    )
+    if run.status == "running":
+        client.update_run(mlflow_id, _STATUS[run.status])
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            whole = {"config": run.config, "inputs": run.inputs, "summary": run.summary, "environment": run.environment}
+            Path(folder, "run.json").write_text(json.dumps(whole, indent=1))
+            for figure in workspace.figures(run.run_id).entries():
+                figure.location.copy_to(Location.parse(folder) / figure.location.name)
+            client.log_artifacts(mlflow_id, folder)
+        client.set_terminated(mlflow_id, _STATUS[run.status], ended)
+    client.set_tag(mlflow_id, "spanwise.status", run.status)  # Last: it marks the mirror as complete.
+
+
+def _short(value: Any) -> str:
+    """Fit a value into MLflow's limit. The whole of it is in the run's `run.json`."""
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[: _MAX_VALUE_LENGTH - 30]}... {content_key(text)}"
+
+
+def _milliseconds(moment: datetime) -> int:
+    return int(moment.replace(tzinfo=UTC).timestamp() * 1000)

@@ -1,0 +1,1 @@
+"""The computation: plain typed functions that run, and are tested, without a cluster."""

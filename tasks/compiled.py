@@ -1,0 +1,21 @@
+"""The decorators for compiled code."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` with Numba on first use. It releases the GIL, and is cached on disk.
+
+    The cache notices changes to the kernel's own file only, so kernels that call each other share a file.
+    """
+    return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+
+
+def inlined(function: Function) -> Function:
+    """Compile `function` into the kernels that call it."""
+    return cast(Function, numba.njit(function, inline="always", error_model="numpy"))

@@ -1,0 +1,87 @@
+"""Finding a tokenizer by its name on the Hugging Face hub, or by its path."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+
+import tokenizers
+
+from spanwise.storage.cache import cache_folder
+from spanwise.storage.errors import InputError
+from spanwise.storage.hashing import checksum, content_key
+from spanwise.storage.location import Location
+from spanwise.tasks.models.tokenizer import Tokenizer, TokenizerIdentity, canonical
+
+_USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
+_TOKENIZER_SUFFIXES = (".json", ".txt", ".model", ".tiktoken")
+
+
+def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
+    """Load a tokenizer from the hub, a folder or a `tokenizer.json`, as `transformers` would build it."""
+    path = Path(name).expanduser()
+    try:
+        if path.is_file():
+            return _identified(name, None, tokenizers.Tokenizer.from_file(str(path)), None)
+        commit = None if path.is_dir() else _commit(name, revision)
+        # Importing transformers takes seconds, so what it built from these exact files is remembered.
+        files = [name, commit] if commit else {file.name: checksum(file.read_bytes()) for file in _files(path)}
+        memo = (
+            Location.parse(cache_folder()) / f"tokenizers/{content_key(files, metadata.version('transformers'))}.json"
+        )
+        with suppress(OSError, ValueError):
+            remembered = memo.read_json()
+            return Tokenizer(TokenizerIdentity(**remembered["identity"] | {"name": name}), remembered["definition"])
+        tokenizer = _build(name, commit)
+    except InputError:
+        raise
+    except Exception as error:  # The hub, transformers and tokenizers raise many kinds, and plain Exception too.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"the tokenizer {name!r} could not be loaded: {reason}\n"
+            "Pass a hub name, a folder or a tokenizer.json. A gated model needs HF_TOKEN."
+        ) from None
+    with suppress(OSError):
+        memo.write_json({"identity": asdict(tokenizer.identity), "definition": tokenizer.definition})
+    return tokenizer
+
+
+def _files(folder: Path) -> list[Path]:
+    return [file for file in folder.iterdir() if file.suffix in _TOKENIZER_SUFFIXES and file.is_file()]
+
+
+def _commit(name: str, revision: str | None) -> str:
+    """Resolve a revision to its commit, which is the name of the folder that the hub's client downloads to."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    for file in ("tokenizer_config.json", "config.json"):
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(name, file, revision=revision)).parent.name
+    return Path(hf_hub_download(name, "tokenizer.json", revision=revision)).parent.name
+
+
+def _build(name: str, commit: str | None) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    source = name if commit else Path(name).expanduser()
+    loaded = AutoTokenizer.from_pretrained(source, revision=commit, trust_remote_code=False)
+    if not hasattr(loaded, "backend_tokenizer"):
+        raise InputError(
+            f"the tokenizer {name!r} is written in Python alone, and gives no character offsets.\n"
+            "Use one that has a tokenizer.json, or that transformers can convert to one."
+        )
+    return _identified(name, commit, loaded.backend_tokenizer, loaded.eos_token or loaded.sep_token)
+
+
+def _identified(name: str, commit: str | None, backend: tokenizers.Tokenizer, end_token: str | None) -> Tokenizer:
+    definition = canonical(backend.to_str())
+    vocabulary = backend.get_vocab()
+    end_token = end_token or next((token for token in _USUAL_END_TOKENS if token in vocabulary), None)
+    if end_token == json.loads(definition)["model"].get("unk_token"):
+        end_token = None  # Any unknown word would end the document.
+    size = max(vocabulary.values()) + 1
+    end_of_text = vocabulary.get(end_token, size)
+    identity = TokenizerIdentity(name, commit, checksum(definition.encode()), end_of_text, max(size, end_of_text + 1))
+    return Tokenizer(identity, definition)

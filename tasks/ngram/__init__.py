@@ -1,0 +1,1 @@
+"""The exact index: suffix arrays over shards of whole documents."""

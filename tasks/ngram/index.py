@@ -1,0 +1,176 @@
+"""The exact index, as users query it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, chain
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.arrays import Ints, Tokens
+from spanwise.storage.artifacts import DamagedError
+from spanwise.storage.errors import InputError
+from spanwise.storage.workspace import Workspace
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
+from spanwise.tasks.ngram.results import Document, NextTokens, Passage, Scan
+from spanwise.tasks.ngram.shard import Shard
+
+KIND = "index"
+
+Query = str | Sequence[int] | Tokens
+
+
+class Index:
+    """One version of an exact index. Queries take text or token ids, and any number of threads may share it.
+
+    No match crosses the end of a document, which counts as the end-of-text token.
+    """
+
+    def __init__(self, workspace: Workspace, reference: str, *, check_files: bool = True) -> None:
+        indices = workspace.artifacts(KIND)
+        manifest = indices.open(reference)
+        for part in manifest.parts if check_files else ():
+            if fault := part.fault():
+                raise DamagedError(KIND, manifest.name, fault)
+        self.name, self.version, self.reference = manifest.name, manifest.version, manifest.reference
+        self.token_count: int = manifest.details["tokens"]
+        self.document_count: int = manifest.details["documents"]
+        identity = TokenizerIdentity(**manifest.details["tokenizer"])
+        self.stored_tokenizer = StoredTokenizer(identity, indices.tokenizers(manifest.name))
+        self.end_of_text, self.vocabulary = identity.end_of_text, identity.vocabulary
+        parts = [part for part in manifest.parts if part.summary["documents"]]
+        offsets = accumulate((part.summary["tokens"] + part.summary["documents"] for part in parts), initial=0)
+        self.shards = [Shard(part, offset) for part, offset in zip(parts, offsets, strict=False)]
+        self._document = lru_cache(maxsize=4)(self._read_document)
+
+    def __repr__(self) -> str:
+        return f"<Index {self.reference}: {self.token_count:,} tokens, {self.document_count:,} documents>"
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.stored_tokenizer.load()
+
+    def encode(self, text: str) -> list[int]:
+        """Return the token ids of `text`."""
+        return list(self.tokenizer.encode(text).ids.tolist())
+
+    def decode(self, token_ids: Sequence[int] | Tokens) -> str:
+        """Return the text of `token_ids`."""
+        return self.tokenizer.decode(self._ids(token_ids))
+
+    def count(self, query: Query) -> int:
+        """Return how often `query` occurs."""
+        return sum(len(ranks) for _, ranks in self._find(self._ids(query)))
+
+    def count_many(self, queries: Iterable[Query]) -> Ints:
+        """Return how often each of `queries` occurs. This is many times faster than `count` in a loop."""
+        from spanwise.tasks.ngram.kernels import count_queries
+
+        tokens, bounds = self._flatten(queries)
+        counts = np.zeros(len(bounds) - 1, np.int64)
+        for shard in self.shards:
+            counts += count_queries(shard.array, tokens, bounds, self.end_of_text)
+        return counts
+
+    def next_tokens(self, context: Query) -> NextTokens:
+        """Count the tokens that follow the longest suffix of `context` that occurs."""
+        from spanwise.tasks.ngram.matches import match_context
+
+        match = match_context(self.shards, self._ids(context), self.end_of_text)
+        return NextTokens.from_counts(int(match.length[0]), match.distribution(0, self.vocabulary))
+
+    def scan(self, token_ids: Query) -> Scan:
+        """Predict every token from those before it: entry i summarises `next_tokens(token_ids[:i])`."""
+        from spanwise.tasks.ngram.matches import match_prefixes
+
+        text, parts, done = self._ids(token_ids), [], 0
+        for matches in match_prefixes(self.shards, text[:-1], self.end_of_text):
+            targets = text[done : done + len(matches)] if len(text) else np.zeros(1, np.int64)
+            predicted, total = matches.most_frequent(), matches.counts()
+            winners, hits = matches.followed_by(predicted), matches.followed_by(targets)
+            evidence = winners.examples() + matches.length
+            parts.append(
+                Scan(matches.length, total, predicted, winners.counts() / total, hits.counts() / total, evidence)
+            )
+            done += len(matches)
+        return Scan.join(parts)[: len(text)]
+
+    def positions(self, query: Query, limit: int) -> list[int]:
+        """Return where in the corpus the first `limit` occurrences of `query` start."""
+        found: list[int] = []
+        for shard, ranks in self._find(self._ids(query)):
+            if (wanted := min(limit - len(found), len(ranks))) > 0:
+                starts = shard.positions(slice(ranks.start, ranks.stop))
+                found += (shard.offset + np.sort(np.partition(starts, wanted - 1)[:wanted])).tolist()
+        return found
+
+    def search(self, query: Query, limit: int = 10, context: int = 12) -> list[Passage]:
+        """Return the first `limit` occurrences of `query`, with `context` tokens on either side."""
+        ids = self._ids(query)
+        places = map(self.document_at, self.positions(ids, limit))
+        return [document.passage(position, len(ids), context) for document, position in places]
+
+    def document_at(self, position: int) -> tuple[Document, int]:
+        """Turn a position in the corpus, such as a scan's `evidence`, into its document and the position there."""
+        shard = self.shards[int(self._shard_numbers(np.array([position]))[0])]
+        number = int(shard.numbers(np.array([position - shard.offset]))[0])
+        return self._document(shard, number), int(position - shard.offset - shard.starts[number])
+
+    def document(self, document_id: str) -> Document:
+        """Return the first document with this id."""
+        for shard in self.shards:
+            if (number := shard.ids().index(str(document_id)).as_py()) >= 0:
+                return self._document(shard, number)
+        raise InputError(f"the index {self.name!r} has no document {document_id!r}.\nTake an id from `search`.")
+
+    def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
+        """Turn positions in the corpus into the ids of their documents, and positions within those."""
+        holder = self._shard_numbers(positions)
+        ids, order = [pa.array([], pa.large_string())], np.argsort(holder, kind="stable")
+        within = np.empty(len(positions), np.int64)
+        for number in np.unique(holder):
+            shard, rows = self.shards[number], np.flatnonzero(holder == number)
+            documents = shard.numbers(positions[rows] - shard.offset)
+            within[rows] = positions[rows] - shard.offset - shard.starts[documents]
+            ids += shard.ids().take(documents).chunks
+        return pa.concat_arrays(ids).take(np.argsort(order)), within
+
+    def _shard_numbers(self, positions: Ints) -> Ints:
+        size = self.token_count + self.document_count
+        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+            raise InputError(f"positions in the index {self.name!r} go from 0 to {size - 1}.")
+        return np.searchsorted([shard.offset for shard in self.shards], positions, side="right") - 1
+
+    def _read_document(self, shard: Shard, number: int) -> Document:
+        row, ids = shard.row(number), shard.document_tokens(number)
+        text = self.tokenizer.decode(ids) if row["text"] is None else row["text"]
+        metadata = json.loads(row["metadata"] or "{}", parse_constant=lambda _: None)
+        return Document(row["id"], row["source"], metadata, text, self.tokenizer.align(text, ids))
+
+    def _find(self, ids: Ints) -> list[tuple[Shard, range]]:
+        query = ids.tolist()
+        if self.end_of_text in query[:-1] or max(query, default=0) >= self.vocabulary:
+            return []
+        return [(shard, shard.find(query)) for shard in self.shards]
+
+    def _ids(self, query: Query) -> Ints:
+        if isinstance(query, str):
+            return np.ascontiguousarray(self.tokenizer.encode(query).ids)
+        ids = np.asarray(query)
+        if ids.ndim != 1 or (len(ids) and (ids.dtype.kind not in "iu" or not 0 <= ids.min() <= ids.max() < 1 << 32)):
+            raise InputError(f"a query is text, or one flat sequence of token ids from 0 up, not {query!r:.80}.")
+        return ids.astype(np.int64)
+
+    def _flatten(self, queries: Iterable[Query]) -> tuple[Ints, Ints]:
+        """Return all the queries' tokens, and the bounds of each query in them."""
+        if isinstance(queries, str):
+            raise InputError("count_many takes a list of queries.\nUse count for one text.")
+        listed = queries.tolist() if isinstance(queries, np.ndarray) else list(queries)
+        if not set(map(type, listed)) <= {list, tuple}:
+            listed = [self._ids(query).tolist() for query in listed]
+        bounds = np.zeros(len(listed) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, listed), np.int64, len(listed)), out=bounds[1:])
+        return self._ids(list(chain.from_iterable(listed))), bounds

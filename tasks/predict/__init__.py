@@ -1,0 +1,1 @@
+"""Next-token prediction from matched spans, with its scores and explanations."""

@@ -1,0 +1,36 @@
+"""Accuracies with bootstrap intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spanwise.storage.arrays import Floats
+
+RESAMPLES = 1000
+_WEIGHTS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """(groups,) each. A bound is NaN where fewer than two blocks bear on it."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+def ratio_intervals(hits: Floats, totals: Floats, seed: int) -> Estimates:
+    """Estimate sum(hits) / sum(totals) for each group, with a 95% percentile interval from resampling blocks.
+
+    hits, totals: (blocks, groups). All the groups see the same resamples, so their differences are paired.
+    """
+    blocks, random = len(totals), np.random.default_rng(seed)
+    ratios = []
+    step = max(1, _WEIGHTS_AT_ONCE // blocks)
+    for done in range(0, RESAMPLES, step):
+        weights = random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, RESAMPLES - done)).astype(float)
+        with np.errstate(invalid="ignore"):
+            ratios.append((weights @ hits) / (weights @ totals))
+    bounds = np.nanquantile(np.concatenate(ratios), [0.025, 0.975], axis=0)
+    low, high = np.where((totals > 0).sum(axis=0) > 1, bounds, np.nan)
+    return Estimates(hits.sum(axis=0) / totals.sum(axis=0), low, high)

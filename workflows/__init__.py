@@ -1,0 +1,1 @@
+"""One module for each command: its config, what runs where, and what gets recorded."""

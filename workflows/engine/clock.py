@@ -1,0 +1,40 @@
+"""Where a run's time goes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Timing:
+    stage: str
+    seconds: float = 0
+    units: int = 0
+    reused: int = 0
+
+
+class Clock:
+    """Charges each moment to exactly one stage, so the stages add up to the run."""
+
+    def __init__(self, stage: str) -> None:
+        self._timings = {stage: Timing(stage)}
+        self._current, self._since = self._timings[stage], time.perf_counter()
+
+    def switch(self, stage: str) -> Timing:
+        now = time.perf_counter()
+        self._current.seconds += now - self._since
+        self._current, self._since = self._timings.setdefault(stage, Timing(stage)), now
+        return self._current
+
+    @contextmanager
+    def stage(self, stage: str) -> Iterator[Timing]:
+        outer = self._current.stage
+        try:
+            yield self.switch(stage)
+        finally:
+            self.switch(outer)
+
+    def read(self) -> list[Timing]:
+        self.switch(self._current.stage)
+        return list(self._timings.values())

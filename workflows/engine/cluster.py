@@ -1,0 +1,162 @@
+"""Running plain functions on Ray: on a cluster that exists, or on an embedded one."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from spanwise.storage.errors import InputError, SpanwiseError
+from spanwise.workflows.engine.embedded import QUIET_RAY, embedded_ray, keeping_signal_handlers, variables
+
+Result = TypeVar("Result")
+
+RETRIES = 3
+
+# A unit reserves one CPU. Ray itself limits OpenMP, and with it Arrow, torch and BLAS, to what is reserved.
+_WORKER_VARIABLES = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_FORWARDED = (
+    "HF_TOKEN",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A connection to Ray. `runtime_env` is what each task needs beyond what the connection gives it."""
+
+    runtime_env: dict[str, Any] | None
+
+    def capacity(self, resource: str) -> float:
+        """Return how much of `CPU` or `GPU` the cluster has, or could have by autoscaling."""
+        import ray
+        from ray._private.state import state
+
+        scaled = state.get_max_resources_from_cluster_config() or {}
+        return float(max(ray.cluster_resources().get(resource, 0), scaled.get(resource, 0)))
+
+    def require(self, workers: int, gpus: float = 0) -> None:
+        """Fail at once if `workers` workers, with a CPU and `gpus` GPUs each, can never run side by side."""
+        cpus_there, gpus_there = self.capacity("CPU"), self.capacity("GPU")
+        if workers > cpus_there or workers * gpus > gpus_there:
+            raise InputError(
+                f"the run asks for {workers} CPUs and {workers * gpus:g} GPUs, "
+                f"but the cluster has {cpus_there:g} CPUs and {gpus_there:g} GPUs.\n"
+                "Ask for fewer, or pass the --address of a larger cluster."
+            )
+
+    def map(
+        self, calls: Sequence[Callable[[], Result]], workers: int | None = None, gpus: float = 0
+    ) -> Iterator[tuple[int, Result]]:
+        """Run `calls`, and yield each one's index and result as it ends.
+
+        A lost worker or an `OSError` is retried. Any other error cancels the rest, and is raised as itself.
+        """
+        import ray
+
+        task = ray.remote(_call).options(
+            num_cpus=1, num_gpus=gpus, max_retries=RETRIES, retry_exceptions=[OSError], runtime_env=self.runtime_env
+        )
+        waiting, running = iter(enumerate(calls)), dict[Any, int]()
+        try:
+            while True:
+                # Twice the CPUs keeps every worker fed, and shows an autoscaler that more would help.
+                limit = workers or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
+                while len(running) < limit and (following := next(waiting, None)):
+                    running[task.remote(following[1])] = following[0]
+                if not running:
+                    return
+                for done in ray.wait(list(running), timeout=5)[0]:
+                    yield running.pop(done), _result(done)
+        finally:
+            for reference in running:
+                ray.cancel(reference, force=True)
+
+
+@contextmanager
+def connect(address: str | None = None) -> Iterator[Cluster]:
+    """Keep Ray connected for the length of the block, so that the workflows inside it share one start-up.
+
+    It is the cluster at `address`, else at `RAY_ADDRESS`, else an embedded one. If the program has already
+    connected to Ray, that connection is used and left open.
+    """
+    address = address or os.environ.get("RAY_ADDRESS")
+    forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+    remote = Cluster({"env_vars": _WORKER_VARIABLES | forwarded})
+    with variables(QUIET_RAY):
+        import ray
+
+        if ray.is_initialized():
+            given = ray.get_runtime_context().runtime_env.get("env_vars", {})
+            yield Cluster(None) if _WORKER_VARIABLES.items() <= given.items() else remote
+        elif address in (None, "", "local"):
+            with embedded_ray(_WORKER_VARIABLES):
+                yield Cluster(None)
+        else:
+            with _connected(str(address)):
+                yield remote
+
+
+def check_address(address: str | None) -> None:
+    """Refuse an address at which nothing listens. Ray itself would go on trying for minutes."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if not address or address in ("auto", "local"):
+        return
+    remedy = "Pass the head's HOST:PORT, as `ray start --head` prints it, or auto on a node of the cluster."
+    if "://" in address:
+        raise InputError(f"{address} is not the address of a Ray head itself.\n{remedy}")
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port:
+            raise ValueError("it needs a host and a port")
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Ray cluster answers at {address} ({error}).\n{remedy}") from None
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[None]:
+    import ray
+
+    with keeping_signal_handlers() as restore_handlers:
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(
+                f"the Ray cluster at {address} could not be joined: {str(error).partition('. ')[0]}.\n"
+                "Check the address; a cluster with token authentication needs RAY_AUTH_MODE and RAY_AUTH_TOKEN."
+            ) from None
+        restore_handlers()
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _call(call: Callable[[], Result]) -> Result:
+    return call()
+
+
+def _result(reference: Any) -> Any:
+    import ray
+
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, SpanwiseError | OSError):
+            raise error.cause from None
+        raise
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+        raise SpanwiseError(
+            f"a unit lost its worker {RETRIES + 1} times ({type(error).__name__}), most likely for lack of memory.\n"
+            "Lower --workers or the size of the units, and run again: finished units are kept."
+        ) from None

@@ -1,0 +1,99 @@
+"""Configs. One class gives a command's flags, its YAML keys and its Python arguments."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from spanwise.storage.errors import InputError, suggest
+
+_SCALED = re.compile(r"(\d+(?:\.\d+)?)([kmbg]|e\d{1,2})", re.IGNORECASE)
+_SCALES = {"k": "e3", "m": "e6", "b": "e9", "g": "e9"}
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike | int | float) else value
+
+
+def _split(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else _listed(value)
+
+
+def _scaled(value: Any) -> Any:
+    found = _SCALED.fullmatch(value) if isinstance(value, str) else None
+    return round(float(found[1] + _SCALES.get(found[2].lower(), found[2]))) if found else value
+
+
+def _unicode(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it is not valid UTF-8") from None
+    return text
+
+
+Text = Annotated[str, AfterValidator(_unicode)]
+PathText = Annotated[Text, BeforeValidator(_path)]
+Paths = Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
+# A positive number that may be written as 500k, 10M or 1e9.
+Amount = Annotated[int, BeforeValidator(_scaled), Field(gt=0, lt=1 << 62)]
+
+COMMA_SEPARATED = BeforeValidator(_split)
+WITHOUT_REPEATS = AfterValidator(lambda items: list(dict.fromkeys(items)))
+
+
+class Config(BaseModel):
+    """The settings of any command."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+    # The fields that are given without a flag, in order.
+    arguments: ClassVar[tuple[str, ...]] = ()
+
+    workspace: PathText | None = Field(
+        None, description="A folder or s3:// URI. Default: SPANWISE_WORKSPACE, else ./spanwise-workspace."
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, and report every mistake at once."""
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            raise InputError("\n".join(dict.fromkeys(cls._explain(problem) for problem in error.errors()))) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        message = str(problem["msg"]).removeprefix("Value error, ")
+        if not problem["loc"]:
+            return message
+        key = str(problem["loc"][0])
+        label = key.upper() if key in cls.arguments else flag(key)
+        if problem["type"] in ("extra_forbidden", "invalid_key"):
+            return f"there is no setting {key!r}. {suggest(key, cls.model_fields)}"
+        if problem["type"] in ("missing", "too_short"):
+            return f"{label} is needed. {cls.model_fields[key].description}"
+        return f"{label} cannot be {problem['input']!r:.80}: {message[0].lower()}{message[1:]}"
+
+
+class WorkflowConfig(Config):
+    """The settings of any command that runs on Ray."""
+
+    address: Text | None = Field(
+        None, description="A Ray cluster, as HOST:PORT or auto. Default: RAY_ADDRESS, else an embedded one."
+    )
+    workers: int | None = Field(None, gt=0, description="How many units run at once. Default: one for each CPU.")
+
+    def science(self) -> dict[str, Any]:
+        """Return the settings that can affect results: all but where the work runs."""
+        return self.model_dump(mode="json", exclude=set(WorkflowConfig.model_fields))
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")

@@ -1,0 +1,141 @@
+"""An embedded Ray cluster that talks to nobody and leaves nothing behind.
+
+A default head listens on the machine's outward address, and asks cloud metadata addresses where it runs even with
+usage statistics off. Preventing both leans on Ray's internals, all of them in this module.
+"""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+# Ray reads its token once in each process, so every cluster that this process starts has the same one.
+_TOKEN = secrets.token_hex(32)
+# Ray puts sockets about 70 bytes below its temporary folder, and a socket's path is limited to 107 (103 on macOS).
+_LONGEST_TEMP_FOLDER = 16
+
+QUIET_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # One report is sent even so; this is no URL, so it goes nowhere.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the current folder.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+
+
+@contextmanager
+def private_environment() -> Iterator[Path]:
+    """Set this process up to start a head on loopback, and yield a folder for it. Ends what was started in it."""
+    parent = tempfile.gettempdir()
+    folder = Path(
+        tempfile.mkdtemp(prefix="sw-", dir=parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_FOLDER else "/tmp")
+    )
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this makes the node's address 127.0.0.1.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    try:
+        with variables(QUIET_RAY | private):
+            from ray._private import ray_constants
+            from ray._raylet import AuthenticationTokenLoader, Config
+
+            # Ray has already read these settings if the user's program imported it first.
+            Config.initialize("")
+            AuthenticationTokenLoader.instance().reset_cache()
+            with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+                yield folder
+    finally:
+        _kill(_started(folder))
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def posing_as_configured(folder: Path) -> Iterator[None]:
+    """While a head starts, show it a cluster config in its home folder, so that it does not ask a cloud for one."""
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with variables({"HOME": str(folder)}):
+        yield
+
+
+@contextmanager
+def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
+    """Start Ray on this machine, connected for the length of the block."""
+    for_workers = {"env_vars": {"HOME": str(Path.home()), **worker_variables}}
+    with private_environment() as folder, keeping_signal_handlers() as restore_handlers:
+        import ray
+
+        try:
+            with posing_as_configured(folder):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    runtime_env=for_workers,
+                    _temp_dir=str(folder),
+                )
+            restore_handlers()
+            yield
+        finally:
+            started = _started(folder)  # Now, while the workers still descend from this process.
+            try:
+                ray.shutdown()
+            finally:
+                _kill(started)
+
+
+@contextmanager
+def keeping_signal_handlers() -> Iterator[Callable[[], None]]:
+    """Yield a function that undoes `ray.init`'s handler for SIGTERM, which would exit without closing the run."""
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def restore() -> None:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+    try:
+        yield restore
+    finally:
+        restore()
+
+
+@contextmanager
+def variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _started(folder: Path) -> list[psutil.Process]:
+    """Return the processes of the cluster in `folder`, and no other child of this process."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.environ().get("HOME") == str(folder):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()

@@ -1,0 +1,36 @@
+"""What a workflow returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `summary` holds its headline figures, and `table` reads its rows."""
+
+    run_id: str
+    workflow: str
+    name: str
+    workspace: str
+    summary: dict[str, Any]
+    timings: dict[str, float] = field(repr=False)
+    warnings: list[str]
+
+    def table(self, name: str) -> pa.Table:
+        """Return this run's rows of a result table."""
+        from spanwise.storage.results.schemas import RESULT_TABLES
+        from spanwise.storage.results.views import query
+
+        names = ["runs", *(table.name for table in RESULT_TABLES)]
+        if name not in names:
+            raise InputError(f"there is no table {name!r}.\n{suggest(name, names)}")
+        return query(Workspace.at(self.workspace), f"select * from {name} where run_id = ?", [self.run_id])
+
+    def as_json(self) -> dict[str, Any]:
+        about = {"run_id": self.run_id, "workflow": self.workflow, "name": self.name, "workspace": self.workspace}
+        return about | self.summary | {"timings": self.timings, "warnings": self.warnings}

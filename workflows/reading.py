@@ -1,0 +1,126 @@
+"""The stages that every workflow over users' texts shares: surveying the files, and running units over pieces."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from spanwise.storage.commits import Attempt, Output, Summary, UnitStore
+from spanwise.storage.corpus.files import InputFile
+from spanwise.storage.corpus.options import ReadOptions
+from spanwise.storage.corpus.pieces import Cut, Piece, Structure, stage
+from spanwise.storage.corpus.streams import UnreadableFileError
+from spanwise.storage.corpus.survey import survey
+from spanwise.storage.hashing import content_key
+from spanwise.storage.results.schemas import INPUT_FILES
+from spanwise.tasks.models.bulk import fast_encoder
+from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.workflows.engine.job import Job, Unit
+
+# Raise this whenever the same file would be read or cut otherwise.
+READER_VERSION = 1
+
+_LARGEST_PIECE_TOKENS = 16_000_000
+_SMALL_FILE_BYTES = 1 << 20
+
+
+def find_pieces(
+    job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer, tokens: int
+) -> list[Piece]:
+    """Cut `files` into pieces of about `tokens` tokens. Only files that have changed are read."""
+    job.prepare_workers(partial(_load, tokenizer))
+    tokens = min(tokens, _LARGEST_PIECE_TOKENS)
+    settings = READER_VERSION, asdict(options), tokenizer.identity.key, tokens
+    units = [
+        Unit(
+            content_key(settings, [(file.location.uri, file.fingerprint) for file in batch]),
+            partial(_survey, batch, options, tokenizer, tokens),
+        )
+        for batch in _batches(files)
+    ]
+    surveys = [found for output in job.compute("survey", units) for found in output.summary["files"]]
+    pieces, rows = [], []
+    for file, found in zip(files, surveys, strict=True):
+        if "unreadable" in found:
+            job.warn(f"left out a file: {found['unreadable']}")
+            continue
+        pieces += [Piece(file, Structure(**found["structure"]), Cut(**cut), options) for cut in found["cuts"]]
+        rows.append({"path": file.location.uri, "bytes": file.size, "sha256": found["sha256"]})
+    job.publish(INPUT_FILES, rows)
+    return pieces
+
+
+def compute_packs(
+    job: Job,
+    stage_name: str,
+    packs: Sequence[Sequence[Piece]],
+    work: Callable[[Sequence[Piece], Attempt], Summary],
+    settings: Callable[[Sequence[Piece]], object],
+    store: UnitStore | None = None,
+) -> list[Output]:
+    """Run `work` on each pack of pieces. `settings` gives all else that decides a pack's output."""
+    store = store or job.workspace.units(stage_name)
+    scratch = job.workspace.scratch(job.run_id)
+    units, staged = [], {}
+    for pack in packs:
+        pieces = [replace(piece, staged=scratch / piece.key) if piece.needs_staging else piece for piece in pack]
+        key = content_key(READER_VERSION, settings(pieces), [piece.key for piece in pieces])
+        units.append(Unit(key, partial(work, pieces)))
+        staged[key] = [piece for piece in pieces if piece.staged]
+
+    # A compressed file cannot be entered in the middle, so one task unpacks the pieces that are needed from it.
+    by_file: dict[InputFile, list[Piece]] = {}
+    for unit in job.missing([unit for unit in units if staged[unit.key]], store):
+        for piece in staged[unit.key]:
+            by_file.setdefault(piece.file, []).append(piece)
+    job.map("unpack", [partial(stage, pieces) for pieces in by_file.values()])
+
+    outputs = job.compute(stage_name, units, store)
+    _report_left_out(job, outputs)
+    return outputs
+
+
+def run_name(files: Sequence[InputFile]) -> str:
+    """Name a run after its data sets."""
+    first, *others = dict.fromkeys(file.dataset for file in files)
+    return f"{first} and {len(others)} more" if others else first
+
+
+def _report_left_out(job: Job, outputs: Iterable[Output]) -> None:
+    left_out = sum((Counter(output.summary["left_out"]) for output in outputs), Counter(job.summary.get("left_out")))
+    job.summary["left_out"] = dict(left_out)
+    if left_out["bad"]:
+        job.warn(f"bad records left out: {left_out['bad']:,}. Run without --skip-bad-records to see the first.")
+
+
+def _batches(files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
+    """Group small files. Their paths decide where a group ends, so a new file disturbs only its own group."""
+    batch: list[InputFile] = []
+    for file in files:
+        batch.append(file)
+        if file.size > _SMALL_FILE_BYTES or content_key(file.location.uri).startswith("00"):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _load(tokenizer: StoredTokenizer) -> None:
+    fast_encoder(tokenizer.load())
+    tokenizer.load().decode([0])
+
+
+def _survey(
+    files: Sequence[InputFile], options: ReadOptions, stored: StoredTokenizer, tokens: int, _: Attempt
+) -> Summary:
+    tokenizer = stored.load()
+    encode = fast_encoder(tokenizer) or (lambda text: tokenizer.encode(text).ids)
+    surveys = []
+    for file in files:
+        try:
+            surveys.append(asdict(survey(file, options, tokens, lambda text: len(encode(text)))))
+        except UnreadableFileError as error:
+            if not options.skip_bad_records:
+                raise
+            surveys.append({"unreadable": str(error).partition("\n")[0]})
+    return {"files": surveys}

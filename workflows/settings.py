@@ -1,0 +1,43 @@
+"""Groups of settings that several commands share."""
+
+import codecs
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from spanwise.storage.corpus.options import Format, ReadOptions, TextDocuments
+from spanwise.workflows.engine.config import Text, WorkflowConfig
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("Python knows no such encoding") from None
+    return codecs.lookup(name).name
+
+
+class RecordsConfig(WorkflowConfig):
+    """A workflow that reads users' files."""
+
+    format: Format = Field("auto", description="How to read the files. Default: by their names and first bytes.")
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+        None, description="The files' encoding, if it is not UTF-8 and they have no byte-order mark."
+    )
+    text_documents: TextDocuments = Field("file", description="What counts as one document in plain text.")
+    id_column: Text | None = Field(None, description="The column with each record's id. Default: id, or the like.")
+    skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
+
+    def read_options(self, text_columns: tuple[str, ...], flag: str) -> ReadOptions:
+        shared = self.format, self.encoding, self.text_documents
+        return ReadOptions(*shared, text_columns, self.id_column, self.skip_bad_records, flag)
+
+
+class TextsConfig(RecordsConfig):
+    """A workflow that reads one text from each record."""
+
+    text_column: Text | None = Field(None, description="The column with the text, such as meta.body. Default: found.")
+
+    @property
+    def reading(self) -> ReadOptions:
+        return self.read_options((self.text_column,) if self.text_column else (), "--text-column")
