@@ -17,5 +17,5 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile `function` into the kernels that call it."""
-    return cast(Function, numba.njit(function, inline="always", error_model="numpy"))
+    """Compile `function` into the kernels that call it. It cannot allocate, and so counts no references."""
+    return cast(Function, numba.njit(function, forceinline=True, _nrt=False, error_model="numpy"))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from array import array
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -70,9 +72,16 @@ class Index:
         from spanwise.tasks.ngram.kernels import count_queries
 
         tokens, bounds = self._flatten(queries)
-        counts = np.zeros(len(bounds) - 1, np.int64)
-        for shard in self.shards:
-            counts += count_queries(shard.array, tokens, bounds, self.end_of_text)
+        starts, stops = bounds[:-1], bounds[1:]
+        counts = np.where(starts == stops, self.token_count + self.document_count, 0)
+        possible = starts < stops
+        ends = np.flatnonzero(tokens == self.end_of_text)
+        holders = np.searchsorted(stops, ends, side="right")
+        possible[holders[ends + 1 < stops[holders]]] = False
+        rows = np.flatnonzero(possible)
+        rows = rows[np.argsort(tokens[starts[rows]].astype(np.uint16), kind="stable")]  # Of 16 bits, a radix sort.
+        starts, stops = starts[rows], stops[rows]
+        counts[rows] = sum(count_queries(shard.array, tokens, starts, stops) for shard in self.shards)
         return counts
 
     def next_tokens(self, context: Query) -> NextTokens:
@@ -169,8 +178,13 @@ class Index:
         if isinstance(queries, str):
             raise InputError("count_many takes a list of queries.\nUse count for one text.")
         listed = queries.tolist() if isinstance(queries, np.ndarray) else list(queries)
-        if not set(map(type, listed)) <= {list, tuple}:
-            listed = [self._ids(query).tolist() for query in listed]
+        if not set(map(type, listed)) <= {list}:
+            listed = [list(query) if isinstance(query, tuple) else self._ids(query).tolist() for query in listed]
         bounds = np.zeros(len(listed) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, listed), np.int64, len(listed)), out=bounds[1:])
-        return self._ids(list(chain.from_iterable(listed))), bounds
+        flat = array("I")
+        try:
+            deque(map(flat.fromlist, listed), maxlen=0)
+        except (TypeError, OverflowError):
+            raise InputError("count_many takes a list of queries, each a text or token ids from 0 up.") from None
+        return np.asarray(flat, np.int64), bounds

@@ -69,27 +69,64 @@ def narrow(array: SuffixArray, rows: Ints, low: Ints, high: Ints, depth: Ints, t
             low[row], high[row] = base[2 * pair], base[2 * pair + 1]
 
 
+@inlined
+def _compare(array: SuffixArray, position: int, text: Ints, start: int, stop: int) -> int:
+    """Return a number below, at or above 0 as the tokens from `position` are below, at or above `text[start:stop]`."""
+    difference = 0
+    for offset in range(stop - start):
+        difference = _token(array, position + offset) - text[np.uint64(start + offset)]
+        if difference:
+            break
+    return difference
+
+
 @kernel
-def count_queries(array: SuffixArray, tokens: Ints, bounds: Ints, end_of_text: int) -> Ints:
-    """Count each query `tokens[bounds[i]:bounds[i + 1]]`."""
-    count = len(bounds) - 1
-    low, high = np.zeros(count, np.int64), np.full(count, len(array.tokens), np.int64)
-    depth, token, rows = np.empty(count, np.int64), np.full(count, -1, np.int64), np.arange(count)
-    level = 0
-    while len(rows):
-        live = 0
-        for row in rows:
-            if low[row] == high[row] or bounds[row] + level == bounds[row + 1]:
-                continue
-            if token[row] == end_of_text:
-                high[row] = low[row]
-                continue
-            depth[row], token[row], rows[live] = level, tokens[bounds[row] + level], row
-            live += 1
-        rows = rows[:live]
-        narrow(array, rows, low, high, depth, token)
-        level += 1
-    return high - low
+def count_queries(array: SuffixArray, text: Ints, starts: Ints, stops: Ints) -> Ints:
+    """Count each query `text[starts[i]:stops[i]]`, none of them empty. Sorted by first token, they share the cache."""
+    counts = np.zeros(len(starts), np.int64)
+    low, high, first = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    equal, above = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    active, position, second = np.empty(_LANES, np.uint64), np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    for block in range(0, len(starts), _LANES):
+        start, stop = starts[block : block + _LANES], stops[block : block + _LANES]
+        # The search for a query's first rank passes ranks that equal it and ranks above it. Its last lies between.
+        for upper in range(2):
+            live = 0
+            for lane in range(len(start)):
+                if upper:
+                    first[lane] = low[lane]
+                    low[lane] = max(low[lane], equal[lane] + 1)
+                    high[lane] = above[lane]
+                else:
+                    low[lane], above[lane] = _bucket(array, text[start[lane]]), _bucket(array, text[start[lane]] + 1)
+                    single = stop[lane] - start[lane] == 1
+                    high[lane], equal[lane] = (low[lane], above[lane] - 1) if single else (above[lane], -1)
+                active[live] = lane
+                live += low[lane] < high[lane]
+            while live:
+                for slot in range(live):
+                    position[slot] = _start(array, (low[active[slot]] + high[active[slot]]) >> 1)
+                for slot in range(live):
+                    second[slot] = _token(array, position[slot] + 1)
+                still = 0
+                for slot in range(live):
+                    at = active[slot]
+                    middle = (low[at] + high[at]) >> 1
+                    difference = second[slot] - text[np.uint64(start[at] + 1)]
+                    if difference == 0:
+                        difference = _compare(array, position[slot] + 2, text, start[at] + 2, stop[at])
+                        if difference == 0:
+                            equal[at] = max(equal[at], middle)
+                    below = -np.int64(difference < upper)  # A mask, since a branch here is a coin toss.
+                    low[at] += (middle + 1 - low[at]) & below
+                    high[at] += (middle - high[at]) & ~below
+                    above[at] += (middle - above[at]) & -np.int64(difference > 0)
+                    active[still] = at
+                    still += low[at] < high[at]
+                live = still
+        for lane in range(len(start)):
+            counts[block + lane] = low[lane] - first[lane]
+    return counts
 
 
 @kernel
@@ -97,12 +134,7 @@ def _bound(array: SuffixArray, query: Ints, low: int, high: int, depth: int, upp
     """Return the first rank that goes on with at least `query`, or with more than it if `upper` is 1."""
     while low < high:
         middle = (low + high) >> 1
-        position, difference = _start(array, middle) + depth, 0
-        for at in range(len(query)):
-            difference = _token(array, position + at) - query[at]
-            if difference:
-                break
-        if difference < upper:
+        if _compare(array, _start(array, middle) + depth, query, 0, len(query)) < upper:
             low = middle + 1
         else:
             high = middle
