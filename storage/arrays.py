@@ -30,11 +30,14 @@ def map_array(path: Path) -> NDArray[Any]:
     return np.ndarray(shape, dtype, buffer, offset)
 
 
-def pack(values: NDArray[np.integer[Any]], largest: int) -> NDArray[np.uint8]:
-    """Return (values, width) little-endian bytes, with the least width that holds `largest`."""
+def pack(values: NDArray[np.integer[Any]], largest: int, *, big_endian: bool = False) -> NDArray[np.uint8]:
+    """Return (values, width) bytes, with the least width that holds `largest`."""
     width = max(1, (largest.bit_length() + 7) // 8)
-    wide = np.ascontiguousarray(values, dtype="<u4" if width <= 4 else "<u8")
-    return np.ascontiguousarray(wide.view(np.uint8).reshape(len(wide), wide.itemsize)[:, :width])
+    digits = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
+    packed = np.zeros((len(values), width), np.uint8)
+    for digit in range(min(width, values.itemsize)):  # By column, this is several times faster than one copy.
+        packed[:, width - 1 - digit if big_endian else digit] = digits[:, digit]
+    return packed
 
 
 def map_packed(path: Path) -> tuple[NDArray[np.uint64], int]:

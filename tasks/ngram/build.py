@@ -37,9 +37,9 @@ def sort_suffixes(tokens: Tokens) -> Tokens:
     """
     if not len(tokens):
         return np.empty(0, np.int32)
-    digits = pack(tokens, int(tokens.max()))[:, ::-1]
+    digits = pack(tokens, int(tokens.max()), big_endian=True)
     width = digits.shape[1]
-    suffixes: Tokens = divsufsort(digits.flatten())
+    suffixes: Tokens = divsufsort(digits.reshape(-1))
     kept = 0
     for start in range(0, len(suffixes), _BLOCK):  # In place, since this is the build's peak of memory.
         block = suffixes[start : start + _BLOCK]

@@ -34,7 +34,9 @@ class Sources:
         lacking = {method: [need for need in needs if not getattr(self, need)] for method, needs in _NEEDS.items()}
         for method in methods or ():
             if lacking[method]:
-                raise InputError(f"the method {method} needs an {lacking[method][0]}.\nPass --{lacking[method][0]}.")
+                raise InputError(
+                    f"the method {method} needs --{lacking[method][0]}.\nPass it, or choose another method."
+                )
         return list(methods or (method for method in _NEEDS if not lacking[method]))
 
     def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:

@@ -1,0 +1,58 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import spanwise
+from tests import corpora
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+# Before any test starts Ray, so that no test touches the developer's own cache, cluster or tracking server.
+_CACHE = tempfile.TemporaryDirectory(prefix="spanwise-cache-")
+os.environ |= {"SPANWISE_CACHE": _CACHE.name, "AWS_EC2_METADATA_DISABLED": "true", "MLFLOW_DISABLE_TELEMETRY": "true"}
+for _name in ("SPANWISE_WORKSPACE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+    os.environ.pop(_name, None)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One embedded Ray for all the workflows that run in the test process."""
+    with spanwise.connect() as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def words(tmp_path_factory):
+    """A tokenizer.json in which the word `w7` is token 7."""
+    return corpora.word_tokenizer(tmp_path_factory.mktemp("words") / "tokenizer.json", 300)
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow_store(tmp_path_factory):
+    from spanwise.storage.results import history, tracking
+    from spanwise.storage.workspace import Workspace
+
+    workspace = Workspace.at(tmp_path_factory.mktemp("template"))
+    history.settle(workspace)
+    tracking.mirror(workspace)
+    return (workspace.databases / "mlflow.db").read_bytes()
+
+
+@pytest.fixture
+def workspace(tmp_path, empty_mlflow_store):
+    """A new workspace. Its MLflow store is a copy, which saves seconds of migrations in each test."""
+    folder = tmp_path / "workspace"
+    folder.mkdir()
+    (folder / "mlflow.db").write_bytes(empty_mlflow_store)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SPANWISE_TEST_DATA" not in os.environ:
+        pytest.skip("SPANWISE_TEST_DATA is not set")
+    return Path(os.environ["SPANWISE_TEST_DATA"])

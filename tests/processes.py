@@ -1,0 +1,79 @@
+"""Running the product as a user does, in processes of its own."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+SPANWISE = str(Path(sys.executable).with_name("spanwise"))
+LOOPBACK_ONLY = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+@cache
+def can_isolate():
+    with suppress(OSError):
+        return subprocess.run([*LOOPBACK_ONLY, "true"], capture_output=True).returncode == 0
+    return False
+
+
+def environment(**extra):
+    """The test process's variables, less those of the embedded Ray that it may be running."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | extra
+
+
+def command(*arguments, code=0, cwd=None, **variables):
+    done = subprocess.run(
+        [SPANWISE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment(**variables),
+        timeout=600,
+    )
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def command_json(*arguments, **options):
+    return json.loads(command(*arguments, "--json", **options).stdout)
+
+
+def start(*arguments, **variables):
+    """Start a command in a process group of its own, as a shell does."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    return psutil.Popen([SPANWISE, *map(str, arguments)], env=environment(**variables), **options)
+
+
+def alive(processes):
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    return [process for process in processes if runs(process)]
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,107 @@
+"""The embedded cluster talks to nobody, and leaves nothing behind."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spanwise
+from tests.corpora import random_documents, write_jsonl
+from tests.processes import LOOPBACK_ONLY, alive, can_isolate, command_json, environment, start, wait_until
+
+# Ray is imported first, as it may be in a user's program.
+PROGRAM = """
+import os, sys, time, psutil, ray, spanwise
+with spanwise.connect():
+    spanwise.index(sys.argv[1], name="test", tokenizer=sys.argv[2], workspace=sys.argv[3])
+    family = psutil.Process().children(recursive=True)
+    for connection in psutil.net_connections():
+        if connection.status == "LISTEN":
+            print("listens", connection.laddr.ip)
+    print("home", ray.get(ray.remote(lambda: os.environ["HOME"]).remote()))
+    print("token", len(ray.get(ray.remote(lambda: os.environ["RAY_AUTH_TOKEN"]).remote())))
+print("variables", [name for name in os.environ if name.startswith("RAY_AUTH")])
+"""
+
+HEAD = """
+import sys
+from spanwise.workflows.engine.embedded import posing_as_configured, private_environment
+with private_environment() as folder:
+    import os, ray, ray.cluster_utils
+    with posing_as_configured(folder):
+        head = {"num_cpus": 2, "include_dashboard": False, "temp_dir": str(folder)}
+        cluster = ray.cluster_utils.Cluster(initialize_head=True, head_node_args=head)
+    print(cluster.address, os.environ["RAY_AUTH_TOKEN"], folder, flush=True)
+    sys.stdin.read()
+    cluster.shutdown()
+"""
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_jsonl(tmp_path / "corpus.jsonl", random_documents(0, 400, 2000))
+
+
+def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tmp_path):
+    if not (can_isolate() and shutil.which("strace")):
+        pytest.skip("needs strace, and the right to make a network namespace")
+    long = tmp_path / ("a" * 120)
+    long.mkdir()
+    tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", tmp_path / "calls"]
+    done = subprocess.run(
+        [*LOOPBACK_ONLY, *tracer, sys.executable, "-c", PROGRAM, corpus, words, long / "workspace"],
+        env=environment(TMPDIR=str(long)),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    lines = {line.replace("::ffff:", "") for line in done.stdout.splitlines()}
+    assert lines == {"listens 127.0.0.1", f"home {Path.home()}", "token 64", "variables []"}
+    addresses = re.findall(r'port=htons\((\d+)\)[^}]*?"(?:::ffff:)?([^"]+)"', (tmp_path / "calls").read_text())
+    assert {address for _, address in addresses} - {"::1"} == {"127.0.0.1"}
+    assert "53" not in {port for port, _ in addresses}
+
+
+@pytest.mark.parametrize(
+    ("moment", "stop"), [("starting", signal.SIGINT), ("working", signal.SIGINT), ("working", signal.SIGTERM)]
+)
+def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, moment, stop):
+    driver = start(
+        "index", corpus, "--name", "test", "--tokenizer", words, "--shard-tokens", "2k", "--workspace", workspace
+    )
+    server = wait_until(lambda: [child for child in driver.children() if child.name() == "gcs_server"])[0]
+    folder = Path(server.environ()["HOME"])
+    if moment == "working":
+        wait_until(lambda: list(workspace.glob("artifacts/index/test/parts/*/commit.json")))
+    family = driver.children(recursive=True)
+    (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)  # A terminal signals the whole group.
+    _, errors = driver.communicate(timeout=120)
+    assert (driver.returncode, errors.splitlines()[-1][:18]) == (1, "error: interrupted")
+    assert "Traceback" not in errors
+    wait_until(lambda: not alive(family), 5)
+    assert not folder.exists()
+    assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["interrupted"]
+
+
+def test_address_uses_an_existing_cluster_leaves_it_running_and_uploads_nothing(corpus, words, workspace, tmp_path):
+    (tmp_path / ".git").mkdir()
+    with (tmp_path / ".git/pack").open("wb") as large:
+        large.truncate(150_000_000)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", HEAD], env=environment(), **pipes) as head:
+        address, token, folder = head.stdout.readline().split()
+        variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        arguments = ["index", corpus.name, "--tokenizer", words, "--workspace", workspace]
+        first = command_json(*arguments, "--name", "a", "--address", address, cwd=tmp_path, **variables)
+        second = command_json(*arguments, "--name", "b", cwd=tmp_path, RAY_ADDRESS=address, **variables)
+        assert first["version"] == second["version"]
+        session = Path(folder, "session_latest")
+        assert len(list(session.glob("logs/python-core-driver-*"))) >= 2
+        assert not list(session.glob("runtime_resources/working_dir_files/*"))
+    assert token not in str(spanwise.sql("from runs", workspace=workspace).to_pylist())
