@@ -14,7 +14,15 @@ settings.load_profile("seeded")
 # Before any test starts Ray, so that no test touches the developer's own cache, cluster or tracking server.
 _CACHE = tempfile.TemporaryDirectory(prefix="spanwise-cache-")
 os.environ |= {"SPANWISE_CACHE": _CACHE.name, "AWS_EC2_METADATA_DISABLED": "true", "MLFLOW_DISABLE_TELEMETRY": "true"}
-for _name in ("SPANWISE_WORKSPACE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+# S3 is never the real one: until a test starts a server, the endpoint is a closed port on loopback.
+os.environ["AWS_ENDPOINT_URL"] = "http://127.0.0.1:1"
+for _name in (
+    "SPANWISE_WORKSPACE",
+    "AWS_ENDPOINT_URL_S3",
+    "RAY_ADDRESS",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+):
     os.environ.pop(_name, None)
 
 

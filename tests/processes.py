@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -49,6 +50,7 @@ def command_json(*arguments, **options):
 def start(*arguments, **variables):
     """Start a command in a process group of its own, as a shell does."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background job inherits "ignore".
     return psutil.Popen([SPANWISE, *map(str, arguments)], env=environment(**variables), **options)
 
 

@@ -87,7 +87,9 @@ def run_name(files: Sequence[InputFile]) -> str:
 
 
 def _report_left_out(job: Job, outputs: Iterable[Output]) -> None:
-    left_out = sum((Counter(output.summary["left_out"]) for output in outputs), Counter(job.summary.get("left_out")))
+    left_out: Counter[str] = sum(
+        (Counter(output.summary["left_out"]) for output in outputs), Counter(job.summary.get("left_out"))
+    )
     job.summary["left_out"] = dict(left_out)
     if left_out["bad"]:
         job.warn(f"bad records left out: {left_out['bad']:,}. Run without --skip-bad-records to see the first.")

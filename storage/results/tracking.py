@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 _SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+# A pooled connection would go on writing to a store that has since been deleted and made again.
+_NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _RUN_TAG = "spanwise.run_id"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
@@ -80,7 +82,7 @@ def try_to_mirror(workspace: Workspace, run_id: str | None = None) -> None:
 
 @contextmanager
 def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", str]]:
-    for name, value in (QUIET_MLFLOW | _SHORT_WAITS).items():
+    for name, value in (QUIET_MLFLOW | _SHORT_WAITS | _NO_POOL).items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 

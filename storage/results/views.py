@@ -1,7 +1,7 @@
 """DuckDB views over the result files: in memory for a query, and in `results.duckdb` for other clients."""
 
 import glob
-import secrets
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -76,18 +76,18 @@ def refresh_database(workspace: Workspace) -> Path:
     wanted = content_key(views, [table.schema.names for table in ALL_TABLES])
     if database.exists() and stamp.exists() and stamp.read_text() == wanted:
         return database
-    draft = database.with_name(f".{secrets.token_hex(8)}.duckdb")
-    try:
-        with closing(_connect()) as connection:
-            connection.execute(f"attach {_literal(str(draft))} as draft (storage_version 'v1.0.0'); use draft")
-            for name, view in views.items():
-                connection.execute(f"create view {name} as {view}")
+    # Made in the temporary folder, because DuckDB cannot create a file under every name that a workspace can have.
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Location.parse(folder) / database.name
+        try:
+            with closing(_connect()) as connection:
+                connection.execute(f"attach {_literal(draft.path)} as draft (storage_version 'v1.0.0'); use draft")
+                for name, view in views.items():
+                    connection.execute(f"create view {name} as {view}")
+        except duckdb.Error as error:
+            raise _unreadable(error) from None
         database.with_suffix(".duckdb.wal").unlink(missing_ok=True)
-        draft.replace(database)
-    except duckdb.Error as error:
-        raise _unreadable(error) from None
-    finally:
-        draft.unlink(missing_ok=True)
+        draft.copy_to(Location.parse(database))
     stamp.write_text(wanted)
     return database
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spanwise.storage.arrays import Floats, Ints
+from spanwise.storage.arrays import Ints
 from spanwise.tasks.plotting import label, panels
 
 if TYPE_CHECKING:
@@ -29,11 +29,11 @@ class Coverage:
     histogram: Sequence[int] = (0,) * _BINS
 
     @classmethod
-    def of(cls, tokens: Ints, covered: Floats, longest: Ints) -> Coverage:
+    def of(cls, tokens: Ints, covered: Ints, longest: Ints) -> Coverage:
         """Each argument has one entry for each item."""
         histogram = np.histogram(covered / np.maximum(tokens, 1), _BINS, (0, 1))[0].tolist()
-        sums = len(tokens), np.count_nonzero(covered), tokens.sum(), covered.sum(), longest.max(initial=0)
-        return cls(*map(int, sums), histogram=histogram)  # type: ignore[misc]
+        with_spans, most = int(np.count_nonzero(covered)), int(longest.max(initial=0))
+        return cls(len(tokens), with_spans, int(tokens.sum()), int(covered.sum()), most, histogram)
 
     def __add__(self, other: Coverage) -> Coverage:
         return Coverage(

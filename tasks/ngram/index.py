@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -177,7 +178,7 @@ class Index:
         """Return all the queries' tokens, and the bounds of each query in them."""
         if isinstance(queries, str):
             raise InputError("count_many takes a list of queries.\nUse count for one text.")
-        listed = queries.tolist() if isinstance(queries, np.ndarray) else list(queries)
+        listed: list[Any] = queries.tolist() if isinstance(queries, np.ndarray) else list(queries)
         if not set(map(type, listed)) <= {list}:
             listed = [list(query) if isinstance(query, tuple) else self._ids(query).tolist() for query in listed]
         bounds = np.zeros(len(listed) + 1, np.int64)

@@ -129,7 +129,7 @@ def count_queries(array: SuffixArray, text: Ints, starts: Ints, stops: Ints) -> 
     return counts
 
 
-@kernel
+@inlined
 def _bound(array: SuffixArray, query: Ints, low: int, high: int, depth: int, upper: int) -> int:
     """Return the first rank that goes on with at least `query`, or with more than it if `upper` is 1."""
     while low < high:
@@ -150,9 +150,9 @@ def longest_suffix(array: SuffixArray, text: Ints, length: int, low: int, high: 
     too_long = len(text) + 1
     while length + 1 < too_long:
         trial = min(2 * length + 1, (length + too_long) // 2)
-        query, zero = text[len(text) - trial :], np.int64(0)
-        first = _bound(array, query, zero, len(array.tokens), zero, zero)
-        last = _bound(array, query, first, len(array.tokens), zero, zero + 1)
+        query = text[len(text) - trial :]
+        first = _bound(array, query, 0, len(array.tokens), 0, 0)
+        last = _bound(array, query, first, len(array.tokens), 0, 1)
         if first < last:
             length, low, high = trial, first, last
         else:
@@ -179,18 +179,18 @@ def longest_matches(array: SuffixArray, text: Ints, end_of_text: int) -> tuple[I
         narrow(array, starts, first, last, depth, token)
         for start in starts:
             if first[start] < last[start]:
-                end = start + level + 1
-                length[end], low[end], high[end] = level + 1, first[start], last[start]
+                stop = start + level + 1
+                length[stop], low[stop], high[stop] = level + 1, first[start], last[start]
 
     # A long match usually grows by one. When it cannot, the search for a shorter one is remembered, which keeps
     # periodic text linear.
     remembered = dict()  # noqa: C408 - Numba types an empty dict() from its use.
     for end in range(_SHORT + 1, count + 1):
-        before, zero = length[end - 1], np.int64(0)
+        before = length[end - 1]
         if length[end] < _SHORT or before < _SHORT:
             continue
-        lower = _bound(array, text[end - 1 : end], low[end - 1], high[end - 1], before, zero)
-        upper = _bound(array, text[end - 1 : end], lower, high[end - 1], before, zero + 1)
+        lower = _bound(array, text[end - 1 : end], low[end - 1], high[end - 1], before, 0)
+        upper = _bound(array, text[end - 1 : end], lower, high[end - 1], before, 1)
         if lower < upper:
             length[end], low[end], high[end] = before + 1, lower, upper
             continue

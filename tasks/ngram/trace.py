@@ -33,9 +33,9 @@ class Spans:
     position: Ints
 
     def covered(self, size: int) -> Ints:
-        """Return 1 for each token that lies in some span, and 0 for the others."""
+        """Return the positions that lie in some span of a text of `size` tokens."""
         edges = np.bincount(self.start, minlength=size + 1) - np.bincount(self.stop, minlength=size + 1)
-        return (np.cumsum(edges)[:size] > 0).astype(np.int64)
+        return np.flatnonzero(np.cumsum(edges)[:size])
 
 
 def maximal_spans(index: Index, text: Ints, min_length: int) -> tuple[Spans, Ints]:
@@ -79,7 +79,7 @@ def trace_pieces(pieces: Sequence[Piece], index: Index, min_length: int, attempt
 
     owner = np.repeat([number for number, *_ in fields], np.diff(starts)).astype(np.int64)
     tokens = np.bincount(owner[joined != index.end_of_text], minlength=len(items))
-    covered = np.bincount(owner, spans.covered(len(joined)), minlength=len(items))
+    covered = np.bincount(owner[spans.covered(len(joined))], minlength=len(items))
     longest = np.zeros(len(items), np.int64)
     np.maximum.at(longest, owner, lengths)
     coverage = np.divide(covered, tokens, out=np.full(len(items), np.nan), where=tokens > 0)

@@ -56,7 +56,8 @@ def _build(text: Ints) -> _Automaton:
     first_end, newest_edge = np.zeros(2 * count + 1, np.int64), np.full(2 * count + 1, -1)
     prefix, repeated = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
     edges, older_edge = np.empty((3, 3 * count), np.int64), np.empty(3 * count, np.int64)
-    edge_of = dict()  # noqa: C408 - Numba types an empty dict() from its use.
+    edge_of = {-1: 0}  # Numba takes a dictionary's types from its first entry.
+    edge_of.clear()
 
     def add_edge(source: int, token: int, target: int) -> None:
         edge = len(edge_of)
@@ -64,8 +65,6 @@ def _build(text: Ints) -> _Automaton:
         older_edge[edge], newest_edge[source] = newest_edge[source], edge
         edge_of[source << 32 | token] = edge
 
-    edge_of[-1] = 0
-    edge_of.clear()
     states = 1
     for position in range(count):
         token, state, new = text[position], prefix[position], states

@@ -68,4 +68,4 @@ def _by_dataset(rows: Sequence[Row]) -> dict[str, dict[str, list[Row]]]:
 def _percentages(rows: Sequence[Row]) -> Floats:
     """Return (3, rows): the accuracy and its bounds, which equal it where there is no interval."""
     names = ("accuracy", "ci_low", "ci_high")
-    return 100 * np.array([[row["accuracy"] if row[name] is None else row[name] for row in rows] for name in names])
+    return np.array([[100 * (row["accuracy"] if row[name] is None else row[name]) for row in rows] for name in names])

@@ -40,7 +40,7 @@ class Sources:
         return list(methods or (method for method in _NEEDS if not lacking[method]))
 
     def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:
-        return PinnedSources(self.workspace, tokenizer, self.index and self.index.reference)
+        return PinnedSources(self.workspace, tokenizer, self.index.reference if self.index else None)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ import sys
 from spanwise.workflows.engine.embedded import posing_as_configured, private_environment
 with private_environment() as folder:
     import os, ray, ray.cluster_utils
+    os.environ['RAY_TMPDIR'] = str(folder)
+    (folder / 'ray').mkdir()
     with posing_as_configured(folder):
         head = {"num_cpus": 2, "include_dashboard": False, "temp_dir": str(folder)}
         cluster = ray.cluster_utils.Cluster(initialize_head=True, head_node_args=head)
@@ -76,13 +78,13 @@ def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, mo
         "index", corpus, "--name", "test", "--tokenizer", words, "--shard-tokens", "2k", "--workspace", workspace
     )
     server = wait_until(lambda: [child for child in driver.children() if child.name() == "gcs_server"])[0]
-    folder = Path(server.environ()["HOME"])
+    folder = Path(wait_until(lambda: server.environ().get("HOME")))
     if moment == "working":
         wait_until(lambda: list(workspace.glob("artifacts/index/test/parts/*/commit.json")))
     family = driver.children(recursive=True)
     (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)  # A terminal signals the whole group.
     _, errors = driver.communicate(timeout=120)
-    assert (driver.returncode, errors.splitlines()[-1][:18]) == (1, "error: interrupted")
+    assert (driver.returncode, errors.splitlines()[-1][:18]) == (1, "error: interrupted"), errors
     assert "Traceback" not in errors
     wait_until(lambda: not alive(family), 5)
     assert not folder.exists()

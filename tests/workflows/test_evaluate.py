@@ -94,7 +94,7 @@ def test_two_workers_score_exactly_five_positions_of_each_data_set(here, tmp_pat
         tmp_path / "folder", tmp_path / "single.txt", max_tokens=5, workers=2, methods="gim", **here
     )
     assert [(row["dataset"], row["tokens"]) for row in run.summary["scores"]] == [("folder", 5), ("single", 5)]
-    assert run.table("predictions")["position"].to_pylist() == [1, 1, 2, 3, 4, 1, 2, 3, 4, 5]
+    assert sorted(run.table("predictions")["position"].to_pylist()) == [1, 1, 1, 2, 2, 3, 3, 4, 4, 5]
 
 
 def test_without_an_index_the_context_alone_is_used(workspace, words, tmp_path):

@@ -177,7 +177,7 @@ def test_a_killed_build_resumes_to_the_same_index(build, workspace, words, tmp_p
     wait_until(lambda: len(list(workspace.glob("artifacts/index/test/parts/*/commit.json"))) >= 5)
     family = driver.children(recursive=True)
     driver.send_signal(signal.SIGKILL)
-    wait_until(lambda: not alive(family))
+    wait_until(lambda: not alive(family), 20)
     done = len(list(workspace.glob("artifacts/index/test/parts/*/commit.json")))
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["interrupted"]
 

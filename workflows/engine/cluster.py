@@ -91,15 +91,16 @@ def connect(address: str | None = None) -> Iterator[Cluster]:
     """
     address = address or os.environ.get("RAY_ADDRESS")
     forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    remote = Cluster({"env_vars": _WORKER_VARIABLES | forwarded})
+    wanted = _WORKER_VARIABLES | forwarded
+    remote = Cluster({"env_vars": wanted})
     with variables(QUIET_RAY):
         import ray
 
         if ray.is_initialized():
             given = ray.get_runtime_context().runtime_env.get("env_vars", {})
-            yield Cluster(None) if _WORKER_VARIABLES.items() <= given.items() else remote
+            yield Cluster(None) if wanted.items() <= given.items() else remote
         elif address in (None, "", "local"):
-            with embedded_ray(_WORKER_VARIABLES):
+            with embedded_ray(wanted):
                 yield Cluster(None)
         else:
             with _connected(str(address)):

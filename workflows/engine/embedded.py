@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -18,6 +19,8 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
+
+from spanwise.workflows.engine import janitor
 
 # Ray reads its token once in each process, so every cluster that this process starts has the same one.
 _TOKEN = secrets.token_hex(32)
@@ -86,7 +89,8 @@ def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
                     _temp_dir=str(folder),
                 )
             restore_handlers()
-            yield
+            with _janitor(folder):
+                yield
         finally:
             started = _started(folder)  # Now, while the workers still descend from this process.
             try:
@@ -123,6 +127,16 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def _janitor(folder: Path) -> Iterator[None]:
+    command = [sys.executable, "-P", janitor.__file__, str(folder), *(str(process.pid) for process in _started(folder))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def _started(folder: Path) -> list[psutil.Process]:

@@ -1,0 +1,54 @@
+"""The manual's commands, programs and queries run as written."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import spanwise
+from spanwise.cli import cli
+from spanwise.storage.results.schemas import RESULT_TABLES
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+@pytest.mark.usefixtures("cluster")
+def test_every_example_runs(workspace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SPANWISE_WORKSPACE", str(workspace))
+    shutil.copytree(ROOT / "docs", "corpus")
+    Path("held-out").mkdir()
+    shutil.copy(ROOT / "README.md", "held-out/readme.txt")
+    Path("benchmark.jsonl").write_text(json.dumps({"question": PAGES[1].read_text()[:300], "answer": "Yes."}))
+
+    lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("spanwise ")]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines]
+    assert len(commands) > 12
+    for arguments in [*commands, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
+        if arguments != ["ui"]:  # It serves until it is stopped, and has a test of its own.
+            assert cli.main(arguments, standalone_mode=False) == 0, arguments
+    for program in blocks("python"):
+        exec(program, {})
+    for query in blocks("sql"):
+        assert len(spanwise.sql(query)) > 0, query
+
+
+def test_every_column_is_documented_and_every_link_leads_somewhere():
+    rows = {
+        line.split("`")[1]: line
+        for line in (ROOT / "docs/results.md").read_text().splitlines()
+        if line.startswith("| `")
+    }
+    for table in RESULT_TABLES:
+        assert [name for name in table.schema.names[1:] if f"`{name}`" not in rows[table.name]] == []
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), (page, link)
