@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from spanwise.commands import (
         count,
         demo,
+        distill,
+        embed,
         evaluate,
         explain,
         index,
@@ -40,6 +42,8 @@ __all__ = [
     "connect",
     "count",
     "demo",
+    "distill",
+    "embed",
     "evaluate",
     "explain",
     "index",

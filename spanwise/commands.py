@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from spanwise.tasks.predict.explanation import Explanation
     from spanwise.workflows.demo import Tour
     from spanwise.workflows.engine.result import Run
-    from spanwise.workflows.lookup import Count, Search
+    from spanwise.workflows.lookup import Count, FuzzySearch, Search
     from spanwise.workflows.verify import Verification
 
 
@@ -76,8 +76,10 @@ def _command(name: str, config: type[Config], module: str | None = None) -> Call
 
 index: Callable[..., Run] = _command("index", configs.IndexConfig)
 count: Callable[..., Count] = _command("count", configs.CountConfig, "lookup")
-search: Callable[..., Search] = _command("search", configs.SearchConfig, "lookup")
+search: Callable[..., Search | FuzzySearch] = _command("search", configs.SearchConfig, "lookup")
 explain: Callable[..., Explanation] = _command("explain", configs.ExplainConfig)
+distill: Callable[..., Run] = _command("distill", configs.DistillConfig)
+embed: Callable[..., Run] = _command("embed", configs.EmbedConfig)
 evaluate: Callable[..., Run] = _command("evaluate", configs.EvaluateConfig)
 trace: Callable[..., Run] = _command("trace", configs.TraceConfig)
 runs: Callable[..., pa.Table] = _command("runs", configs.RunsConfig, "browse")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Vectors = NDArray[np.float32]
 Tokens = NDArray[np.integer[Any]]
 
 _WORD_BYTES = 8

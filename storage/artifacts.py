@@ -8,7 +8,7 @@ artifacts/<kind>/<name>/tokenizers/                and their tokenizers
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from spanwise.storage.commits import Output, UnitStore
 from spanwise.storage.errors import InputError, SpanwiseError, suggest
@@ -34,6 +34,7 @@ def check_name(name: str) -> str:
 class Manifest:
     """One version of an artifact."""
 
+    kind: str
     name: str
     version: str
     parts: list[Output]
@@ -43,6 +44,13 @@ class Manifest:
     def reference(self) -> str:
         """The text that names exactly this version."""
         return f"{self.name}@{self.version}"
+
+    def require_sound(self) -> Self:
+        """Refuse a version with a file that is missing, of another size, or marked as damaged."""
+        for part in self.parts:
+            if fault := part.fault():
+                raise DamagedError(self.kind, self.name, fault)
+        return self
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class Artifacts:
         }
         (self.root / name / "versions" / f"{version}.json").write_json(content)
         (self.root / name / _MANIFEST).write_json(content)
-        return Manifest(name, version, parts, details)
+        return Manifest(self.kind, name, version, parts, details)
 
     def open(self, reference: str) -> Manifest:
         """Read `name`'s current version, or `name@version`."""
@@ -86,16 +94,23 @@ class Artifacts:
             content = file.read_json()
             require_readable(self.kind, content["format_version"], file)
             parts = [self.parts(name).output(record) for record in content["parts"]]
-            return Manifest(name, content["version"], parts, content["details"])
+            return Manifest(self.kind, name, content["version"], parts, content["details"])
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedError(self.kind, name, f"{file} is not a whole manifest ({error})") from None
 
+    def versions(self, name: str) -> list[Manifest]:
+        return [self.open(reference) for reference in self._references(name)]
+
+    def _references(self, name: str) -> list[str]:
+        files = (entry.location.name for entry in (self.root / name / "versions").entries())
+        return [f"{name}@{file.removesuffix('.json')}" for file in files if file.endswith(".json")]
+
     def _not_found(self, reference: str, folder: Location) -> InputError:
         known = self.names()
         if folder.name in known:
-            known = [f"{folder.name}@{e.location.name.removesuffix('.json')}" for e in (folder / "versions").entries()]
+            known = self._references(folder.name)
         remedy = suggest(reference, known) if known else "Build it first, or pass the --workspace that holds it."
         return InputError(f"there is no {self.kind} {reference!r} in {self.root.parent.parent}.\n{remedy}")
 

@@ -132,6 +132,15 @@ class UnitStore:
         require_readable("unit", version, file)
         return output
 
+    def sound(self, key: str) -> Output | None:
+        """Return the unit's output if it can be used."""
+        output = self.committed(key)
+        return output if output and not output.fault() else None
+
+    def remove(self, key: str) -> None:
+        (self.root / key / _COMMIT).remove()  # First, so that the unit is absent and never partial.
+        (self.root / key).remove()
+
     def outputs(self) -> list[Output]:
         found = (self.committed(entry.location.name) for entry in self.root.entries() if entry.is_folder)
         return [output for output in found if output]

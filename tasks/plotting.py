@@ -21,13 +21,13 @@ def blank(width: float, height: float, title: str) -> Figure:
     return figure
 
 
-def panels(names: Sequence[str], title: str) -> tuple[Figure, dict[str, Axes]]:
+def panels(names: Sequence[str], title: str, height: float = 3.1) -> tuple[Figure, dict[str, Axes]]:
     """Make a figure with a panel for each name, as far as they stay legible."""
     shown = names[:MOST_PANELS]
     columns = min(3, len(shown))
     rows = math.ceil(len(shown) / columns)
     note = f" (the first {len(shown)} of {len(names)} data sets)" if len(names) > len(shown) else ""
-    figure = blank(max(6.5, 4.2 * columns), 0.8 + 3.1 * rows, title + note)
+    figure = blank(max(6.5, 4.6 * columns), 0.8 + height * rows, title + note)
     return figure, {name: tidy(figure.add_subplot(rows, columns, number)) for number, name in enumerate(shown, 1)}
 
 

@@ -1,12 +1,19 @@
 """`explain`: one prediction, with the spans behind it."""
 
+from spanwise.storage.location import Location
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.predict.explanation import Explanation, explain_next_token
 from spanwise.workflows.configs import ExplainConfig
-from spanwise.workflows.sources import resolve_sources
+from spanwise.workflows.sources import resolve_sources, tuning_of
 
 
 def explain(config: ExplainConfig) -> Explanation:
     sources = resolve_sources(Workspace.at(config.workspace), config)
-    sources.check([config.method])
-    return explain_next_token(sources, config.text, config.method, config.top, config.spans)
+    (method,) = sources.check([config.method or ("mixture" if config.matcher else "gim")])
+    shown = config.top, config.spans
+    explanation = explain_next_token(sources, tuning_of(config), config.text, method, config.threshold, *shown)
+    if config.html:
+        from spanwise.tasks.predict.page import explanation_page
+
+        Location.parse(config.html).write_bytes(explanation_page(explanation).encode())
+    return explanation

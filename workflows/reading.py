@@ -15,10 +15,15 @@ from spanwise.storage.hashing import content_key
 from spanwise.storage.results.schemas import INPUT_FILES
 from spanwise.tasks.models.bulk import fast_encoder
 from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.tasks.ngram import texts
+from spanwise.tasks.predict.typos import with_typos
 from spanwise.workflows.engine.job import Job, Unit
 
 # Raise this whenever the same file would be read or cut otherwise.
 READER_VERSION = 1
+
+# The tokens in a unit that only tokenises.
+PACK_TOKENS = 1_000_000
 
 _LARGEST_PIECE_TOKENS = 16_000_000
 _SMALL_FILE_BYTES = 1 << 20
@@ -80,6 +85,14 @@ def compute_packs(
     return outputs
 
 
+def tokenise(
+    job: Job, packs: Sequence[Sequence[Piece]], tokenizer: StoredTokenizer, typos: float = 0, seed: int = 0
+) -> list[Output]:
+    """Store each pack's documents as tokens, with typos in that share of their words."""
+    settings = texts.ALGORITHM_VERSION, tokenizer.identity.key, (typos, seed) if typos else None
+    return compute_packs(job, "tokenise", packs, partial(_tokenise, tokenizer, typos, seed), lambda _: settings)
+
+
 def run_name(files: Sequence[InputFile]) -> str:
     """Name a run after its data sets."""
     first, *others = dict.fromkeys(file.dataset for file in files)
@@ -105,6 +118,13 @@ def _batches(files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
             batch = []
     if batch:
         yield batch
+
+
+def _tokenise(
+    tokenizer: StoredTokenizer, typos: float, seed: int, pieces: Sequence[Piece], attempt: Attempt
+) -> Summary:
+    edit = partial(with_typos, typos, seed) if typos else None
+    return texts.write_texts(attempt, pieces, tokenizer.load(), edit).summary
 
 
 def _load(tokenizer: StoredTokenizer) -> None:

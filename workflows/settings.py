@@ -1,12 +1,12 @@
 """Groups of settings that several commands share."""
 
 import codecs
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.corpus.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.engine.config import Text, WorkflowConfig
+from spanwise.workflows.engine.config import Config, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -41,3 +41,37 @@ class TextsConfig(RecordsConfig):
     @property
     def reading(self) -> ReadOptions:
         return self.read_options((self.text_column,) if self.text_column else (), "--text-column")
+
+
+class NeighboursConfig(Config):
+    """A command that can search a fuzzy index."""
+
+    probes: int = Field(
+        16,
+        gt=0,
+        lt=1 << 31,
+        description="The lists of the fuzzy index that a search visits: more is slower and nearer to exact.",
+    )
+
+
+class PrecisionConfig(Config):
+    """A command that can load a language model."""
+
+    dtype: Literal["float32", "bfloat16", "float16"] = Field("float32", description="The precision of language models.")
+
+
+class DeviceConfig(PrecisionConfig, WorkflowConfig):
+    """A workflow whose workers can run models."""
+
+    gpus: float | None = Field(
+        None,
+        ge=0,
+        description="The GPUs of each worker that runs a model: a fraction, or several. Default: 1 if there are any.",
+    )
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_above_one(cls, gpus: float | None) -> float | None:
+        if gpus and gpus > 1 and not gpus.is_integer():
+            raise ValueError("above 1, it must be a whole number")
+        return gpus

@@ -1,16 +1,62 @@
 """Opening the sources that a config names, and checking that they fit together."""
 
+from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.workspace import Workspace
+from spanwise.tasks.matcher import matcher as matchers
+from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex
+from spanwise.tasks.matcher.matcher import Matcher
+from spanwise.tasks.models.causal import resolve_model
 from spanwise.tasks.models.hub import load_tokenizer
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.predict import gate as gates
+from spanwise.tasks.predict.catalogue import Tuning
+from spanwise.tasks.predict.gate import Gate, default_gate
 from spanwise.tasks.predict.sources import Sources
 from spanwise.workflows.configs import DEFAULT_TOKENIZER, SourcesConfig
 
 
-def resolve_sources(workspace: Workspace, config: SourcesConfig) -> Sources:
-    if config.index is None:
-        return Sources(workspace, load_tokenizer(config.tokenizer or DEFAULT_TOKENIZER), None)
-    index = Index(workspace, config.index)
-    if config.tokenizer:
-        index.tokenizer.identity.require_same(load_tokenizer(config.tokenizer).identity, f"the index {index.name!r}")
-    return Sources(workspace, index.tokenizer, index)
+def resolve_sources(
+    workspace: Workspace, config: SourcesConfig, llm: str | None = None, *, stored_gate: bool = True
+) -> Sources:
+    """Open what `config` names. All of it must use one tokenizer."""
+    index = Index(workspace, config.index) if config.index else None
+    users = {f"the index {index.name!r}": index.tokenizer} if index else {}
+    matcher = model = None
+    if config.matcher:
+        matcher, users[f"the matcher {config.matcher!r}"] = resolve_matcher(workspace, config.matcher, config.dtype)
+    if llm:
+        model, users[f"the model {llm!r}"] = resolve_model(llm, config.dtype)
+    if config.tokenizer or not users:
+        users["--tokenizer"] = load_tokenizer(config.tokenizer or DEFAULT_TOKENIZER)
+    (owner, tokenizer), *others = users.items()
+    for other, theirs in others:
+        tokenizer.identity.require_same(theirs.identity, owner, other)
+    fuzzy_index = FuzzyIndex.find(workspace, index, matcher.key) if index and matcher else None
+    gate = _open_gate(workspace, config.gate) if config.gate and stored_gate else default_gate()
+    return Sources(workspace, tokenizer, gate, index, matcher, fuzzy_index, model)
+
+
+def resolve_matcher(workspace: Workspace, reference: str, dtype: str) -> tuple[Matcher, Tokenizer]:
+    """Open the distilled matcher of this name if there is one, and otherwise the language model."""
+    distilled = workspace.artifacts(matchers.KIND)
+    names = distilled.names()
+    if reference.partition("@")[0] in names:
+        matcher = Matcher.distilled(distilled.open(reference).require_sound())
+        return matcher, StoredTokenizer(matcher.tokenizer, distilled.tokenizers(matcher.name)).load()
+    try:
+        model, tokenizer = resolve_model(reference, dtype)
+    except InputError as error:
+        hint = suggest(reference, names) if names else "`spanwise distill` makes one."
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{reference!r} is no matcher of this workspace, and {reason}\n{hint}") from None
+    return Matcher.of_model(model), tokenizer
+
+
+def tuning_of(config: SourcesConfig, llm_weight: float = 1) -> Tuning:
+    return Tuning(config.temperature, config.corpus_temperature, config.neighbours, config.probes, llm_weight)
+
+
+def _open_gate(workspace: Workspace, reference: str) -> Gate:
+    manifest = workspace.artifacts(gates.KIND).open(reference).require_sound()
+    return Gate(manifest.name, (manifest.parts[0].folder / gates.FILE).read_bytes())

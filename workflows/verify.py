@@ -53,7 +53,8 @@ def verify(config: VerifyConfig) -> Verification:
             subject, parts = f"{kind} {name}", artifacts.parts(name).outputs()
             try:
                 manifest = artifacts.open(name)
-                checks.append(_Check(subject, partial(_tokenizer_fault, manifest, artifacts.tokenizers(name))))
+                if isinstance(manifest.details.get("tokenizer"), dict):
+                    checks.append(_Check(subject, partial(_tokenizer_fault, manifest, artifacts.tokenizers(name))))
                 parts += manifest.parts
             except DamagedError as error:
                 problems.append(Problem(subject, error.args[2], _REBUILD))

@@ -8,13 +8,16 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from spanwise.display.tables import table
 from spanwise.display.text import counted, printable, quoted
 
 if TYPE_CHECKING:
+    from spanwise.tasks.ngram.results import Span
     from spanwise.tasks.predict.explanation import Evidence, Explanation
 
 _MATCH, _NEXT = "bold yellow", "bold black on green"
 _LONGEST_SHOWN = 160
+_SOURCES_SHOWN = 3
 
 
 def highlighted(console: Console, before: str, match: str, continuation: str | None, after: str) -> Text:
@@ -29,30 +32,46 @@ def highlighted(console: Console, before: str, match: str, continuation: str | N
     return text.append(printable(after), "dim")
 
 
+def span_line(console: Console, span: Span) -> Text:
+    similarity = "" if span.similarity is None else f" ({span.similarity:.2f})"
+    text = highlighted(console, span.before, span.match, span.continuation, span.after)
+    return Text.assemble((printable(span.document) + similarity, "cyan"), "  ", text)
+
+
 def show_explanation(console: Console, explanation: Explanation) -> None:
-    match = explanation.sources[0].match
-    before = explanation.text[: explanation.text.rfind(match)] if match else explanation.text
+    match = next(source.match for source in explanation.sources if source.source == explanation.source) or ""
+    before = explanation.text[: explanation.text.rfind(match)]
     console.print(highlighted(console, _ending(before), match, explanation.predicted_text, ""))
+    prediction = f"{quoted(explanation.predicted_text)} with probability {explanation.probability:.3f}"
+    console.print(f"\n{explanation.method} predicts {prediction}\n")
     console.print(
-        f"\n{explanation.method} predicts {quoted(explanation.predicted_text)} "
-        f"with probability {explanation.probability:.3f}"
+        table(
+            ["source", "weight", "found"],
+            ([found.source, f"{found.weight:.3f}", _found(found)] for found in explanation.sources),
+        )
     )
-    for evidence in explanation.sources:
-        _show_evidence(console, evidence)
-
-
-def _show_evidence(console: Console, evidence: Evidence) -> None:
-    found = f"the last {counted(evidence.match_length, 'token')} matched {counted(evidence.occurrences, 'time')}"
-    if not evidence.match_length:
-        found = f"nothing matched, so all of its {counted(evidence.occurrences, 'token')} count"
-    console.print(Text.assemble("\n", (f"{evidence.source}, weight {evidence.weight:.2f}", "bold"), f": {found}"))
-    for candidate in evidence.candidates:
-        console.print(f"  {candidate.probability:6.1%}  {quoted(candidate.text)}  ({counted(candidate.count, 'time')})")
-        for span in candidate.spans if evidence.weight else ():
-            text = highlighted(console, span.before, span.match, span.continuation, span.after)
+    for candidate in explanation.candidates:
+        console.print(f"\n{candidate.probability:6.1%}  {quoted(candidate.text)}", style="bold")
+        shown, others = candidate.contributions[:_SOURCES_SHOWN], candidate.contributions[_SOURCES_SHOWN:]
+        for part in shown:
+            times = f", {counted(part.count, 'time')}" if part.count else ""
+            console.print(f"  {part.probability:6.1%} from {part.source}{times}")
+            for span in part.spans:
+                console.print(Padding(span_line(console, span), (0, 0, 0, 9), expand=False))
+        if others:
             console.print(
-                Padding(Text.assemble((printable(span.document), "cyan"), "  ", text), (0, 0, 0, 10), expand=False)
+                f"  {sum(part.probability for part in others):6.1%} from {counted(len(others), 'other source')}"
             )
+
+
+def _found(evidence: Evidence) -> str:
+    if evidence.similarity is not None:
+        return f"best similarity {evidence.similarity:.2f}"
+    if evidence.occurrences is None:
+        return "smoothed token frequencies"
+    if not evidence.match_length:
+        return f"no match: all of its {counted(evidence.occurrences, 'token')} count"
+    return f"the last {counted(evidence.match_length, 'token')}, {counted(evidence.occurrences, 'time')}"
 
 
 def _ending(text: str) -> str:

@@ -14,14 +14,14 @@ from rich.console import Console
 from rich.text import Text
 
 from spanwise.display.data import column_names, rows
-from spanwise.display.evidence import highlighted, show_explanation
+from spanwise.display.evidence import highlighted, show_explanation, span_line
 from spanwise.display.tables import table
 from spanwise.display.text import counted, printable, quoted
+from spanwise.workflows.lookup import Count, FuzzySearch, Search
 
 if TYPE_CHECKING:
     from spanwise.workflows.demo import Tour
     from spanwise.workflows.engine.result import Run
-    from spanwise.workflows.lookup import Count, Search
     from spanwise.workflows.verify import Verification
 
 _MOST_ROWS = 1000
@@ -38,18 +38,50 @@ def _index(console: Console, run: Run) -> None:
     _footer(console, run)
 
 
-def _evaluate(console: Console, run: Run) -> None:
-    def row(score: dict[str, Any]) -> list[Any]:
-        interval = "" if score["ci_low"] is None else f"{score['ci_low']:.1%} to {score['ci_high']:.1%}"
-        return [
-            *(score[key] for key in ("dataset", "method", "context_length", "tokens")),
-            f"{score['accuracy']:6.1%}",
-            interval,
-        ]
+def _distill(console: Console, run: Run) -> None:
+    made = run.summary
+    console.print(
+        f"{run.name}@{made['version']}: {counted(made['steps'], 'step')} on {counted(made['tokens'], 'token')}, "
+        f"validation loss {made['validation_loss']:.3f}"
+    )
+    _footer(console, run, "curves")
 
-    names = ["dataset", "method", "context", "tokens", "accuracy", "95% interval"]
-    console.print(table(names, map(row, run.summary["scores"])))
-    _footer(console, run, "lm_scores, lm_match_lengths, lm_sources, predictions")
+
+def _embed(console: Console, run: Run) -> None:
+    made = run.summary
+    console.print(
+        f"The fuzzy index of {run.name}: {counted(made['positions'], 'position')} "
+        f"in {counted(made['parts'], 'part')} ({made['parts_reused']} reused), {made['bytes'] / 1e6:,.1f} MB"
+    )
+    _footer(console, run)
+
+
+def _evaluate(console: Console, run: Run) -> None:
+    from spanwise.tasks.predict.figures import namer
+
+    def estimate(row: dict[str, Any], measure: str, form: str) -> list[str]:
+        interval = "" if row["ci_low"] is None else f"{row['ci_low']:{form}} to {row['ci_high']:{form}}"
+        return [f"{row[measure]:{form}}".rjust(8), interval]
+
+    scores, ablations = run.summary["scores"], run.summary["ablations"]
+    name_of = namer(scores)
+    found = [
+        [
+            row["dataset"],
+            name_of(row),
+            row["tokens"],
+            *estimate(row, "accuracy", ".1%"),
+            round(row["perplexity"], 1) if row["perplexity"] else "",
+        ]
+        for row in scores
+    ]
+    console.print(table(["dataset", "method", "tokens", "accuracy", "95% interval", "perplexity"], found))
+    if ablations:
+        found = [[row["dataset"], name_of(row), *estimate(row, "difference", "+.1%")] for row in ablations]
+        console.print("", table(["dataset", "ablation", "change", "paired 95% interval"], found))
+    if "gate" in run.summary:
+        console.print(f"The refitted gate is stored: --gate {run.summary['gate']} uses it again.")
+    _footer(console, run, "lm_scores, lm_match_lengths, lm_sources, predictions" + ", lm_ablations" * bool(ablations))
 
 
 def _trace(console: Console, run: Run) -> None:
@@ -78,7 +110,12 @@ def _count(console: Console, found: Count) -> None:
         console.print(f"Spaces are part of tokens: {quoted(found.suggestion.text)} has {found.suggestion.count:,}.")
 
 
-def _search(console: Console, found: Search) -> None:
+def _search(console: Console, found: Search | FuzzySearch) -> None:
+    if isinstance(found, FuzzySearch):
+        console.print("Passages after which the matcher expects the same next token, with their similarities:")
+        for span in found.occurrences:
+            console.print(Text("\n").append(span_line(console, span)))
+        return
     _count(console, found)
     for passage in found.occurrences:
         console.print(Text.assemble("\n", (printable(passage.document), "cyan"), f", character {passage.char_start:,}"))
@@ -131,6 +168,8 @@ VIEWS: dict[str, Callable[[Console, Any], None]] = {
     "count": _count,
     "search": _search,
     "explain": show_explanation,
+    "distill": _distill,
+    "embed": _embed,
     "evaluate": _evaluate,
     "trace": _trace,
     "runs": _runs,

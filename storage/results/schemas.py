@@ -38,9 +38,11 @@ RUN_RECORDS = _table(
 
 TIMINGS = _table("timings", stage=TEXT, seconds=FLOAT, units=INT, reused=INT)
 
+CURVES = _table("curves", metric=TEXT, step=INT, value=FLOAT)
+
 INPUT_FILES = _table("input_files", path=TEXT, bytes=INT, sha256=TEXT)
 
-_SCORED = {"dataset": TEXT, "method": TEXT, "context_length": INT}
+_SCORED = {"dataset": TEXT, "method": TEXT, "context_length": INT, "threshold": INT}
 _ACCURACY = {"tokens": INT, "accuracy": FLOAT, "ci_low": FLOAT, "ci_high": FLOAT}
 
 LM_SCORES = _table(
@@ -53,11 +55,17 @@ LM_SCORES = _table(
     index_name=TEXT,
     index_version=TEXT,
     matcher=TEXT,
+    llm=TEXT,
+    gate=TEXT,
+    typos=FLOAT,
+    gap_closed=FLOAT,
 )
 
 LM_MATCH_LENGTHS = _table("lm_match_lengths", **_SCORED, match_length=INT, **_ACCURACY)
 
 LM_SOURCES = _table("lm_sources", **_SCORED, source=TEXT, **_ACCURACY)
+
+LM_ABLATIONS = _table("lm_ablations", **_SCORED, dropped=TEXT, difference=FLOAT, **_ACCURACY)
 
 PREDICTIONS = _table(
     "predictions",
@@ -97,5 +105,16 @@ TRACE_SCORES = _table(
     "trace_scores", dataset=TEXT, item=TEXT, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT
 )
 
-RESULT_TABLES = (TIMINGS, INPUT_FILES, LM_SCORES, LM_MATCH_LENGTHS, LM_SOURCES, PREDICTIONS, TRACES, TRACE_SCORES)
+RESULT_TABLES = (
+    TIMINGS,
+    INPUT_FILES,
+    CURVES,
+    LM_SCORES,
+    LM_MATCH_LENGTHS,
+    LM_SOURCES,
+    LM_ABLATIONS,
+    PREDICTIONS,
+    TRACES,
+    TRACE_SCORES,
+)
 ALL_TABLES = (RUN_RECORDS, *RESULT_TABLES)

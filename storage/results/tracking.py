@@ -20,6 +20,7 @@ from spanwise.storage.hashing import content_key
 from spanwise.storage.location import Location
 from spanwise.storage.results.history import RecordedRun, read_runs
 from spanwise.storage.results.records import write_record
+from spanwise.storage.results.views import query
 from spanwise.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -146,9 +147,15 @@ def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Wo
     tags = {"spanwise.workflow": run.workflow} | {f"spanwise.input.{key}": value for key, value in run.inputs.items()}
     if run.error:
         tags["mlflow.note.content"] = run.error
+    points = [(key, value, 0) for key, value in run.metrics.items()]
+    if run.status == "finished":
+        curves = query(
+            workspace, "select metric, value, step from curves where run_id = ? and value is not null", [run.run_id]
+        )
+        points += zip(*curves.to_pydict().values(), strict=True)
     client.log_batch(
         mlflow_id,
-        metrics=[Metric(key, value, ended, 0) for key, value in run.metrics.items()],
+        metrics=[Metric(key, value, ended, step) for key, value, step in points],
         params=[Param(key, _short(value)) for key, value in run.config.items() if value is not None],
         tags=[RunTag(key, _short(value)) for key, value in tags.items()],
     )

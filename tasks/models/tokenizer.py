@@ -39,12 +39,12 @@ class TokenizerIdentity:
     def reference(self) -> str:
         return f"{self.name}@{self.revision or self.digest[:12]}"
 
-    def require_same(self, other: TokenizerIdentity, owner: str) -> None:
-        """Refuse `other` unless it is the tokenizer of `owner`."""
+    def require_same(self, other: TokenizerIdentity, owner: str, other_owner: str) -> None:
+        """Refuse `other` unless it is the same tokenizer. The owners are named in the message."""
         if self.key != other.key:
             raise InputError(
-                f"{owner} uses the tokenizer {self.name!r}, and {other.name!r} is a different one.\n"
-                f"Use {self.name!r}, or build {owner} again with {other.name!r}."
+                f"{owner} has the tokenizer {self.name!r}, but {other_owner} has another, {other.name!r}.\n"
+                "Use only indices, matchers and models that share one tokenizer."
             )
 
 

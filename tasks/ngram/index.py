@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.arrays import Ints, Tokens
-from spanwise.storage.artifacts import DamagedError
 from spanwise.storage.errors import InputError
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
@@ -35,9 +34,8 @@ class Index:
     def __init__(self, workspace: Workspace, reference: str, *, check_files: bool = True) -> None:
         indices = workspace.artifacts(KIND)
         manifest = indices.open(reference)
-        for part in manifest.parts if check_files else ():
-            if fault := part.fault():
-                raise DamagedError(KIND, manifest.name, fault)
+        if check_files:
+            manifest.require_sound()
         self.name, self.version, self.reference = manifest.name, manifest.version, manifest.reference
         self.token_count: int = manifest.details["tokens"]
         self.document_count: int = manifest.details["documents"]
@@ -90,7 +88,9 @@ class Index:
         from spanwise.tasks.ngram.matches import match_context
 
         match = match_context(self.shards, self._ids(context), self.end_of_text)
-        return NextTokens.from_counts(int(match.length[0]), match.distribution(0, self.vocabulary))
+        _, tokens, counts, _ = match.continuations(self.vocabulary)
+        order = np.argsort(-counts, kind="stable")
+        return NextTokens(int(match.length[0]), tokens[order], counts[order])
 
     def scan(self, token_ids: Query) -> Scan:
         """Predict every token from those before it: entry i summarises `next_tokens(token_ids[:i])`."""

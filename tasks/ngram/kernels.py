@@ -224,18 +224,34 @@ def frequent(array: SuffixArray, low: Ints, high: Ints, depth: Ints, parts: int)
 
 
 @kernel
-def tally(array: SuffixArray, low: int, high: int, depth: int, counts: Ints) -> None:
-    """Add an interval's continuations to `counts`, with one galloping search for each distinct token."""
-    while low < high:
-        token, step = _token(array, _start(array, low) + depth), 1
-        while low + step < high and _token(array, _start(array, low + step) + depth) == token:
-            step *= 2
-        end, limit = low + step // 2 + 1, min(low + step, high)
-        while end < limit:
-            middle = (end + limit) >> 1
-            if _token(array, _start(array, middle) + depth) == token:
-                end = middle + 1
-            else:
-                limit = middle
-        counts[min(token, len(counts) - 1)] += end - low
-        low = end
+def continuations(array: SuffixArray, low: Ints, high: Ints, depth: Ints) -> Ints:
+    """Return (4, entries): each row's distinct continuations as row, token, count, and the position of one.
+
+    It takes one galloping search for each entry, and not one read for each occurrence.
+    """
+    room = 0
+    for row in range(len(low)):
+        room += min(high[row] - low[row], len(array.buckets))
+    entries, found = np.empty((room, 4), np.int64), 0
+    for row in range(len(low)):
+        first, offset = low[row], depth[row]
+        while first < high[row] and found < room:
+            position = _start(array, first) + offset
+            token, step = _token(array, position), 1
+            while first + step < high[row] and _token(array, _start(array, first + step) + offset) == token:
+                step *= 2
+            end, limit = first + step // 2 + 1, min(first + step, high[row])
+            while end < limit:
+                middle = (end + limit) >> 1
+                if _token(array, _start(array, middle) + offset) == token:
+                    end = middle + 1
+                else:
+                    limit = middle
+            entries[found, 0], entries[found, 1], entries[found, 2], entries[found, 3] = (
+                row,
+                token,
+                end - first,
+                position,
+            )
+            found, first = found + 1, end
+    return entries[:found].T

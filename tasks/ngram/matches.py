@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spanwise.storage.arrays import Ints
 from spanwise.tasks.ngram import kernels
@@ -32,6 +33,17 @@ class Matches:
         best = length.max(axis=0)
         return cls(shards, best, low, np.where(length == best, high, low))
 
+    @classmethod
+    def everywhere(cls, shards: Sequence[Shard], wanted: NDArray[np.bool_]) -> Matches:
+        """Return the empty n-gram in the rows that are `wanted`, and no match in the others."""
+        high = np.outer([shard.size for shard in shards], wanted)
+        return cls(shards, np.zeros(len(wanted), np.int64), np.zeros_like(high), high)
+
+    @classmethod
+    def join(cls, parts: Sequence[Matches]) -> Matches:
+        columns = zip(*((part.length, part.low, part.high) for part in parts), strict=True)
+        return cls(parts[0].shards, *(np.concatenate(column, axis=-1) for column in columns))
+
     def __len__(self) -> int:
         return len(self.length)
 
@@ -49,19 +61,31 @@ class Matches:
         return Matches(self.shards, self.length + 1, low, high)
 
     def examples(self) -> Ints:
-        """Return the corpus position at which one occurrence of each row starts."""
-        holder, positions = self._holder(), np.empty(len(self), np.int64)
-        for number in np.unique(holder):
+        """Return the corpus position at which one occurrence of each row starts, or -1."""
+        present = self.low < self.high
+        holder, positions = np.where(present.any(axis=0), present.argmax(axis=0), -1), np.full(len(self), -1)
+        for number in np.unique(holder[holder >= 0]):
             shard, rows = self.shards[number], np.flatnonzero(holder == number)
             positions[rows] = shard.offset + shard.positions(self.low[number, rows])
         return positions
 
-    def distribution(self, row: int, vocabulary: int) -> Ints:
-        """Return how often each token of the vocabulary follows one row."""
-        counts = np.zeros(vocabulary, np.int64)
-        for shard, low, high in zip(self.shards, self.low[:, row], self.high[:, row], strict=True):
-            kernels.tally(shard.array, low, high, self.length[row], counts)
-        return counts
+    def continuations(self, vocabulary: int) -> tuple[Ints, Ints, Ints, Ints]:
+        """Return every token that follows each row, in order, with its count and one corpus position.
+
+        The first array is the bounds of each row's entries in the other three.
+        """
+        found = [
+            kernels.continuations(shard.array, low, high, self.length)
+            for shard, low, high in zip(self.shards, self.low, self.high, strict=True)
+        ]
+        keys = np.concatenate([entries[0] * vocabulary + entries[1] for entries in found])
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        counts = np.add.reduceat(np.concatenate([entries[2] for entries in found])[order], firsts)
+        places = np.concatenate([entries[3] + shard.offset for shard, entries in zip(self.shards, found, strict=True)])
+        rows, tokens = np.divmod(keys[firsts], vocabulary)
+        return np.searchsorted(rows, np.arange(len(self) + 1)), tokens, counts, places[order[firsts]]
 
     def most_frequent(self) -> Ints:
         """Return the token that most often follows each row; of equals, the lowest.
@@ -73,7 +97,7 @@ class Matches:
         rows, parts = np.arange(len(self)), _PARTS
         while len(rows):
             # Flat distributions are costly, and the same few come up again and again.
-            distinct, copies = self[rows]._distinct() if parts > _PARTS else (rows, rows)
+            distinct, copies = self[rows].distinct() if parts > _PARTS else (rows, rows)
             matches = self[rows[distinct]]
             tokens, counts = matches._best_candidates(parts)
             best[rows] = tokens[copies]
@@ -101,14 +125,10 @@ class Matches:
             tokens[rows[winners]] = candidates[winners]
         return tokens, counts
 
-    def _holder(self) -> Ints:
-        """Return the first shard in which each row occurs."""
-        return np.asarray((self.low < self.high).argmax(axis=0))
-
-    def _distinct(self) -> tuple[Ints, Ints]:
+    def distinct(self) -> tuple[Ints, Ints]:
         """Return one row for each different n-gram, and for each row the index of its own among those."""
-        identity = np.stack([self.length, self.examples()], axis=1)
-        _, distinct, copies = np.unique(identity, axis=0, return_index=True, return_inverse=True)
+        starts = np.unique(self.examples(), return_inverse=True)[1]
+        _, distinct, copies = np.unique(starts << 32 | self.length, return_index=True, return_inverse=True)
         return distinct, copies
 
 

@@ -1,12 +1,15 @@
 """What queries of an index return."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from spanwise.storage.arrays import Floats, Ints, Tokens
 from spanwise.tasks.models.tokenizer import Encoding
+
+# A fuzzy match has no length. This many tokens are shown as its span.
+_FUZZY_SPAN = 4
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,6 @@ class NextTokens:
     match_length: int
     tokens: Ints
     counts: Ints
-
-    @classmethod
-    def from_counts(cls, match_length: int, counts: Ints) -> Self:
-        """counts: (vocabulary,)"""
-        tokens = np.flatnonzero(counts)
-        tokens = tokens[np.argsort(-counts[tokens], kind="stable")]
-        return cls(match_length, tokens, counts[tokens])
 
     @property
     def probabilities(self) -> Floats:
@@ -67,6 +63,21 @@ class Passage:
 
 
 @dataclass(frozen=True)
+class Span:
+    """A place where a match was followed by a token. Its four texts, joined, are a slice of the document."""
+
+    document: str
+    position: int  # Of `continuation`, in the document's tokens.
+    char_start: int  # Of `match`.
+    char_end: int  # Of `continuation`, which is empty at the document's end.
+    before: str
+    match: str
+    continuation: str
+    after: str
+    similarity: float | None = None  # Of a fuzzy match.
+
+
+@dataclass(frozen=True)
 class Document:
     """A document of the corpus, as it was indexed."""
 
@@ -90,3 +101,13 @@ class Document:
         right = int(ends[stop + context - 1]) if stop + context < count else len(self.text)
         around = self.text[left:start], self.text[start:end], self.text[end:right] if context else ""
         return Passage(self.id, self.source, self.metadata, position, start, end, *around)
+
+    def span(self, position: int, length: int, context: int = 12) -> Span:
+        """Return the token at `position`, with the `length` matched tokens before it."""
+        whole = self.passage(position - length, length + 1, context)
+        split = self.passage(position, 1).char_start - whole.char_start
+        texts = whole.before, whole.text[:split], whole.text[split:], whole.after
+        return Span(self.id, position, whole.char_start, whole.char_end, *texts)
+
+    def similar_span(self, position: int, similarity: float, context: int = 12) -> Span:
+        return replace(self.span(position, min(position, _FUZZY_SPAN), context), similarity=similarity)

@@ -38,6 +38,10 @@ class Shard(Texts):
         """Return where in the shard the suffixes of these ranks start."""
         return (self.array.suffixes[ranks] >> np.uint64(self.array.shift)).astype(np.int64)
 
+    def token_counts(self) -> Ints:
+        firsts: Ints = (self.array.buckets >> np.uint64(self.array.shift)).astype(np.int64)
+        return firsts[1:] - firsts[:-1]
+
     def find(self, query: list[int]) -> range:
         """Return the ranks of the suffixes that start with `query`.
 

@@ -8,7 +8,7 @@ documents.parquet    id, source and metadata; and the text, if the tokenizer can
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from spanwise.tasks.models.bulk import encode_texts
 from spanwise.tasks.models.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from spanwise.storage.corpus.documents import Document
     from spanwise.storage.corpus.pieces import Piece
 
 # Raise this whenever the same input would give other files.
@@ -37,12 +38,14 @@ class Written:
     summary: Summary
 
 
-def write_texts(attempt: Attempt, pieces: Sequence[Piece], tokenizer: Tokenizer) -> Written:
+def write_texts(
+    attempt: Attempt, pieces: Sequence[Piece], tokenizer: Tokenizer, edit: Callable[[Document], Document] | None = None
+) -> Written:
     """Read and tokenise the documents of `pieces`, and write the three files."""
     from spanwise.storage.corpus.documents import read_documents
 
     left_out = Counter[str]()
-    read = list(read_documents(pieces, left_out))
+    read = [edit(document) if edit else document for document in read_documents(pieces, left_out)]
     encoded, library = encode_texts(tokenizer, [document.text for document in read])
     kept = [(document, ids) for document, ids in zip(read, encoded, strict=True) if len(ids)]
     left_out["empty"] += len(read) - len(kept)

@@ -9,10 +9,11 @@ in the tree of links. A Fenwick tree over that tree's order counts only those se
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spanwise.storage.arrays import Ints
 from spanwise.tasks.compiled import kernel
-from spanwise.tasks.ngram.results import NextTokens, Scan
+from spanwise.tasks.ngram.results import Scan
 
 
 class _Automaton(NamedTuple):
@@ -40,13 +41,22 @@ def scan_context(text: Ints) -> Scan:
     return Scan(automaton.length[automaton.repeated[:-1]], total, predicted, count / seen, hits / seen, evidence)
 
 
-def context_next_tokens(context: Ints, vocabulary: int) -> tuple[NextTokens, Ints]:
-    """Return what followed the longest repeated suffix of `context`, and the positions of those tokens."""
-    lengths = _common_prefixes(context[::-1].copy())[:0:-1]  # [j - 1]: how far `context[:j]` ends as the whole does.
-    lengths = np.concatenate([[0], lengths])[: len(context)]
-    longest = int(lengths.max(initial=0))
-    positions = np.flatnonzero(lengths == longest)
-    return NextTokens.from_counts(longest, np.bincount(context[positions], minlength=vocabulary)), positions
+@kernel
+def _shared_suffixes(text: Ints, first: Ints, start: int, stop: int) -> NDArray[np.int32]:
+    shared = np.full((stop - start, stop - 1), -1, np.int32)
+    shared[0, :start] = first
+    for row in range(1, stop - start):
+        shared[row, 0] = 0
+        for earlier in range(1, start + row):
+            same = text[earlier - 1] == text[start + row - 1]
+            shared[row, earlier] = (shared[row - 1, earlier - 1] + 1) * same
+    return shared
+
+
+def shared_suffixes(text: Ints, positions: range) -> NDArray[np.int32]:
+    """Return (positions, tokens before the last): how far `text[:i]` and `text[:j]` end alike, or -1 unless j < i."""
+    first = np.concatenate([[0], _common_prefixes(text[: positions.start][::-1].copy())[:0:-1]])
+    return _shared_suffixes(text, first, positions.start, positions.stop)
 
 
 @kernel

@@ -1,20 +1,20 @@
 """Scoring a range of a data set's positions with each method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from spanwise.storage.arrays import Ints
-from spanwise.storage.commits import Attempt, Output, Summary
-from spanwise.tasks.ngram.results import Scan
+from spanwise.storage.commits import Attempt, Summary
+from spanwise.storage.results.schemas import PREDICTIONS
 from spanwise.tasks.ngram.texts import Texts
-from spanwise.tasks.predict.context import scan_context
+from spanwise.tasks.predict.assignment import Assignment
+from spanwise.tasks.predict.batch import Batch
+from spanwise.tasks.predict.catalogue import METHODS, SOURCES, Tuning, Variant
+from spanwise.tasks.predict.methods import SOURCE_NAMES, Predictions, predict
 from spanwise.tasks.predict.sources import PinnedSources, Sources
-from spanwise.tasks.predict.windows import Window, windows
 
 # Raise this whenever the same input would give other rows.
 ALGORITHM_VERSION = 1
@@ -25,84 +25,76 @@ LONGEST_REPORTED = 16
 VERBATIM_TOKENS = 50
 _VERBATIM_AT_LEAST = 16
 
-
-@dataclass(frozen=True)
-class Assignment:
-    """Positions `[start, stop)` of one pack of a data set's texts."""
-
-    dataset: str
-    pack: int
-    texts: Output
-    start: int
-    stop: int
-    methods: Sequence[str]
-    context_length: int
-    stride: int
-    block: int  # The positions that the bootstrap resamples together.
+_IN_CORPUS = [number for number, source in enumerate(SOURCES) if source.in_corpus]
 
 
-def score(pinned: PinnedSources, task: Assignment, attempt: Attempt) -> Summary:
+def score(
+    pinned: PinnedSources, tuning: Tuning, variants: Sequence[Variant], task: Assignment, attempt: Attempt
+) -> Summary:
     """Write `predictions.parquet`, and `tallies.parquet` with the hits in each block by source and match length."""
-    sources, texts = pinned.open(), Texts(task.texts)
-    found = list(windows(np.diff(texts.starts) - 1, task.context_length, task.stride, range(task.start, task.stop)))
-    contexts = [texts.document_tokens(window.document)[window.start : window.stop].astype(np.int64) for window in found]
-    sizes = [window.stop - window.scored for window in found]
-    number, start = (np.repeat([getattr(window, name) for window in found], sizes) for name in ("document", "start"))
-    position = np.concatenate([np.arange(window.scored, window.stop) for window in found])
-    target = texts.tokens[texts.starts[number] + position].astype(np.int64)
-    document = texts.ids().take(number)
+    sources, batch = pinned.open(), task.batch()
+    made = predict(sources, batch, tuning, variants)
+    documents = Texts(task.texts).ids().take(batch.documents).combine_chunks()
+    shared = {"document": documents, "position": batch.positions, "target": batch.targets}
+    shared["target_text"] = _texts(sources, batch.targets)
+    tables = []
+    for variant in variants:
+        if not variant.without:
+            labels = {"dataset": task.dataset, "context_length": task.context_length}
+            labels |= {"method": variant.method, "threshold": variant.threshold}
+            repeated = {
+                name: pa.repeat(pa.scalar(value, PREDICTIONS.schema.field(name).type), len(batch))
+                for name, value in labels.items()
+            }
+            tables.append(pa.table(repeated | shared | _columns(sources, made[variant], batch, documents)))
+    attempt.write_table("predictions.parquet", pa.concat_tables(tables))
 
-    scans = [scan_context(text)[window.scored - window.start :] for window, text in zip(found, contexts, strict=True)]
-    context = Scan.join(scans)
-    tables = {"exact": _columns(context, "context", document, start + context.evidence)}
-    tables["gim"], verbatim = tables["exact"], None
-    if sources.index:
-        corpus = _scan_corpus(sources, found, contexts)
-        tables["infinigram"] = _columns(corpus, "corpus", *sources.index.locate(corpus.evidence))
-        tables["gim"] = _choose(corpus.match_length > context.match_length, tables["infinigram"], tables["exact"])
-        verbatim = int((corpus.match_length >= np.clip(position - start, _VERBATIM_AT_LEAST, VERBATIM_TOKENS)).sum())
-
-    shared = {"document": document, "position": position, "target": target, "target_text": _texts(sources, target)}
-    predictions, tallies = [], []
-    for method in task.methods:
-        predicted = tables[method]["predicted"].to_numpy()
-        own = {"predicted_text": _texts(sources, predicted), "correct": predicted == target}
-        labels = {"dataset": task.dataset, "method": method, "context_length": task.context_length}
-        own |= {name: pa.repeat(value, len(target)) for name, value in labels.items()}
-        table = pa.table(shared | own | dict(zip(tables[method].column_names, tables[method].columns, strict=True)))
-        predictions.append(table)
-        tallies.append(_tally(table, number, position // task.block))
-    attempt.write_table("predictions.parquet", pa.concat_tables(predictions))
+    exact = [made[Variant(name)].match_length for name in ("exact", "infinigram") if Variant(name) in made]
+    tallies = [
+        _tally(number, variant, made[variant], np.max(exact, axis=0), batch, task.block)
+        for number, variant in enumerate(variants)
+    ]
     attempt.write_table("tallies.parquet", pa.concat_tables(tallies))
-    return {"verbatim": verbatim}
+    enough = np.clip(batch.positions - batch.starts, _VERBATIM_AT_LEAST, VERBATIM_TOKENS)
+    return {"verbatim": int((exact[1] >= enough).sum()) if sources.index else None}
 
 
-def _scan_corpus(sources: Sources, found: Sequence[Window], contexts: Sequence[Ints]) -> Scan:
-    """Scan all the windows in one call, with end-of-text tokens between them."""
-    assert sources.index
-    joined = np.concatenate([part for text in contexts for part in (text, [sources.index.end_of_text])])
-    ends = np.cumsum([len(text) + 1 for text in contexts]) - 1
-    scored = [np.arange(end - (window.stop - window.scored), end) for window, end in zip(found, ends, strict=True)]
-    return sources.index.scan(joined)[np.concatenate(scored)]
+def _columns(sources: Sources, made: Predictions, batch: Batch, documents: pa.Array) -> dict[str, pa.Array]:
+    places, in_corpus = made.evidence.copy(), np.isin(made.source, _IN_CORPUS) & (made.evidence >= 0)
+    if sources.index:
+        holders, places[in_corpus] = sources.index.locate(made.evidence[in_corpus])
+        documents = pc.replace_with_mask(documents, in_corpus, holders)
+    return {
+        "predicted": made.predicted,
+        "predicted_text": _texts(sources, made.predicted),
+        "correct": made.predicted == batch.targets,
+        "probability": made.probability.astype(float),
+        "target_probability": made.target_probability.astype(float),
+        "source": pa.array(SOURCE_NAMES).take(made.source),
+        "match_length": _known(made.match_length),
+        "occurrences": _known(made.occurrences),
+        "evidence_document": pc.if_else(places >= 0, documents, None),
+        "evidence_position": _known(places),
+    }
 
 
-def _columns(scan: Scan, source: str, documents: pa.Array, positions: Ints) -> pa.Table:
-    columns = {name: column for name, column in vars(scan).items() if name != "evidence"}
-    evidence = {"evidence_document": documents, "evidence_position": positions}
-    return pa.table(columns | evidence | {"source": pa.repeat(source, len(scan))})
-
-
-def _choose(first: NDArray[np.bool_], one: pa.Table, other: pa.Table) -> pa.Table:
-    return pa.table({name: pc.if_else(first, one[name], other[name]) for name in one.column_names})
+def _known(values: Ints) -> pa.Array:
+    return pa.array(values.astype(np.int64), mask=values < 0)
 
 
 def _texts(sources: Sources, tokens: Ints) -> pa.Array:
     return pa.array(sources.tokenizer.token_texts(tokens), pa.string())
 
 
-def _tally(predictions: pa.Table, documents: Ints, blocks: Ints) -> pa.Table:
-    keys = {"method": predictions["method"], "document": documents, "block": blocks, "source": predictions["source"]}
-    keys["match_length"] = pc.min_element_wise(predictions["match_length"], LONGEST_REPORTED, skip_nulls=False)
-    grouped = pa.table(keys | {"correct": predictions["correct"]}).group_by(list(keys), use_threads=False)
-    counted = grouped.aggregate([("correct", "sum"), ("correct", "count")])
-    return counted.rename_columns({"correct_sum": "hits", "correct_count": "tokens"})
+def _tally(number: int, variant: Variant, made: Predictions, longest: Ints, batch: Batch, block: int) -> pa.Table:
+    """longest: the longest exact match in any source, under which all but the two exact methods are reported."""
+    length = made.match_length if variant.method in ("exact", "infinigram") else longest
+    keys = {"variant": np.full(len(batch), number), "document": batch.documents, "block": batch.positions // block}
+    keys |= {"source": made.source, "match_length": np.minimum(length, LONGEST_REPORTED)}
+    # A model's smallest probabilities underflow.
+    surprise = -np.log(np.maximum(made.target_probability, 1e-38), dtype=float) * METHODS[variant.method].full_support
+    table = pa.table(keys | {"hits": made.predicted == batch.targets, "surprise": surprise})
+    counted = table.group_by(list(keys), use_threads=False).aggregate(
+        [("hits", "sum"), ("hits", "count"), ("surprise", "sum")]
+    )
+    return counted.rename_columns({"hits_sum": "hits", "hits_count": "tokens", "surprise_sum": "surprise"})

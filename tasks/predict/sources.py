@@ -4,43 +4,88 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from spanwise.storage.arrays import Floats
 from spanwise.storage.errors import InputError
 from spanwise.storage.workspace import Workspace
+from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex
+from spanwise.tasks.matcher.matcher import Matcher
+from spanwise.tasks.models.causal import Model
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.predict.catalogue import FAMILIES, METHODS, Family, Variant
+from spanwise.tasks.predict.gate import Gate
 
-# Each method, and what it cannot do without.
-_NEEDS: dict[str, tuple[str, ...]] = {"infinigram": ("index",), "exact": (), "gim": ()}
+_REMEDIES = {
+    "index": "needs --index",
+    "matcher": "needs --matcher",
+    "llm": "needs --llm",
+    "fuzzy_index": "needs a fuzzy index of this version of the index, which `spanwise embed` builds with the matcher",
+}
 
 
 @dataclass(frozen=True)
 class Sources:
     workspace: Workspace
     tokenizer: Tokenizer
-    index: Index | None
+    gate: Gate
+    index: Index | None = None
+    matcher: Matcher | None = None
+    fuzzy_index: FuzzyIndex | None = None
+    llm: Model | None = None
 
     @property
     def key(self) -> object:
-        return self.tokenizer.identity.key, self.index and self.index.version
+        """Identifies what the sources find, and so not the gate."""
+        parts = self.matcher, self.fuzzy_index, self.llm
+        return self.tokenizer.identity.key, self.index and self.index.version, [part and part.key for part in parts]
+
+    @property
+    def families(self) -> list[Family]:
+        there = self.index, True, self.matcher, self.fuzzy_index
+        return [family for family, source in zip(FAMILIES, there, strict=True) if source]
+
+    @cached_property
+    def unigram(self) -> Floats:
+        """The corpus's token frequencies with one added to each count; without a corpus, all tokens alike."""
+        counts = np.ones(self.tokenizer.identity.vocabulary)
+        for shard in self.index.shards if self.index else ():
+            counts += shard.token_counts()
+        return np.asarray(counts / counts.sum())
 
     def versions(self) -> dict[str, str]:
-        return {"tokenizer": self.tokenizer.identity.reference} | (
-            {"index": self.index.reference} if self.index else {}
-        )
+        parts: dict[str, Any] = {"tokenizer": self.tokenizer.identity, "index": self.index, "matcher": self.matcher}
+        parts |= {"fuzzy_index": self.fuzzy_index, "llm": self.llm}
+        return {name: part.reference for name, part in parts.items() if part} | {
+            "gate": f"{self.gate.name}@{self.gate.key}"
+        }
 
     def check(self, methods: Sequence[str] | None) -> list[str]:
         """Return `methods` if these sources serve them all; or, for None, all the methods that they serve."""
-        lacking = {method: [need for need in needs if not getattr(self, need)] for method, needs in _NEEDS.items()}
+        lacking = {name: [need for need in method.needs if not getattr(self, need)] for name, method in METHODS.items()}
         for method in methods or ():
             if lacking[method]:
                 raise InputError(
-                    f"the method {method} needs --{lacking[method][0]}.\nPass it, or choose another method."
+                    f"the method {method} {_REMEDIES[lacking[method][0]]}.\nSupply that, or choose another method."
                 )
-        return list(methods or (method for method in _NEEDS if not lacking[method]))
+        return list(methods or (method for method in METHODS if not lacking[method]))
+
+    def variants(self, methods: Sequence[str], thresholds: Sequence[int], ablate: bool) -> list[Variant]:
+        found = []
+        for method in methods:
+            droppable = [family for family in METHODS[method].ablations if family in self.families]
+            dropped = droppable if ablate and len(droppable) > 1 else []
+            for threshold in thresholds if method == "gim" and self.matcher else [None]:
+                found += [Variant(method, threshold, without) for without in (None, *dropped)]
+        return found
 
     def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:
-        return PinnedSources(self.workspace, tokenizer, self.index.reference if self.index else None)
+        index, fuzzy_index = (part.reference if part else None for part in (self.index, self.fuzzy_index))
+        return PinnedSources(self.workspace, tokenizer, self.gate, index, fuzzy_index, self.matcher, self.llm)
 
 
 @dataclass(frozen=True)
@@ -49,8 +94,13 @@ class PinnedSources:
 
     workspace: Workspace
     tokenizer: StoredTokenizer
+    gate: Gate
     index: str | None
+    fuzzy_index: str | None
+    matcher: Matcher | None
+    llm: Model | None
 
     def open(self) -> Sources:
         index = Index(self.workspace, self.index, check_files=False) if self.index else None
-        return Sources(self.workspace, self.tokenizer.load(), index)
+        fuzzy = FuzzyIndex.open(self.workspace, self.fuzzy_index, index) if index and self.fuzzy_index else None
+        return Sources(self.workspace, self.tokenizer.load(), self.gate, index, self.matcher, fuzzy, self.llm)

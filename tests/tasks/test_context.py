@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanwise.tasks.predict.context import context_next_tokens, scan_context
+from spanwise.tasks.predict.context import scan_context, shared_suffixes
 from tests import oracles
 
 RUN = st.builds(
@@ -27,12 +27,13 @@ def test_each_position_equals_brute_force(text):
 
 
 @given(TEXT)
-def test_the_distribution_at_the_end_equals_brute_force(text):
-    found, positions = context_next_tokens(np.array(text), 5)
-    length, counts = oracles.exact(text)
-    assert found.match_length == length
-    assert list(zip(found.tokens, found.counts, strict=True)) == oracles.ranked(counts)
-    assert sorted(text[at] for at in positions) == sorted(counts.elements())
+def test_shared_suffixes_equal_brute_force(text):
+    def shared(i, j):
+        return -1 if j >= i else max(n for n in range(j + 1) if text[i - n : i] == text[j - n : j])
+
+    positions = range(len(text) // 2 + 1, len(text) + 1)
+    expected = [[shared(i, j) for j in range(len(text))] for i in positions]
+    assert shared_suffixes(np.array(text), positions).tolist() == expected
 
 
 def test_long_runs_of_one_token():

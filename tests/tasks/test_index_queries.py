@@ -155,7 +155,7 @@ def test_threads_share_an_index_and_kernels_release_the_gil(tmp_path, words):
     with ThreadPoolExecutor(4) as threads:
         together = [scan.predicted.tolist() for scan in threads.map(index.scan, texts)]
     assert together == [index.scan(text).predicted.tolist() for text in texts]
-    for kernel in (kernels.count_queries, kernels.longest_matches, kernels.longest_suffix, kernels.tally):
+    for kernel in (kernels.count_queries, kernels.longest_matches, kernels.longest_suffix, kernels.continuations):
         assert kernel.targetoptions["nogil"]
 
 

@@ -87,9 +87,9 @@ def test_a_fast_encoder_that_differs_on_a_rare_character_is_not_used(monkeypatch
 def test_identity_follows_content_and_not_name_or_size(tmp_path):
     first, copy = (load_tokenizer(word_tokenizer(tmp_path / name, 50)) for name in ("a.json", "b.json"))
     other = load_tokenizer(word_tokenizer(tmp_path / "c.json", 50, prefix="x"))
-    first.identity.require_same(copy.identity, "the index")
+    first.identity.require_same(copy.identity, "the index", "the matcher")
     with pytest.raises(InputError, match=r"a\.json.*c\.json"):
-        first.identity.require_same(other.identity, "the index")
+        first.identity.require_same(other.identity, "the index", "the matcher")
 
 
 def test_a_folder_is_loaded_again_when_its_files_change(tmp_path):

@@ -54,17 +54,31 @@ class Cluster:
                 "Ask for fewer, or pass the --address of a larger cluster."
             )
 
-    def map(
-        self, calls: Sequence[Callable[[], Result]], workers: int | None = None, gpus: float = 0
-    ) -> Iterator[tuple[int, Result]]:
-        """Run `calls`, and yield each one's index and result as it ends.
+    def largest_node(self) -> int:
+        """Return the most CPUs that one node has now."""
+        import ray
+
+        return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
+
+    def has_cuda(self) -> bool:
+        """Whether the cluster's GPUs are real, and not only declared."""
+        import ray
+
+        return any(name.startswith("accelerator_type:") for name in ray.cluster_resources())
+
+    def gpus_for(self, wanted: float | None) -> float:
+        """Return the GPUs for each worker: those `wanted`, or else one if the cluster has any."""
+        return min(1, self.capacity("GPU")) if wanted is None else wanted
+
+    def map(self, calls: Sequence[Callable[[], Result]], workers: int | None = None) -> Iterator[tuple[int, Result]]:
+        """Run `calls` as tasks, and yield each one's index and result as it ends.
 
         A lost worker or an `OSError` is retried. Any other error cancels the rest, and is raised as itself.
         """
         import ray
 
         task = ray.remote(_call).options(
-            num_cpus=1, num_gpus=gpus, max_retries=RETRIES, retry_exceptions=[OSError], runtime_env=self.runtime_env
+            num_cpus=1, max_retries=RETRIES, retry_exceptions=[OSError], runtime_env=self.runtime_env
         )
         waiting, running = iter(enumerate(calls)), dict[Any, int]()
         try:
@@ -80,6 +94,40 @@ class Cluster:
         finally:
             for reference in running:
                 ray.cancel(reference, force=True)
+
+    def map_on_actors(
+        self, calls: Sequence[Callable[[], Result]], workers: int | None = None, gpus: float = 0
+    ) -> Iterator[tuple[int, Result]]:
+        """`map` on a pool of actors, which keep their models loaded until the end, and then free their devices."""
+        import ray
+
+        fitting = min(self.capacity("CPU"), self.capacity("GPU") / gpus if gpus else len(calls), len(calls))
+        retries = {"max_restarts": RETRIES, "max_task_retries": RETRIES}
+        actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=gpus, runtime_env=self.runtime_env, **retries)
+        pool = [actor.remote() for _ in range(int(min(workers or fitting, fitting)))]
+        # An actor gets work only once it has answered, since a busy cluster may never start some of them.
+        running: dict[Any, tuple[Any, int | None]] = {worker.call.remote(int): (worker, None) for worker in pool}
+        waiting, left = iter(enumerate(calls)), len(calls)
+        try:
+            while left:
+                for done in ray.wait(list(running), timeout=5)[0]:
+                    (worker, index), result = running.pop(done), _result(done)
+                    if following := next(waiting, None):
+                        running[worker.call.options(retry_exceptions=[OSError]).remote(following[1])] = (
+                            worker,
+                            following[0],
+                        )
+                    if index is not None:
+                        left -= 1
+                        yield index, result
+        finally:
+            for worker in pool:
+                ray.kill(worker)
+
+
+class _Worker:
+    def call(self, call: Callable[[], Result]) -> Result:
+        return call()
 
 
 @contextmanager
@@ -156,7 +204,7 @@ def _result(reference: Any) -> Any:
         if isinstance(error.cause, SpanwiseError | OSError):
             raise error.cause from None
         raise
-    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
         raise SpanwiseError(
             f"a unit lost its worker {RETRIES + 1} times ({type(error).__name__}), most likely for lack of memory.\n"
             "Lower --workers or the size of the units, and run again: finished units are kept."

@@ -92,7 +92,7 @@ class WorkflowConfig(Config):
 
     def science(self) -> dict[str, Any]:
         """Return the settings that can affect results: all but where the work runs."""
-        return self.model_dump(mode="json", exclude=set(WorkflowConfig.model_fields))
+        return self.model_dump(mode="json", exclude={*WorkflowConfig.model_fields, "gpus", "train_workers"})
 
 
 def flag(key: str) -> str:

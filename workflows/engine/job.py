@@ -128,31 +128,52 @@ class Job:
         return [unit for unit, output in zip(units, _look_up(units, store), strict=True) if output is None]
 
     def compute(
-        self, stage: str, units: Sequence[Unit], store: UnitStore | None = None, gpus: float = 0
+        self,
+        stage: str,
+        units: Sequence[Unit],
+        store: UnitStore | None = None,
+        *,
+        gpus: float | None = 0,
+        actors: bool = False,
     ) -> list[Output]:
-        """Return each unit's output, running on Ray only those that the store lacks."""
+        """Return each unit's output, running on Ray only those that the store lacks.
+
+        gpus: for each worker; None takes one where the cluster has any. Work on GPUs always runs on actors.
+        """
         store = store or self.workspace.units(stage)
         with self.clock.stage(stage) as timing:
             distinct = list({unit.key: unit for unit in units}.values())
             outputs = {output.key: output for output in _look_up(distinct, store) if output}
             timing.units, timing.reused = timing.units + len(distinct), timing.reused + len(outputs)
             calls = [partial(_attempt, unit, store, self.workspace) for unit in distinct if unit.key not in outputs]
-            outputs |= {output.key: output for output in self.map(stage, calls, len(outputs), gpus)}
-        log.info("%s: %d to do, %d reused", stage, len(calls), len(distinct) - len(calls))
+            if distinct:
+                log.info("%s: %d to do, %d reused", stage, len(calls), len(outputs))
+            outputs |= {output.key: output for output in self.map(stage, calls, len(outputs), gpus=gpus, actors=actors)}
         return [outputs[unit.key] for unit in units]
 
     def reused(self, stage: str) -> int:
         """Return how many of a stage's units were there already."""
         return sum(timing.reused for timing in self.clock.read() if timing.stage == stage)
 
-    def map(self, stage: str, calls: Sequence[Callable[[], Result]], done: int = 0, gpus: float = 0) -> list[Result]:
+    def map(
+        self,
+        stage: str,
+        calls: Sequence[Callable[[], Result]],
+        done: int = 0,
+        *,
+        gpus: float | None = 0,
+        actors: bool = False,
+    ) -> list[Result]:
         """Run `calls` on Ray, with a progress bar that starts at `done`. Nothing is kept for a later run."""
         if not calls:
             return []
-        cluster, results = self.cluster(), {}
-        cluster.require(self.config.workers or 1, gpus)
+        cluster, workers, results = self.cluster(), self.config.workers, {}
+        gpus = cluster.gpus_for(gpus)
+        cluster.require(workers or 1, gpus)
         with self.clock.stage(stage), progress(stage, done + len(calls), done) as advance:
-            for index, result in cluster.map(calls, self.config.workers, gpus):
+            for index, result in (
+                cluster.map_on_actors(calls, workers, gpus) if gpus or actors else cluster.map(calls, workers)
+            ):
                 results[index] = result
                 advance()
         return [results[index] for index in range(len(calls))]
@@ -220,12 +241,8 @@ class Job:
 
 
 def _look_up(units: Sequence[Unit], store: UnitStore) -> list[Output | None]:
-    def sound(unit: Unit) -> Output | None:
-        output = store.committed(unit.key)
-        return output if output and not output.fault() else None
-
     with ThreadPoolExecutor(1 if store.root.is_local else 16) as threads:
-        return list(threads.map(sound, units))
+        return list(threads.map(store.sound, (unit.key for unit in units)))
 
 
 def _prepare(preparations: Sequence[Callable[[], object]]) -> None:

@@ -1,0 +1,21 @@
+"""The figure of a distillation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from spanwise.tasks.plotting import panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def loss_curves(curves: Sequence[Mapping[str, Any]], loss: str) -> Figure:
+    figure, axes = panels([loss], f"The student's {loss} loss")
+    for metric, style in (("train_loss", {"alpha": 0.5, "linewidth": 0.8}), ("validation_loss", {"marker": "o"})):
+        steps, values = zip(*((row["step"], row["value"]) for row in curves if row["metric"] == metric), strict=True)
+        axes[loss].plot(steps, values, label=metric.removesuffix("_loss"), **style)
+    axes[loss].set(xlabel="step", ylabel="loss")
+    axes[loss].legend(frameon=False)
+    return figure

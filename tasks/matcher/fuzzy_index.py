@@ -1,0 +1,163 @@
+"""The fuzzy index: corpus positions by their vectors, compressed and searched by FAISS.
+
+Each part covers some positions of one shard. An entry's id is its position there, so the exact index gives the token
+that follows it, and its document.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spanwise.storage.arrays import Ints, Vectors, map_array
+from spanwise.storage.artifacts import Manifest
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.workspace import Workspace
+from spanwise.tasks.matcher import vectors
+from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.ngram.texts import Texts
+
+KIND = "fuzzy"
+FILE = "index.faiss"
+
+# Raise this whenever the same vectors would give other files.
+ALGORITHM_VERSION = 1
+
+_CODE_BYTES = 60  # With its 8-byte id, a position takes 68.
+_WIDEST = 240
+_TRAINING_PER_LIST = 64
+_LEAST_TRAINING = 256 * 64
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """(queries, neighbours) each, nearest first. One that was not found has a similarity of minus infinity."""
+
+    similarity: Vectors
+    positions: Ints  # In the corpus, of the token after the neighbour.
+    tokens: Ints
+
+    def take(self, columns: Ints) -> Neighbours:
+        return Neighbours(*(np.take_along_axis(values, columns, axis=1) for values in vars(self).values()))
+
+    def by_token(self) -> Neighbours:
+        return self.take(np.argsort(self.tokens, axis=1, kind="stable"))
+
+
+class FuzzyIndex:
+    def __init__(self, manifest: Manifest, index: Index) -> None:
+        self.manifest, self.index = manifest, index
+        self.reference, self.key = manifest.reference, manifest.version
+
+    @classmethod
+    def open(cls, workspace: Workspace, reference: str, index: Index) -> FuzzyIndex:
+        return cls(workspace.artifacts(KIND).open(reference), index)
+
+    @classmethod
+    def find(cls, workspace: Workspace, index: Index, matcher_key: str | None) -> FuzzyIndex | None:
+        """Return the current fuzzy index of this version of `index` and this matcher, or else the fullest that fits."""
+        fitting = [
+            manifest
+            for manifest in workspace.artifacts(KIND).versions(index.name)
+            if manifest.details["index_version"] == index.version
+            and matcher_key in (None, manifest.details["matcher_key"])
+        ]
+        if not fitting:
+            return None
+        current = workspace.artifacts(KIND).open(index.name).version
+        return cls(max(fitting, key=lambda m: (m.version == current, m.details["positions"])).require_sound(), index)
+
+    def search(self, queries: Vectors, neighbours: int, probes: int) -> Neighbours:
+        """Return the corpus positions nearest to each of `queries` (queries, dimensions)."""
+        import faiss
+
+        shards = {shard.output.key: shard for shard in self.index.shards}
+        best: Neighbours | None = None
+        for part, searcher in self._searchers:
+            shard = shards[part.summary["shard"]]
+            faiss.extract_index_ivf(searcher).nprobe = probes
+            similarity, ids = searcher.search(np.ascontiguousarray(queries, np.float32), neighbours)
+            similarity[ids < 0] = -np.inf
+            found = Neighbours(similarity, shard.offset + ids + 1, shard.tokens[ids + 1].astype(np.int64))
+            if best:
+                both = Neighbours(*map(np.hstack, zip(vars(best).values(), vars(found).values(), strict=True)))
+                found = both.take(np.argsort(-both.similarity, axis=1, kind="stable")[:, :neighbours])
+            best = found
+        assert best
+        return best
+
+    @cached_property
+    def _searchers(self) -> list[tuple[Output, Any]]:
+        import faiss
+
+        parts = [part for part in self.manifest.parts if "shard" in part.summary]
+        flags = faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY
+        return [(part, faiss.read_index(str(part.local(FILE)), flags)) for part in parts]
+
+
+def lists_for(positions: int) -> int:
+    """Return how many inverted lists suit so many positions: a power of two near their square root."""
+    return 1 << min(14, max(0, round(np.log2(positions) / 2)))
+
+
+def train_quantiser(embedded: Sequence[Output], lists: int, seed: int, attempt: Attempt) -> Summary:
+    """Write an empty FAISS index, trained on a sample of the vectors."""
+    import faiss
+
+    random, wanted = np.random.default_rng(seed), max(_LEAST_TRAINING, _TRAINING_PER_LIST * lists)
+    arrays = (map_array(output.local(vectors.FILE)) for output in embedded)
+    sample = np.concatenate(
+        [array[np.sort(random.permutation(len(array))[: wanted // len(embedded) + 1])] for array in arrays],
+        dtype=np.float32,
+    )
+    sample = sample[sample.any(axis=1)]
+    dimensions = sample.shape[1]
+    sample = np.resize(sample, (max(len(sample), 256, lists), dimensions))  # FAISS needs a point for each centroid.
+    width = min(dimensions, _WIDEST)
+    codes = max(size for size in range(1, _CODE_BYTES + 1) if width % size == 0)
+    index = faiss.index_factory(width, f"IVF{lists},PQ{codes}np", faiss.METRIC_INNER_PRODUCT)
+    inner: Any = faiss.downcast_index(index)
+    for clustering in (inner.cp, inner.pq.cp):
+        clustering.seed, clustering.niter, clustering.min_points_per_centroid = seed % 2**31, 10, 1
+    if width < dimensions:
+        index = faiss.IndexPreTransform(_main_directions(sample, width), index)
+    index.train(sample)
+    attempt.write(FILE, faiss.serialize_index(index).data)
+    return {"lists": lists}
+
+
+def compress(quantiser: Output, shard: Output, embedded: Sequence[Output], attempt: Attempt) -> Summary:
+    """Write the part of the index that holds these vectors of one shard."""
+    import faiss
+
+    index = faiss.read_index(str(quantiser.local(FILE)))
+    for found, positions in entries(shard, embedded):
+        index.add_with_ids(found, positions)
+    attempt.write(FILE, faiss.serialize_index(index).data)
+    return {"shard": shard.key, "positions": index.ntotal}
+
+
+def entries(shard: Output, embedded: Sequence[Output]) -> Iterator[tuple[Vectors, Ints]]:
+    """Yield vectors with their positions in the shard, less the ends of documents, which nothing follows."""
+    texts = Texts(shard)
+    for output in embedded:
+        positions = np.concatenate([np.arange(*run) for run in output.summary["runs"]])
+        inside = ~np.isin(positions + 1, texts.starts)
+        yield map_array(output.local(vectors.FILE))[inside].astype(np.float32), positions[inside]
+
+
+def _main_directions(sample: Vectors, width: int) -> Any:
+    """Return the projection that best keeps dot products. FAISS's own PCA subtracts the mean, which changes them."""
+    import faiss
+
+    directions = np.linalg.eigh(sample.T @ sample)[1][:, -width:]
+    # Rotated, so that each byte of a code has about the same variance to describe.
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(width, width)))[0]
+    transform = faiss.LinearTransform(sample.shape[1], width, False)
+    faiss.copy_array_to_vector((directions @ rotation).T.astype(np.float32).ravel(), transform.A)
+    transform.is_trained = True
+    return transform

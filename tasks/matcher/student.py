@@ -1,0 +1,65 @@
+"""The student: the first few layers of a pretrained model, and a small head."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoConfig, AutoModel
+
+from spanwise.tasks.models.causal import Model
+
+_HEAD_WIDTH = 1024
+
+
+class Head(nn.Module):
+    def __init__(self, width: int, dimensions: int) -> None:
+        super().__init__()
+        self.mean, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
+        self.linear = nn.Linear(width, dimensions)
+        self.hidden = nn.Sequential(nn.Linear(width, _HEAD_WIDTH), nn.GELU(), nn.Linear(_HEAD_WIDTH, dimensions))
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = (features - self.mean) / self.scale
+        return functional.normalize(self.linear(features) + self.hidden(features), dim=-1)
+
+    def standardise(self, features: Tensor) -> None:
+        """Scale the inputs as `features` (positions, width) suggests. A few are huge, and would drown the others."""
+        self.mean.copy_(features.mean(0))
+        self.scale.copy_(features.std(0) + 1e-4)
+
+
+class Student(nn.Module):
+    def __init__(self, body: Any, dimensions: int) -> None:
+        """body: a transformers model without its output layer."""
+        super().__init__()
+        self.body, self.head = body, Head(body.config.get_text_config().hidden_size, dimensions)
+
+    @classmethod
+    def starting_from(cls, model: Model, layers: int, dimensions: int) -> Student:
+        config = model.config()
+        text = config.get_text_config()
+        text.num_hidden_layers = layers
+        if getattr(text, "layer_types", None):
+            text.layer_types = text.layer_types[:layers]
+        return cls(model.pretrained(AutoModel, config=config, dtype=torch.float32, use_safetensors=True), dimensions)
+
+    @classmethod
+    def from_file(cls, weights: Path, config: dict[str, Any], dimensions: int) -> Student:
+        student = cls(AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32), dimensions)
+        student.load_state_dict(load_file(weights))
+        return student
+
+    def to_bytes(self) -> bytes:
+        return bytes(save({name: tensor.detach().cpu().contiguous() for name, tensor in self.state_dict().items()}))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(batch, length) -> unit vectors (batch, length, dimensions)"""
+        return self.head(self.features(tokens))
+
+    def features(self, tokens: Tensor) -> Tensor:
+        return self.body(input_ids=tokens, use_cache=False).last_hidden_state

@@ -1,0 +1,118 @@
+"""Loading causal language models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.hashing import content_key
+from spanwise.storage.location import Location
+from spanwise.tasks.models.hub import load_tokenizer
+from spanwise.tasks.models.tokenizer import Tokenizer, TokenizerIdentity
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model pinned to one version, small enough to send to a worker."""
+
+    name: str
+    source: str  # A hub name or an absolute path.
+    version: str  # A commit on the hub; for a folder, a key of its files.
+    tokenizer: TokenizerIdentity
+    dtype: str
+    layers: int
+    max_positions: int
+
+    @property
+    def key(self) -> object:
+        return self.version, self.dtype
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def locator(self) -> str:
+        return self.source if Path(self.source).is_absolute() else self.reference
+
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        config = self.pretrained(AutoConfig)
+        if getattr(config, "activation_function", None) == "gelu_new":
+            # The same formula as one operation. Spelled out, it takes a quarter of GPT-2's time on a CPU.
+            config.activation_function = "gelu_pytorch_tanh"
+        return config
+
+    def pretrained(self, loader: Any, **options: Any) -> Any:
+        """Call one of transformers' `Auto` classes on this model."""
+        revision = None if Path(self.source).is_absolute() else self.version
+        with _quiet():
+            return loader.from_pretrained(self.source, revision=revision, trust_remote_code=False, **options)
+
+
+def resolve_model(reference: str, dtype: str = "float32") -> tuple[Model, Tokenizer]:
+    """Find `name`, `name@revision` or a folder, and check that it is a causal model. No weights are loaded."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+
+    folder = Path(reference).expanduser()
+    name, _, revision = (reference, "", "") if folder.is_dir() else reference.partition("@")
+    tokenizer = load_tokenizer(name, revision or None)
+    commit = tokenizer.identity.revision
+    source = name if commit else str(folder.absolute())
+    try:
+        config = AutoConfig.from_pretrained(source, revision=commit, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"the model {name!r} could not be loaded: {reason}\nPass a hub name or a folder.") from None
+    masked = any("Masked" in architecture for architecture in config.architectures or ())
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or masked or getattr(config, "is_encoder_decoder", False):
+        raise InputError(
+            f"{name!r} is not a causal language model.\nUse one that predicts the next token, such as GPT-2."
+        )
+    files = [] if commit else [entry.location for entry in Location.parse(folder).entries() if not entry.is_folder]
+    version = commit or content_key([(file.name, file.fingerprint()) for file in files])
+    text = config.get_text_config()
+    positions = getattr(text, "max_position_embeddings", None) or 1 << 30
+    return Model(name, source, version, tokenizer.identity, dtype, text.num_hidden_layers, positions), tokenizer
+
+
+def device() -> torch.device:
+    """Return the GPU that this process may use, if it has one."""
+    import torch
+
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@lru_cache(maxsize=2)
+def load_model(model: Model) -> Any:
+    """Load the weights, once in each process, spread over the GPUs that it may use."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    placement = "auto" if torch.cuda.device_count() > 1 else device()
+    options = {"dtype": getattr(torch, model.dtype), "device_map": placement, "use_safetensors": True}
+    return model.pretrained(AutoModelForCausalLM, config=model.config(), **options).eval()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,45 @@
+"""Fitting the mixture's gate to a user's own sources."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from spanwise.storage.commits import Output
+from spanwise.storage.corpus.files import InputFile
+from spanwise.storage.hashing import content_key
+from spanwise.tasks.predict import gate, gate_fitting
+from spanwise.tasks.predict.gate import Gate
+from spanwise.tasks.predict.sources import Sources
+from spanwise.workflows.assignments import assign
+from spanwise.workflows.configs import EvaluateConfig
+from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.sources import tuning_of
+
+_UNIT_TOKENS = 32_768
+
+
+def collect_statistics(job: Job, config: EvaluateConfig, files: Sequence[InputFile], sources: Sources) -> list[Output]:
+    tokenizer, tuning = sources.tokenizer.save(job.workspace.tokenizers), tuning_of(config)
+    capped = config.model_copy(update={"max_tokens": config.fit_tokens})
+    settings = gate_fitting.ALGORITHM_VERSION, sources.key, vars(tuning)
+    units = [
+        Unit(content_key(settings, task.key), partial(gate_fitting.collect, sources.pinned(tokenizer), tuning, task))
+        for task in assign(job, capped, files, tokenizer, sources.matcher, _UNIT_TOKENS)
+    ]
+    outputs = job.compute("statistics", units)
+    share = sum(output.summary["verbatim"] for output in outputs) / sum(
+        output.summary["positions"] for output in outputs
+    )
+    if share >= 0.01:
+        job.warn(
+            f"{share:.1%} of the --fit-gate text occurs verbatim in the index, so the gate will trust that too much."
+        )
+    return outputs
+
+
+def fit_gate(job: Job, name: str, statistics: Sequence[Output], start: Gate | None, seed: int) -> Gate:
+    """Fit a gate, from `start` or from random weights, and store it as `name`."""
+    gates = job.workspace.artifacts(gate.KIND)
+    key = content_key(gate_fitting.ALGORITHM_VERSION, [output.key for output in statistics], start and start.key, seed)
+    (output,) = job.compute("gate", [Unit(key, partial(gate_fitting.fit, statistics, start, seed))], gates.parts(name))
+    job.summary["gate"] = gates.publish(name, [output], dict(job.inputs)).reference
+    return Gate(name, (output.folder / gate.FILE).read_bytes())
