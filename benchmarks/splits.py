@@ -29,10 +29,8 @@ class Splits:
 def prepare(corpus: Path, folder: Path) -> Splits:
     reference = sorted((corpus / "reference").glob("*.jsonl.gz"))
     training, left_out = [book for file in reference[:-1] for book in _books(file)], _books(reference[-1])
-    seen = {book["id"].partition("_")[0] for book in training}
-    by_author = {book["id"].partition("_")[0]: book for book in left_out}
     novels = {
-        "validation": {book["id"]: book["text"] for author, book in by_author.items() if author not in seen},
+        "validation": {book["id"]: book["text"] for book in left_out[::3]},
         "test": {file.stem: file.read_text() for file in sorted((corpus / "eval-books").glob("*.txt"))},
     }
     library, sets = Path(sysconfig.get_path("stdlib")), {}

@@ -1,6 +1,7 @@
 """The command line, generated from the config classes."""
 
 import inspect
+import io
 import logging
 import os
 import signal
@@ -50,6 +51,8 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that cannot show every character.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(cli.main(prog_name="spanwise", standalone_mode=False))
@@ -80,12 +83,19 @@ def _parameters(command: Command) -> list[click.Parameter]:
         if field.annotation is bool:
             parameters.append(click.Option([flag(key)], is_flag=True, help=field.description))
         else:
-            parameters.append(click.Option([flag(key)], metavar=_placeholder(field.annotation), help=about))
+            metavar = _placeholder(field.annotation)
+            repeatable = {"multiple": True, "callback": _joined} if metavar.endswith("...") else dict[str, Any]()
+            parameters.append(click.Option([flag(key)], metavar=metavar, help=about, **repeatable))
     return [
         *parameters,
         click.Option(["--config", "config_file"], metavar="FILE", help="Read settings from YAML. Flags win over it."),
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value."),
     ]
+
+
+def _joined(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> str:
+    """A list option may also be given several times."""
+    return ",".join(values)
 
 
 def _placeholder(annotation: Any) -> str:

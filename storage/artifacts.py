@@ -7,6 +7,7 @@ artifacts/<kind>/<name>/tokenizers/                and their tokenizers
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -81,6 +82,7 @@ class Artifacts:
         }
         (self.root / name / "versions" / f"{version}.json").write_json(content)
         (self.root / name / _MANIFEST).write_json(content)
+        self._mend_versions(name, {part.key: part.record() for part in parts})
         return Manifest(self.kind, name, version, parts, details)
 
     def open(self, reference: str) -> Manifest:
@@ -102,6 +104,16 @@ class Artifacts:
 
     def versions(self, name: str) -> list[Manifest]:
         return [self.open(reference) for reference in self._references(name)]
+
+    def _mend_versions(self, name: str, records: dict[str, dict[str, Any]]) -> None:
+        """Point the other versions that share a rebuilt part to its new files."""
+        for reference in self._references(name):
+            file = self.root / name / "versions" / f"{reference.partition('@')[2]}.json"
+            with suppress(ValueError):
+                content = file.read_json()
+                mended = [records.get(record["key"], record) for record in content["parts"]]
+                if mended != content["parts"] and content["format_version"] == FORMAT_VERSIONS[self.kind]:
+                    file.write_json(content | {"parts": mended})
 
     def _references(self, name: str) -> list[str]:
         files = (entry.location.name for entry in (self.root / name / "versions").entries())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import spanwise
-from tests import corpora
+from tests import corpora, models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -37,6 +37,18 @@ def cluster():
 def words(tmp_path_factory):
     """A tokenizer.json in which the word `w7` is token 7."""
     return corpora.word_tokenizer(tmp_path_factory.mktemp("words") / "tokenizer.json", 300)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory, words):
+    """A folder with a small random GPT-2 over the tokenizer `words`."""
+    return models.tiny_model(tmp_path_factory.mktemp("gpt2"), words)
+
+
+@pytest.fixture(scope="session")
+def tiny_teacher(tmp_path_factory):
+    """The same over GPT-2's own tokenizer, for real text."""
+    return models.tiny_model(tmp_path_factory.mktemp("teacher"), corpora.GPT2)
 
 
 @pytest.fixture(scope="session")

@@ -204,6 +204,7 @@ class VerifyConfig(Config):
 
 
 class DemoConfig(Config):
-    """Take the tour: index Python's standard library, score held-out files, explain a prediction, query the scores."""
+    """Take the tour: index Python's standard library, distil a matcher, score held-out files, explain a prediction."""
 
     max_files: int | None = Field(None, ge=2, description="Use only so many of the library's files.")
+    teacher: PathText = Field("distilbert/distilgpt2", description="The matcher's teacher, with GPT-2's tokenizer.")

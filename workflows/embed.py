@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from spanwise.storage.artifacts import Artifacts
-from spanwise.storage.commits import Output
+from spanwise.storage.commits import Output, UnitStore
 from spanwise.storage.hashing import content_key
 from spanwise.tasks.matcher import fuzzy_index
 from spanwise.tasks.matcher.matcher import Matcher
@@ -30,7 +31,7 @@ _GROWTH = 4
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     shard: Output
     units: Sequence[Unit]
     positions: int
@@ -48,11 +49,18 @@ def embed(config: EmbedConfig) -> Run:
 
     with job.running(index.name):
         job.inputs |= {"index": index.reference, "matcher": matcher.reference}
-        parts = list(_plan(index, matcher, config.fraction))
+        parts = list(plan_parts(index, matcher, config.fraction))
         positions = sum(part.positions for part in parts)
-        quantiser, trained_for = _earlier_quantiser(fuzzy, index, matcher, positions, config.seed) or (
-            _train_quantiser(job, config, parts, positions, fuzzy, index),
-            positions,
+        shards = [shard.output.key for shard in index.shards]
+        trained: dict[str, Any] = {
+            "matcher": matcher.key,
+            "seed": config.seed,
+            "algorithm": fuzzy_index.ALGORITHM_VERSION,
+        }
+        trained |= {"positions": positions, "shards": shards}
+        quantiser, trained = _earlier_quantiser(fuzzy, index.name, trained) or (
+            _train_quantiser(job, config, parts, store),
+            trained,
         )
         keys = [
             content_key(fuzzy_index.ALGORITHM_VERSION, quantiser.key, [unit.key for unit in part.units])
@@ -74,7 +82,11 @@ def embed(config: EmbedConfig) -> Run:
                 waiting.remove(unit.key)
 
         sizes = {"positions": sum(output.summary["positions"] for output in outputs)}
-        details = sizes | {"index_version": index.version, "trained_for": trained_for, "seed": config.seed}
+        details = sizes | {
+            "index_version": index.version,
+            "quantiser": trained,
+            "fraction": config.fraction,
+        }
         details |= {"matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
         manifest = fuzzy.publish(index.name, [quantiser, *outputs], details)
         sizes["bytes"] = sum(file["size"] for part in manifest.parts for file in part.files.values())
@@ -88,7 +100,7 @@ def embed(config: EmbedConfig) -> Run:
     return job.result()
 
 
-def _plan(index: Index, matcher: Matcher, fraction: float) -> Iterator[_Part]:
+def plan_parts(index: Index, matcher: Matcher, fraction: float) -> Iterator[Part]:
     """Cover runs of tokens spread evenly over each shard, so that a new shard moves none of the others'."""
     for shard in index.shards:
         count = math.ceil(shard.size / _RUN_TOKENS)
@@ -99,40 +111,32 @@ def _plan(index: Index, matcher: Matcher, fraction: float) -> Iterator[_Part]:
         for own in (runs[first : first + step] for first in range(0, len(runs), step)):
             groups = (own[first : first + _RUNS_IN_A_UNIT] for first in range(0, len(own), _RUNS_IN_A_UNIT))
             units = [vector_unit(matcher, shard.output, group) for group in groups]
-            yield _Part(shard.output, units, sum(stop - start for start, stop in own))
+            yield Part(shard.output, units, sum(stop - start for start, stop in own))
 
 
-def _earlier_quantiser(
-    fuzzy: Artifacts, index: Index, matcher: Matcher, positions: int, seed: int
-) -> tuple[Output, int] | None:
-    for manifest in fuzzy.versions(index.name):
-        details, quantiser = manifest.details, fuzzy.parts(index.name).sound(manifest.parts[0].key)
-        if (
-            quantiser
-            and (details["matcher_key"], details["seed"]) == (matcher.key, seed)
-            and 1 / _GROWTH <= positions / details["trained_for"] <= _GROWTH
-        ):
-            return quantiser, details["trained_for"]
+def _earlier_quantiser(fuzzy: Artifacts, name: str, now: dict[str, Any]) -> tuple[Output, dict[str, Any]] | None:
+    """Return a quantiser, with what it was trained for, whose shards are mostly still there and not far outgrown."""
+    for manifest in fuzzy.versions(name):
+        then, quantiser = manifest.details["quantiser"], fuzzy.parts(name).sound(manifest.parts[0].key)
+        alike = all(then[key] == now[key] for key in ("matcher", "seed", "algorithm"))
+        kept = 2 * len({*then["shards"]} & {*now["shards"]}) >= len(then["shards"])
+        if quantiser and alike and kept and 1 / _GROWTH <= now["positions"] / then["positions"] <= _GROWTH:
+            return quantiser, then
     return None
 
 
-def _train_quantiser(
-    job: Job, config: EmbedConfig, parts: Sequence[_Part], positions: int, fuzzy: Artifacts, index: Index
-) -> Output:
+def _train_quantiser(job: Job, config: EmbedConfig, parts: Sequence[Part], store: UnitStore) -> Output:
     units = [unit for part in parts for unit in part.units]
-    sample, lists = units[:: math.ceil(len(units) / _UNITS_TO_TRAIN_ON)], fuzzy_index.lists_for(positions)
-    key, store = (
-        content_key(fuzzy_index.ALGORITHM_VERSION, [unit.key for unit in sample], lists, config.seed),
-        fuzzy.parts(index.name),
-    )
+    sample = units[:: math.ceil(len(units) / _UNITS_TO_TRAIN_ON)]
+    lists = fuzzy_index.lists_for(sum(part.positions for part in parts))
+    key = content_key(fuzzy_index.ALGORITHM_VERSION, [unit.key for unit in sample], lists, config.seed)
     embedded = [] if store.sound(key) else job.compute(STAGE, sample, gpus=config.gpus, actors=True)
-    return job.compute(
-        "quantiser", [Unit(key, partial(fuzzy_index.train_quantiser, embedded, lists, config.seed))], store
-    )[0]
+    unit = Unit(key, partial(fuzzy_index.train_quantiser, embedded, lists, config.seed))
+    return job.compute("quantiser", [unit], store)[0]
 
 
-def _waves(parts: Sequence[_Part], keys: Sequence[str]) -> list[list[tuple[_Part, str]]]:
-    waves: dict[int, list[tuple[_Part, str]]] = {}
+def _waves(parts: Sequence[Part], keys: Sequence[str]) -> list[list[tuple[Part, str]]]:
+    waves: dict[int, list[tuple[Part, str]]] = {}
     units = 0
     for part, key in zip(parts, keys, strict=True):
         waves.setdefault(units // _UNITS_IN_A_WAVE, []).append((part, key))

@@ -1,13 +1,13 @@
 """`evaluate`: score next-token prediction."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 from spanwise.storage.artifacts import check_name
-from spanwise.storage.corpus.files import InputFile, find_files
+from spanwise.storage.corpus.files import find_files
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
 from spanwise.storage.results.schemas import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_SCORES, LM_SOURCES, PREDICTIONS
@@ -20,11 +20,11 @@ from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.gates import collect_statistics, fit_gate
 from spanwise.workflows.reading import run_name
-from spanwise.workflows.sources import resolve_sources, tuning_of
+from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 
 # The tokens in a unit's windows, so that it takes from seconds to a minute.
 _UNIT_TOKENS = 131_072
-_UNIT_TOKENS_WITH_A_MODEL = 8192
+_FEWEST_UNIT_TOKENS = 8192
 _VERBATIM_WARNING = 0.01
 
 
@@ -33,13 +33,15 @@ def evaluate(config: EvaluateConfig) -> Run:
     files, gate_files = (find_files(paths, job.workspace.root) for paths in (config.texts, config.fit_gate))
     sources = resolve_sources(job.workspace, config, config.llm, stored_gate=not gate_files)
     methods = sources.check(config.methods)
-    _check(config, sources, files, gate_files)
+    _check(config, sources)
     variants, tuning = sources.variants(methods, config.threshold, config.ablate), tuning_of(config, config.llm_weight)
 
     with job.running(config.name or run_name(files)):
         job.inputs |= sources.versions()
+        for caveat in caveats(job.workspace, sources, min(config.context_length)):
+            job.warn(caveat)
         if gate_files:
-            statistics = collect_statistics(job, config, gate_files, sources)
+            statistics = collect_statistics(job, config, gate_files, sources, never=files)
             sources = replace(
                 sources, gate=fit_gate(job, config.gate or "fitted", statistics, sources.gate, config.seed)
             )
@@ -47,7 +49,7 @@ def evaluate(config: EvaluateConfig) -> Run:
         tokenizer = sources.tokenizer.save(job.workspace.tokenizers)
         with_model = any(method.startswith("llm") for method in methods)
         matcher = None if {*methods} <= {"exact", "infinigram", "llm"} else sources.matcher
-        plan = assign(job, config, files, tokenizer, matcher, _UNIT_TOKENS_WITH_A_MODEL if with_model else _UNIT_TOKENS)
+        plan = assign(job, config, files, tokenizer, matcher, _unit_tokens(sources, with_model))
         settings = scoring.ALGORITHM_VERSION, sources.key, sources.gate.key, vars(tuning), list(map(vars, variants))
         work = partial(scoring.score, sources.pinned(tokenizer), tuning, variants)
         units = [Unit(content_key(settings, task.key), partial(work, task)) for task in plan]
@@ -59,17 +61,19 @@ def evaluate(config: EvaluateConfig) -> Run:
     return job.result()
 
 
-def _check(
-    config: EvaluateConfig, sources: Sources, files: Sequence[InputFile], gate_files: Sequence[InputFile]
-) -> None:
-    if both := {file.location for file in files} & {file.location for file in gate_files}:
-        raise InputError(f"{min(both)} is both scored and fitted on.\nPass --fit-gate a text that is not a test text.")
-    if gate_files and config.gate:
+def _check(config: EvaluateConfig, sources: Sources) -> None:
+    if config.fit_gate and config.gate:
         check_name(config.gate)
     if sources.llm and max(config.context_length) > sources.llm.max_positions + 1:
         raise InputError(
             f"{sources.llm.name!r} reads at most {sources.llm.max_positions} tokens.\nLower --context-length."
         )
+
+
+def _unit_tokens(sources: Sources, with_model: bool) -> int:
+    """A unit's time and memory grow with the shards that it searches, so more shards make for smaller units."""
+    shards = len(sources.index.shards) if sources.index else 1
+    return _FEWEST_UNIT_TOKENS if with_model else max(_FEWEST_UNIT_TOKENS, _UNIT_TOKENS // math.ceil(shards / 4))
 
 
 def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig) -> None:
@@ -80,6 +84,7 @@ def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig)
         "index_version": index and index.version,
     }
     about |= {"matcher": sources.matcher and sources.matcher.name, "llm": config.llm, "gate": sources.gate.name}
+    about["fuzzy_index"] = sources.fuzzy_index and sources.fuzzy_index.reference
     job.publish(LM_SCORES, scores.overall, typos=config.typos, **about)
     job.publish(LM_MATCH_LENGTHS, scores.by_match_length)
     job.publish(LM_SOURCES, scores.by_source)

@@ -1,14 +1,20 @@
 """`explain`: one prediction, with the spans behind it."""
 
+import logging
+
 from spanwise.storage.location import Location
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.predict.explanation import Explanation, explain_next_token
 from spanwise.workflows.configs import ExplainConfig
-from spanwise.workflows.sources import resolve_sources, tuning_of
+from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
+
+log = logging.getLogger(__name__)
 
 
 def explain(config: ExplainConfig) -> Explanation:
     sources = resolve_sources(Workspace.at(config.workspace), config)
+    for caveat in caveats(sources.workspace, sources):
+        log.warning("%s", caveat)
     (method,) = sources.check([config.method or ("mixture" if config.matcher else "gim")])
     shown = config.top, config.spans
     explanation = explain_next_token(sources, tuning_of(config), config.text, method, config.threshold, *shown)

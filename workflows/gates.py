@@ -5,6 +5,7 @@ from functools import partial
 
 from spanwise.storage.commits import Output
 from spanwise.storage.corpus.files import InputFile
+from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
 from spanwise.tasks.predict import gate, gate_fitting
 from spanwise.tasks.predict.gate import Gate
@@ -12,13 +13,24 @@ from spanwise.tasks.predict.sources import Sources
 from spanwise.workflows.assignments import assign
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.reading import PACK_TOKENS, survey_files
 from spanwise.workflows.sources import tuning_of
 
 _UNIT_TOKENS = 32_768
 
 
-def collect_statistics(job: Job, config: EvaluateConfig, files: Sequence[InputFile], sources: Sources) -> list[Output]:
+def collect_statistics(
+    job: Job, config: EvaluateConfig, files: Sequence[InputFile], sources: Sources, never: Sequence[InputFile] = ()
+) -> list[Output]:
+    """Gather what a gate is fitted on, from `files`. None of them may have the text of a file in `never`."""
     tokenizer, tuning = sources.tokenizer.save(job.workspace.tokenizers), tuning_of(config)
+    tested, fitted = (survey_files(job, group, config.reading, tokenizer, PACK_TOKENS) for group in (never, files))
+    if copies := [
+        file for file, found in fitted.items() if found.sha256 in {other.sha256 for other in tested.values()}
+    ]:
+        raise InputError(
+            f"{copies[0].location} is both scored and fitted on.\nPass --fit-gate a text that is not a test text."
+        )
     capped = config.model_copy(update={"max_tokens": config.fit_tokens})
     settings = gate_fitting.ALGORITHM_VERSION, sources.key, vars(tuning)
     units = [

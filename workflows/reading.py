@@ -10,7 +10,7 @@ from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.options import ReadOptions
 from spanwise.storage.corpus.pieces import Cut, Piece, Structure, stage
 from spanwise.storage.corpus.streams import UnreadableFileError
-from spanwise.storage.corpus.survey import survey
+from spanwise.storage.corpus.survey import Survey, survey
 from spanwise.storage.hashing import content_key
 from spanwise.storage.results.schemas import INPUT_FILES
 from spanwise.tasks.models.bulk import fast_encoder
@@ -32,7 +32,19 @@ _SMALL_FILE_BYTES = 1 << 20
 def find_pieces(
     job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer, tokens: int
 ) -> list[Piece]:
-    """Cut `files` into pieces of about `tokens` tokens. Only files that have changed are read."""
+    """Cut `files` into pieces of about `tokens` tokens, and record them as the run's inputs."""
+    surveys = survey_files(job, files, options, tokenizer, tokens)
+    job.publish(
+        INPUT_FILES,
+        ({"path": file.location.uri, "bytes": file.size, "sha256": found.sha256} for file, found in surveys.items()),
+    )
+    return [Piece(file, found.structure, cut, options) for file, found in surveys.items() for cut in found.cuts]
+
+
+def survey_files(
+    job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer, tokens: int
+) -> dict[InputFile, Survey]:
+    """Survey each of `files` that can be read. Only those that have changed are read again."""
     job.prepare_workers(partial(_load, tokenizer))
     tokens = min(tokens, _LARGEST_PIECE_TOKENS)
     settings = READER_VERSION, asdict(options), tokenizer.identity.key, tokens
@@ -43,16 +55,17 @@ def find_pieces(
         )
         for batch in _batches(files)
     ]
-    surveys = [found for output in job.compute("survey", units) for found in output.summary["files"]]
-    pieces, rows = [], []
-    for file, found in zip(files, surveys, strict=True):
+    surveys = {}
+    for file, found in zip(
+        files, (found for output in job.compute("survey", units) for found in output.summary["files"]), strict=True
+    ):
         if "unreadable" in found:
             job.warn(f"left out a file: {found['unreadable']}")
-            continue
-        pieces += [Piece(file, Structure(**found["structure"]), Cut(**cut), options) for cut in found["cuts"]]
-        rows.append({"path": file.location.uri, "bytes": file.size, "sha256": found["sha256"]})
-    job.publish(INPUT_FILES, rows)
-    return pieces
+        else:
+            surveys[file] = Survey(
+                Structure(**found["structure"]), [Cut(**cut) for cut in found["cuts"]], found["sha256"]
+            )
+    return surveys
 
 
 def compute_packs(

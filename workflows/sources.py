@@ -1,7 +1,11 @@
 """Opening the sources that a config names, and checking that they fit together."""
 
+import math
+from collections.abc import Iterator
+
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.workspace import Workspace
+from spanwise.tasks.matcher import fuzzy_index as fuzzy_indices
 from spanwise.tasks.matcher import matcher as matchers
 from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex
 from spanwise.tasks.matcher.matcher import Matcher
@@ -51,6 +55,21 @@ def resolve_matcher(workspace: Workspace, reference: str, dtype: str) -> tuple[M
         reason = str(error).partition("\n")[0]
         raise InputError(f"{reference!r} is no matcher of this workspace, and {reason}\n{hint}") from None
     return Matcher.of_model(model), tokenizer
+
+
+def caveats(workspace: Workspace, sources: Sources, context_length: float = math.inf) -> Iterator[str]:
+    """Yield what a user might wrongly assume about these sources."""
+    index, matcher = sources.index, sources.matcher
+    if index and matcher and not sources.fuzzy_index and index.name in workspace.artifacts(fuzzy_indices.KIND).names():
+        yield (
+            f"corpus-fuzzy is left out: the fuzzy index of {index.name!r} is for another version of it, or another "
+            "matcher or --dtype. `spanwise embed` builds one that fits."
+        )
+    if matcher and context_length < matcher.window:
+        yield (
+            f"the matcher reads up to {matcher.window} tokens whatever the --context-length, so at {context_length} "
+            "the fuzzy sources know more of the text than the others."
+        )
 
 
 def tuning_of(config: SourcesConfig, llm_weight: float = 1) -> Tuning:

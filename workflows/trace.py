@@ -5,7 +5,7 @@ from functools import partial
 
 from spanwise.storage.commits import Attempt, Summary
 from spanwise.storage.corpus.files import find_files
-from spanwise.storage.corpus.packing import pack
+from spanwise.storage.corpus.packing import pack_by_content
 from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.errors import InputError
 from spanwise.storage.results.schemas import TRACE_SCORES, TRACES
@@ -33,7 +33,7 @@ def trace(config: TraceConfig) -> Run:
         datasets: dict[str, list[Piece]] = {}
         for piece in pieces:
             datasets.setdefault(piece.file.dataset, []).append(piece)
-        packs = [group for found in datasets.values() for group in pack(found, _UNIT_TOKENS)]
+        packs = [group for found in datasets.values() for group in pack_by_content(found, _UNIT_TOKENS)]
         work = partial(_trace, job.workspace, index.reference, config.min_length)
         settings = ALGORITHM_VERSION, index.version, config.min_length
         outputs = compute_packs(job, "trace", packs, work, lambda group: (settings, group[0].file.dataset))

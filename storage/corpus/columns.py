@@ -19,10 +19,12 @@ def choose_columns(
     id_column = _named(options.id_column, names, file) if options.id_column else _first(_ID_NAMES, names)
     if options.text_columns:
         return tuple(_named(name, names, file) for name in options.text_columns), id_column
-    strings = [name for name in names if name != id_column and any(isinstance(row.get(name), str) for row in sample)]
-    found = (
-        _first(_TEXT_NAMES[:1], names) or _first(_TEXT_NAMES, strings) or (strings[0] if len(strings) == 1 else None)
-    )
+    # A list or an object may hold the text, so a string beside one is not taken for it unless its name says so.
+    possible = [
+        n for n in names if n != id_column and any(isinstance(row.get(n), str | bytes | list | dict) for row in sample)
+    ]
+    only = possible[0] if len(possible) == 1 and any(isinstance(row.get(possible[0]), str) for row in sample) else None
+    found = _first(_TEXT_NAMES[:1], names) or _first(_TEXT_NAMES, possible) or only
     if found is None:
         raise InputError(
             f"{file}: the text could not be told from the columns {', '.join(names[:20])}.\n"
@@ -46,6 +48,13 @@ def texts_at(value: Any, path: str, at: str = "") -> Iterator[tuple[str, str]]:
         yield at, value if isinstance(value, str) else value.decode()
     else:
         raise ValueError(f"the field {at!r} is {'null' if value is None else str(value)[:40]}, not text")
+
+
+def value_at(fields: dict[str, Any], path: str) -> Any:
+    """Return the value at a dotted `path`, or None."""
+    name, _, rest = (path, "", "") if path in fields else path.partition(".")
+    value = fields.get(name)
+    return (value_at(value, rest) if isinstance(value, dict) else None) if rest else value
 
 
 def _named(path: str, names: list[str], file: Location) -> str:

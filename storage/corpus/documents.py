@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from spanwise.storage.corpus.columns import texts_at
+from spanwise.storage.corpus.columns import texts_at, value_at
 from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.errors import InputError
@@ -56,7 +56,7 @@ def _document(record: Record, piece: Piece) -> Document | None:
     if not any(texts.values()):
         return None
     source = piece.file.name if structure.layout == "file" else f"{piece.file.name}:{record.number}"
-    given = record.fields.get(structure.id_column) if structure.id_column else None
+    given = value_at(record.fields, structure.id_column) if structure.id_column else None
     identifier = source if given is None else str(given)
     try:
         for text in (identifier, *texts.values()):

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -55,7 +55,9 @@ def find_files(arguments: Sequence[str], workspace: Location | None = None) -> l
     names = _distinct(
         {path: path.count("/") - file.root.uri.rstrip("/").count("/") for path, file in zip(paths, files, strict=True)}
     )
-    groups = [file.folder.uri if file.folder else _stem(path) for path, file in zip(paths, files, strict=True)]
+    stems = Counter(map(_stem, set(paths)))  # Of `news.en` and `news.de`, each keeps its suffix.
+    own = {path: _stem(path) if stems[_stem(path)] == 1 else path for path in paths}
+    groups = [file.folder.uri if file.folder else own[path] for path, file in zip(paths, files, strict=True)]
     datasets = _distinct(dict.fromkeys(groups, 1))
     return [
         InputFile(file.entry.location, names[path], datasets[group], file.entry.size, _fingerprint(file.entry.location))

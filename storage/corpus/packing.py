@@ -31,3 +31,19 @@ def _evenly(pieces: list[Piece], tokens: int) -> list[list[Piece]]:
         packs.setdefault(int(min(before + piece.cut.tokens / 2, total - 0.5) / size), []).append(piece)
         before += piece.cut.tokens
     return list(packs.values())
+
+
+def pack_by_content(pieces: Sequence[Piece], tokens: int) -> list[list[Piece]]:
+    """Group `pieces` into packs of `tokens` tokens on average, where there is no earlier packing to keep to.
+
+    A piece's own key decides whether a pack ends with it, so adding a file disturbs only the pack that it falls in.
+    """
+    packs: list[list[Piece]] = [[]]
+    size = 0
+    for piece in pieces:
+        packs[-1].append(piece)
+        size += piece.cut.tokens
+        if int(piece.key[:8], 16) / 16**8 < piece.cut.tokens / tokens or size > 3 * tokens:
+            packs.append([])
+            size = 0
+    return [group for group in packs if group]

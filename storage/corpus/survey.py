@@ -88,12 +88,17 @@ class _Surveyor:
         suffix, stated = self.file.suffix, self.options.format
         if stated == "jsonl" or (stated == "auto" and suffix in JSON_SUFFIXES):
             return "json" if _SPANS_LINES.match(head) else "jsonl"
-        if stated == "auto" and not suffix and _JSON_LINES.match(head):
+        if stated == "auto" and suffix not in (".txt", ".md") and _JSON_LINES.match(head):
             return "jsonl"
         if stated == "auto" and suffix in (".csv", ".tsv"):
             raise UnreadableFileError(
                 f"{self.file.location} is a table, and texts are read from plain text, JSONL and Parquet.\n"
                 "Convert it to one of the last two, or pass --format text to read it as it is."
+            )
+        if stated == "auto" and head and (self.options.text_columns or self.options.id_column):
+            raise UnreadableFileError(
+                f"{self.file.location} looks like plain text, which has no columns to name.\n"
+                "Pass --format jsonl if it is JSON Lines, or --format text if it is text."
             )
         return self.options.text_documents
 

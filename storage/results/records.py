@@ -5,8 +5,10 @@ import os
 import platform
 import secrets
 import socket
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -54,10 +56,12 @@ def driver_is_gone(environment: dict[str, Any]) -> bool:
         return False
     try:
         return psutil.Process(environment["pid"]).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    except psutil.Error:  # Another user's process may be hidden, and still be there.
+        return not psutil.pid_exists(environment["pid"])
 
 
-def _process_space() -> float:
+def _process_space() -> str | None:
     """Tell apart containers that share a host name but not their process ids."""
-    return psutil.Process(1).create_time()
+    with suppress(OSError):
+        return str(Path("/proc/self/ns/pid").readlink())
+    return None

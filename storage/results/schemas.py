@@ -55,6 +55,7 @@ LM_SCORES = _table(
     index_name=TEXT,
     index_version=TEXT,
     matcher=TEXT,
+    fuzzy_index=TEXT,
     llm=TEXT,
     gate=TEXT,
     typos=FLOAT,

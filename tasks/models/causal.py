@@ -18,6 +18,8 @@ from spanwise.tasks.models.tokenizer import Tokenizer, TokenizerIdentity
 if TYPE_CHECKING:
     import torch
 
+_WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -62,6 +64,7 @@ class Model:
 def resolve_model(reference: str, dtype: str = "float32") -> tuple[Model, Tokenizer]:
     """Find `name`, `name@revision` or a folder, and check that it is a causal model. No weights are loaded."""
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+    from transformers.utils import cached_file
 
     folder = Path(reference).expanduser()
     name, _, revision = (reference, "", "") if folder.is_dir() else reference.partition("@")
@@ -77,6 +80,12 @@ def resolve_model(reference: str, dtype: str = "float32") -> tuple[Model, Tokeni
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or masked or getattr(config, "is_encoder_decoder", False):
         raise InputError(
             f"{name!r} is not a causal language model.\nUse one that predicts the next token, such as GPT-2."
+        )
+    if not any(
+        cached_file(source, file, revision=commit, _raise_exceptions_for_missing_entries=False) for file in _WEIGHTS
+    ):
+        raise InputError(
+            f"{name!r} has no weights in safetensors, and pickles are not loaded.\nSave it with `save_pretrained`."
         )
     files = [] if commit else [entry.location for entry in Location.parse(folder).entries() if not entry.is_folder]
     version = commit or content_key([(file.name, file.fingerprint()) for file in files])

@@ -74,18 +74,15 @@ class Matches:
 
         The first array is the bounds of each row's entries in the other three.
         """
-        found = [
-            kernels.continuations(shard.array, low, high, self.length)
-            for shard, low, high in zip(self.shards, self.low, self.high, strict=True)
-        ]
-        keys = np.concatenate([entries[0] * vocabulary + entries[1] for entries in found])
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-        counts = np.add.reduceat(np.concatenate([entries[2] for entries in found])[order], firsts)
-        places = np.concatenate([entries[3] + shard.offset for shard, entries in zip(self.shards, found, strict=True)])
-        rows, tokens = np.divmod(keys[firsts], vocabulary)
-        return np.searchsorted(rows, np.arange(len(self) + 1)), tokens, counts, places[order[firsts]]
+        merged = np.empty((3, 0), np.int64)
+        for shard, low, high in zip(self.shards, self.low, self.high, strict=True):  # One at a time, to bound memory.
+            rows, tokens, counts, places = kernels.continuations(shard.array, low, high, self.length)
+            both = np.hstack([merged, [rows * vocabulary + tokens, counts, places + shard.offset]])
+            both = both.take(np.argsort(both[0], kind="stable"), axis=1)
+            firsts = np.flatnonzero(np.diff(both[0], prepend=-1))
+            merged = np.stack([both[0, firsts], np.add.reduceat(both[1], firsts), both[2, firsts]])
+        rows, tokens = np.divmod(merged[0], vocabulary)
+        return np.searchsorted(rows, np.arange(len(self) + 1)), tokens, merged[1], merged[2]
 
     def most_frequent(self) -> Ints:
         """Return the token that most often follows each row; of equals, the lowest.

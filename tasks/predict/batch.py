@@ -11,6 +11,8 @@ import numpy as np
 from spanwise.storage.arrays import Ints, Vectors
 from spanwise.tasks.predict.windows import Window
 
+_VERBATIM_TOKENS = 16, 50
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -41,6 +43,10 @@ class Batch:
     @cached_property
     def documents(self) -> Ints:
         return self._spread([window.document for window in self.windows])
+
+    def verbatim(self, corpus_lengths: Ints) -> int:
+        """Count the positions after a long corpus match, or after one that is the whole of a shorter context."""
+        return int((corpus_lengths >= np.clip(self.positions - self.starts, *_VERBATIM_TOKENS)).sum())
 
     def joined(self, end_of_text: int) -> tuple[Ints, Ints]:
         """Return the windows as one text, with end-of-text tokens between them, and the positions within that."""

@@ -10,7 +10,6 @@ from spanwise.tasks.predict.catalogue import FAMILIES, SOURCES, Tuning
 from spanwise.tasks.predict.evidence import gather
 from spanwise.tasks.predict.gate import FEATURES, FILE, FLOOR, Gate, Statistics, allowing
 from spanwise.tasks.predict.mixture import source_shares
-from spanwise.tasks.predict.scoring import VERBATIM_TOKENS
 from spanwise.tasks.predict.sources import PinnedSources
 
 # Raise this whenever the same input would give another gate.
@@ -36,16 +35,16 @@ _SITUATIONS = [
 def collect(pinned: PinnedSources, tuning: Tuning, task: Assignment, attempt: Attempt) -> Summary:
     """Write, for each position, the sources' statistics and the probability that each gave to the target."""
     sources, batch = pinned.open(), task.batch()
-    own, cross, shares, verbatim = [], [], [], 0
+    own, cross, shares, lengths = [], [], [], []
     for block in gather(sources, batch, tuning, FAMILIES):
         statistics = Statistics.of(block.found, len(block.positions))
-        verbatim += int((block.found["corpus"].strength >= VERBATIM_TOKENS).sum()) if sources.index else 0
+        lengths += [block.found["corpus"].strength] if sources.index else []
         own.append(statistics.own)
         cross.append(statistics.cross.astype(np.float16))
         shares.append(source_shares(block.found, sources.unigram, batch.targets[block.rows]).astype(np.float32))
     for name, parts in (("own", own), ("cross", cross), ("shares", shares)):
         attempt.write_array(f"{name}.npy", np.concatenate(parts))
-    return {"positions": len(batch), "verbatim": verbatim}
+    return {"positions": len(batch), "verbatim": batch.verbatim(np.concatenate(lengths)) if lengths else 0}
 
 
 def fit(collected: Sequence[Output], start: Gate | None, seed: int, attempt: Attempt) -> Summary:

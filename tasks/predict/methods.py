@@ -83,9 +83,10 @@ def predict(
     made |= {variant: Predictions.join(found) for variant, found in parts.items()}
 
     exact = made[Variant("exact")]
-    if fuzzy := made.get(Variant("fuzzy")):
-        # With one token of context nothing precedes an earlier position, so only its unigram is left.
-        made[Variant("fuzzy")] = Predictions.chosen(fuzzy.predicted < 0, [fuzzy, exact])
+    fuzzy = made.get(Variant("fuzzy"))
+    for variant in (Variant("fuzzy"), Variant("corpus-fuzzy")):
+        if variant in made:  # It finds nothing after a single token, or where the lists that were probed are empty.
+            made[variant] = Predictions.chosen(made[variant].predicted < 0, [made[variant], exact])
     for variant in variants:
         if variant.method == "gim":
             made[variant] = _gim(made.get(Variant("infinigram")), exact, fuzzy, variant)

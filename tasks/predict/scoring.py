@@ -21,9 +21,6 @@ ALGORITHM_VERSION = 1
 
 # Longer matches are rare, so accuracy by match length pools them with this one.
 LONGEST_REPORTED = 16
-# A position counts as verbatim after a corpus match this long, or one that is the whole of a shorter context.
-VERBATIM_TOKENS = 50
-_VERBATIM_AT_LEAST = 16
 
 _IN_CORPUS = [number for number, source in enumerate(SOURCES) if source.in_corpus]
 
@@ -55,8 +52,7 @@ def score(
         for number, variant in enumerate(variants)
     ]
     attempt.write_table("tallies.parquet", pa.concat_tables(tallies))
-    enough = np.clip(batch.positions - batch.starts, _VERBATIM_AT_LEAST, VERBATIM_TOKENS)
-    return {"verbatim": int((exact[1] >= enough).sum()) if sources.index else None}
+    return {"verbatim": batch.verbatim(exact[1]) if sources.index else None}
 
 
 def _columns(sources: Sources, made: Predictions, batch: Batch, documents: pa.Array) -> dict[str, pa.Array]:

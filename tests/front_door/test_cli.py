@@ -56,11 +56,11 @@ def test_explain_shows_the_spans_behind_a_prediction(here):
         2,
         0.5,
     ]
-    assert [(item["text"], item["count"]) for item in found["sources"][0]["candidates"]] == [(" c", 1), (" d", 1)]
+    assert [(item["text"], item["probability"]) for item in found["candidates"]] == [(" c", 0.5), (" d", 0.5)]
     assert "a b c[ a b]{ d} a b c" in command("explain", "x a b", "--index", "test", *here).stdout
 
     tied = spanwise.explain("x a b e a b", index="test", workspace=here[1])
-    (span,) = tied.sources[0].candidates[0].spans
+    (span,) = tied.candidates[0].contributions[0].spans
     assert (tied.source, span.before, span.match, span.continuation, span.after) == (
         "context",
         "x",
@@ -68,7 +68,7 @@ def test_explain_shows_the_spans_behind_a_prediction(here):
         " e",
         " a b",
     )
-    (span,) = spanwise.explain(" bobcat", index="test", workspace=here[1]).sources[0].candidates[0].spans
+    (span,) = spanwise.explain(" bobcat", index="test", workspace=here[1]).candidates[0].contributions[0].spans
     assert (span.match, span.continuation) == (" bobcat", "")
 
 
@@ -98,7 +98,7 @@ def test_help_and_count_import_nothing_heavy(here, arguments):
         (["index", ".", "--name", "a", "--shard-token", "5"], "--shard-tokens"),
         (["index", ".", "--name", "a", "--shard-tokens", "0"], "--shard-tokens cannot be '0'"),
         (["index", "missing.txt", "--name", "a"], "missing.txt does not exist"),
-        (["evaluate", ".", "--methods", "gim,best"], "'best'"),
+        (["evaluate", ".", "--methods", "best", "--methods", "gim"], "'best'"),
         (["count", "test", ""], "TEXT"),
         (["sql", "select nothing from lm_scores"], "nothing"),
     ],

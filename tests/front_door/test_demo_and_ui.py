@@ -1,22 +1,22 @@
 import os
-import shutil
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import spanwise
 from spanwise.workflows.demo import HELD_OUT
+from tests.browser import browser_page
 from tests.processes import alive, command, free_port, start
 
 
 @pytest.fixture(scope="module")
-def tour(tmp_path_factory):
+def tour(tmp_path_factory, tiny_teacher):
     folder = tmp_path_factory.mktemp("demo")
     # A user's own modules of these names must not be mistaken for ours, on the driver or on the workers.
     for name in ("tasks", "storage", "workflows"):
         (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    return folder / "spanwise-demo", command("demo", "--max-files", "40", cwd=folder).stdout
+    return folder / "spanwise-demo", command("demo", "--max-files", "40", "--teacher", tiny_teacher, cwd=folder).stdout
 
 
 def test_the_demo_scores_held_out_files_and_says_how_to_open_the_ui(tour):
@@ -31,17 +31,10 @@ def test_the_demo_scores_held_out_files_and_says_how_to_open_the_ui(tour):
 
 
 def test_the_run_and_its_figure_are_in_the_mlflow_ui(tour):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not on PATH")
     server = start("ui", "--workspace", tour[0], "--port", free_port())
     try:
         url = next(word for line in server.stderr for word in line.split() if word.startswith("http://127.0.0.1"))
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(
-                executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-            )
-            page = browser.new_page(viewport={"width": 1500, "height": 900})
-            page.set_default_timeout(90_000)
+        with browser_page() as page:
             page.goto(url)
             page.get_by_role("link", name="evaluate calendar and 2 more").first.dispatch_event("click")
             expect(page.get_by_text("accuracy/gim").first).to_be_visible(timeout=90_000)

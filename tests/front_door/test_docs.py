@@ -11,6 +11,7 @@ import pytest
 import spanwise
 from spanwise.cli import cli
 from spanwise.storage.results.schemas import RESULT_TABLES
+from tests.corpora import GPT2
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,18 +22,23 @@ def blocks(language):
 
 
 @pytest.mark.usefixtures("cluster")
-def test_every_example_runs(workspace, tmp_path, monkeypatch):
+def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SPANWISE_WORKSPACE", str(workspace))
     shutil.copytree(ROOT / "docs", "corpus")
     Path("held-out").mkdir()
     shutil.copy(ROOT / "README.md", "held-out/readme.txt")
+    shutil.copy(ROOT / "Makefile", "validation.txt")
     Path("benchmark.jsonl").write_text(json.dumps({"question": PAGES[1].read_text()[:300], "answer": "Yes."}))
 
     lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("spanwise ")]
     commands = [shlex.split(line, comments=True)[1:] for line in lines]
     assert len(commands) > 12
     for arguments in [*commands, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
+        # A small random model stands in for each real one, and is distilled briefly.
+        arguments = [str(tiny_teacher) if word == GPT2 else word for word in arguments]
+        if arguments[0] == "distill":
+            arguments += ["--teacher", str(tiny_teacher), "--layers", "1", "--tokens", "1k", "--steps", "2"]
         if arguments != ["ui"]:  # It serves until it is stopped, and has a test of its own.
             assert cli.main(arguments, standalone_mode=False) == 0, arguments
     for program in blocks("python"):

@@ -4,7 +4,7 @@ import pytest
 
 from spanwise import InputError
 from spanwise.storage.corpus.files import find_files
-from spanwise.storage.corpus.packing import pack
+from spanwise.storage.corpus.packing import pack, pack_by_content
 from spanwise.storage.location import Location
 from tests.corpora import pieces_of, random_documents, write_jsonl
 
@@ -12,7 +12,7 @@ from tests.corpora import pieces_of, random_documents, write_jsonl
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     names = ["a/x.txt", "a/deep/__init__.py", "a/.hidden", "a/__pycache__/x.pyc", "b/x.txt.gz", "w[1]/y.jsonl"]
-    for name in [*names, "w[1]/README.md", "w[1]/_SUCCESS", "a/workspace/results/z.parquet"]:
+    for name in [*names, "news.en", "news.de", "w[1]/README.md", "w[1]/_SUCCESS", "a/workspace/results/z.parquet"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("text")
     (tmp_path / "a/deep/loop").symlink_to(tmp_path / "a")
@@ -28,6 +28,7 @@ def tree(tmp_path, monkeypatch):
         (["a/x.txt", "b/x.txt.gz"], [("a/x.txt", "a/x"), ("b/x.txt", "b/x")]),
         (["*/x.*"], [("a/x.txt", "a/x"), ("b/x.txt", "b/x")]),
         (["**/*.py"], [("a/deep/__init__.py", "__init__")]),
+        (["news.*"], [("news.de", "news.de"), ("news.en", "news.en")]),
         (["w[1]"], [("y.jsonl", "w[1]")]),
         (["w[1]/*.jsonl"], [("y.jsonl", "y")]),
         (["w[1]/README.md"], [("README.md", "README")]),
@@ -67,6 +68,13 @@ def test_packs_are_even_and_a_new_file_moves_no_boundary(tmp_path):
     after = keys(pack(pieces_of(files), 500, keys(before)))
     assert [group for group in after if group not in keys(before)] == keys([pieces_of([files[10]])])
     assert len(after) == len(before) + 1
+
+
+def test_without_an_earlier_packing_a_new_file_disturbs_only_its_own_pack(tmp_path):
+    files = [write_jsonl(tmp_path / f"{n:02}.jsonl", random_documents(n, 2, 50)) for n in range(60)]
+    before, after = (keys(pack_by_content(pieces_of(chosen), 500)) for chosen in (files[1:], files))
+    assert len(before) > 5
+    assert after[-len(before) + 1 :] == before[1:]
 
 
 def test_appending_to_a_file_moves_none_of_its_earlier_cuts(tmp_path):

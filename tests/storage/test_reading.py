@@ -47,6 +47,7 @@ VARIATIONS = {
     "capitals.JSONL": CLEAN.replace('"text"', '"Text"').replace('"id"', '"ID"').encode(),
     "other-names.json": CLEAN.replace('"text"', '"content"').replace('"id"', '"doc_id"').encode(),
     "only-string.jsonl": CLEAN.replace('"text"', '"story"').encode(),
+    "part.jsonl-00001-of-00002": CLEAN.encode(),
     "no-suffix": CLEAN.encode(),
     "array.json": json.dumps(RECORDS).encode(),
     "indented.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS).encode(),
@@ -137,6 +138,7 @@ def test_a_bad_record_is_named_or_skipped_and_counted(tmp_path, line, problem):
         ("odd.txt", "text".encode("utf-16") + b"\x00\xd8x", "not valid utf-16"),
         ("table.csv", b"id,text\n1,a\n", "--format text"),
         ("two.jsonl", b'{"question": "a", "answer": "b"}', "question, answer.*--text-column"),
+        ("chat.jsonl", b'{"messages": [{"content": "hi"}], "source": "web"}', "messages, source.*--text-column"),
         ("broken.json", b'[\n{"text": "a"},\n{"text" "b"}]', "of line 3"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -155,6 +157,11 @@ def test_columns_are_named_by_any_case_and_by_path(tmp_path):
         "7",
         {"Q": "why?", "choices[0].text": "a", "choices[1].text": "b", "a.b": "dotted"},
     )
+    (tmp_path / "y.jsonl").write_text('{"content": ["one", "two"], "lang": "en", "meta": {"id": "X7"}}')
+    assert [(d.id, d.text) for d in read(tmp_path / "y.jsonl", id_column="meta.id")] == [("X7", "one\ntwo")]
+    (tmp_path / "z.txt").write_text("plain")
+    with pytest.raises(InputError, match="no columns to name"):
+        read(tmp_path / "z.txt", text_columns=("q",))
     with pytest.raises(InputError, match="Did you mean 'choices'"):
         read(tmp_path / "x.jsonl", text_columns=("choises",))
 

@@ -70,10 +70,10 @@ def test_index_evaluate_query_and_verify(bucket, cluster, words, tmp_path, monke
     assert 0 < sum(file.stat().st_size for file in (cache_folder() / "files").iterdir()) <= 5000
 
     run = spanwise.evaluate("s3://lab/in/a.jsonl", index="test", **here)
-    assert run.table("lm_scores")["tokens"].to_pylist() == [sum(len(document) - 1 for document in documents[:30])] * 3
+    assert run.table("lm_scores")["tokens"].to_pylist() == [sum(len(document) - 1 for document in documents[:30])] * 4
     local = Workspace.at(here["workspace"]).databases
     with duckdb.connect(local / "results.duckdb", read_only=True) as client:
-        assert client.sql("select count(*) from lm_scores").fetchall() == [(3,)]
+        assert client.sql("select count(*) from lm_scores").fetchall() == [(4,)]
     assert len(tracked_runs(local)) == len(spanwise.runs(**here)) == 3
     assert spanwise.verify(**here).ok
 

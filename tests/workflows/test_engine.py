@@ -13,10 +13,10 @@ from spanwise.workflows.engine.job import Job, Unit
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
-def compute(workspace, works, gpus=0, **settings):
+def compute(workspace, works, gpus=0, actors=False, **settings):
     job = Job("test", WorkflowConfig(workspace=str(workspace), **settings))
     with job.running("test"):
-        return job.compute("stage", [Unit(str(key), work) for key, work in enumerate(works)], gpus=gpus)
+        return job.compute("stage", [Unit(str(key), work) for key, work in enumerate(works)], gpus=gpus, actors=actors)
 
 
 def failing(log, times, fail):
@@ -43,8 +43,9 @@ def raising(error):
 @pytest.mark.parametrize(
     "fail", [raising(OSError("the store is away")), partial(os._exit, 1)], ids=["storage", "worker"]
 )
-def test_a_passing_fault_is_retried(workspace, tmp_path, fail):
-    (output,) = compute(workspace, [failing(tmp_path / "log", 1, fail)])
+@pytest.mark.parametrize("actors", [False, True], ids=["tasks", "actors"])
+def test_a_passing_fault_is_retried(workspace, tmp_path, fail, actors):
+    (output,) = compute(workspace, [failing(tmp_path / "log", 1, fail)], actors=actors)
     assert (output.summary, output.local("data").read_bytes()) == ({"attempts": 2}, b"content")
 
 
@@ -74,14 +75,19 @@ def test_a_request_that_can_never_be_met_fails_at_once(workspace, cluster):
     assert len(compute(workspace, [lambda _: {}] * 5, workers=cpus)) == 5
 
 
-def test_workers_limits_the_units_in_flight_and_each_has_one_thread(workspace):
+def test_workers_limits_the_units_in_flight_and_each_has_one_thread_and_no_gpu(workspace):
     def work(_):
         import pyarrow
 
         start = time.time()
         time.sleep(0.1)
-        return {"start": start, "end": time.time(), "threads": pyarrow.cpu_count()}
+        return {
+            "start": start,
+            "end": time.time(),
+            "threads": pyarrow.cpu_count(),
+            "gpus": os.environ["CUDA_VISIBLE_DEVICES"],
+        }
 
     done = [output.summary for output in compute(workspace, [work] * 4, workers=1)]
     assert all(done[number]["end"] <= done[number + 1]["start"] for number in range(3))
-    assert {summary["threads"] for summary in done} == {1}
+    assert {(summary["threads"], summary["gpus"]) for summary in done} == {(1, "")}

@@ -25,7 +25,12 @@ def here(workspace, words, tmp_path):
 
 def test_every_row_equals_brute_force(here, tmp_path, monkeypatch):
     monkeypatch.setattr(evaluate, "_UNIT_TOKENS", 50)
-    run = spanwise.evaluate(write_jsonl(tmp_path / "held.jsonl", HELD_OUT, "h"), context_length="16,1000", **here)
+    run = spanwise.evaluate(
+        write_jsonl(tmp_path / "held.jsonl", HELD_OUT, "h"),
+        context_length="16,1000",
+        methods="infinigram,exact,gim",
+        **here,
+    )
     rows = run.table("predictions").to_pylist()
     places = [(f"h{number}", at) for number, document in enumerate(HELD_OUT) for at in range(1, len(document))]
     assert Counter((row["document"], row["position"]) for row in rows) == dict.fromkeys(places, 6)
@@ -99,8 +104,9 @@ def test_two_workers_score_exactly_five_positions_of_each_data_set(here, tmp_pat
 
 def test_without_an_index_the_context_alone_is_used(workspace, words, tmp_path):
     run = spanwise.evaluate(write_jsonl(tmp_path / "held.jsonl", HELD_OUT), tokenizer=words, workspace=workspace)
-    exact, gim = run.summary["scores"]
+    exact, gim, mixture = run.summary["scores"]
     assert exact | {"method": "gim"} == gim
+    assert 4 < mixture["perplexity"] < 30  # The text is drawn evenly from five tokens of 300.
 
 
 def test_mistakes_are_refused_before_a_run_starts(here, tmp_path):
@@ -138,7 +144,7 @@ def test_a_moved_or_copied_workspace_shows_old_and_new_rows_and_figures(here, tm
     assert {path: path.stat().st_mtime_ns for path in old.rglob("*")} == before
 
     with duckdb.connect(new / "results.duckdb", read_only=True) as client:
-        assert client.sql("select run_id, count(*) from lm_scores group by 1").fetchall().count((first.run_id, 3)) == 1
+        assert client.sql("select run_id, count(*) from lm_scores group by 1").fetchall().count((first.run_id, 4)) == 1
         assert client.sql("select distinct run_id from latest_lm_scores").fetchall() == [(second.run_id,)]
         assert "seed" not in client.sql("from lm_scores").columns
     runs = [run for run in tracked_runs(new) if run.data.tags["spanwise.workflow"] == "evaluate"]
@@ -158,4 +164,4 @@ def test_real_books(real_data, workspace):
     assert built.summary["bytes"] <= 6.1 * built.summary["tokens"]
     run = spanwise.evaluate(corpus / "eval-books/wells*", index="books", max_tokens="10k", **here)
     accuracy = {row["method"]: row["accuracy"] for row in run.summary["scores"]}
-    assert 0.08 < accuracy["exact"] < accuracy["infinigram"] < accuracy["gim"] < 0.25
+    assert 0.08 < accuracy["exact"] < accuracy["infinigram"] < accuracy["gim"] < accuracy["mixture"] < 0.27

@@ -110,6 +110,14 @@ def test_swapped_entries_are_found_by_verify_and_only_their_shard_is_rebuilt(bui
     assert_holds(workspace, DOCUMENTS)
 
 
+def test_rebuilding_a_shard_mends_the_earlier_versions_that_share_it(build, workspace, tmp_path):
+    first = build(write_jsonl(tmp_path / "corpus/a.jsonl", DOCUMENTS[:10]).parent)
+    (victim,) = shard_files(workspace)
+    victim.unlink()
+    build(write_jsonl(tmp_path / "corpus/b.jsonl", DOCUMENTS[10:20]).parent)
+    assert_holds(workspace, DOCUMENTS[:10], f"test@{first.summary['version']}")
+
+
 def test_a_damaged_manifest_or_tokenizer_is_found_and_mended(build, workspace, tmp_path):
     file = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS)
     build(file)

@@ -17,7 +17,11 @@ Result = TypeVar("Result")
 RETRIES = 3
 
 # A unit reserves one CPU. Ray itself limits OpenMP, and with it Arrow, torch and BLAS, to what is reserved.
-_WORKER_VARIABLES = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_WORKER_VARIABLES = {
+    "RAYON_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A unit that reserves no GPU sees none.
+}
 _FORWARDED = (
     "HF_TOKEN",
     "AWS_ENDPOINT_URL",

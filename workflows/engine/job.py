@@ -207,8 +207,9 @@ class Job:
         (self.workspace.figures(self.run_id) / f"{name}.png").write_bytes(image.getvalue())
 
     def warn(self, message: str) -> None:
-        log.warning("%s", message)
-        self._warnings.append(message)
+        if message not in self._warnings:
+            log.warning("%s", message)
+            self._warnings.append(message)
 
     def _next_file(self, table: Table) -> Location:
         self._files += 1
