@@ -25,11 +25,11 @@ from spanwise.workflows.sources import resolve_sources
 
 MATCHER = "novels"
 FRACTION = 0.055  # Of the reference, just over a million positions.
-SHORT = {"tokens": 40_000, "epochs": 12}
+SHORT = {"tokens": 24_000, "epochs": 12}
 
 
 def matchers(splits: Splits) -> None:
-    """The default matcher; and, with a quarter of its text, one for each loss and one distilled on code."""
+    """The default matcher; and, with less text, one for each loss and one distilled on code."""
     print(spanwise.distill(splits.training, name=MATCHER).timings)
     for loss in ("embedding", "pairwise"):
         spanwise.distill(splits.training, name=f"short-{loss}", loss=loss, **SHORT)
@@ -38,14 +38,14 @@ def matchers(splits: Splits) -> None:
 
 def losses(splits: Splits) -> None:
     for loss in ("embedding", "pairwise"):
-        for temperature in (0.05, 0.07, 0.1):
+        for temperature in (0.06, 0.1):
             settings = {"matcher": f"short-{loss}", "temperature": temperature, "methods": "fuzzy"}
             show(f"{loss} loss, temperature {temperature}", splits.validation, **settings)
 
 
 def tune(splits: Splits) -> None:
     here = {"index": build(splits.training), "matcher": MATCHER}
-    for temperature in (0.04, 0.05, 0.06, 0.07, 0.1):
+    for temperature in (0.04, 0.06, 0.1):
         show(
             f"temperature {temperature}",
             splits.validation,

@@ -30,6 +30,7 @@ def word_tokenizer(path, size, prefix="w"):
     vocabulary = {"</s>" if token == END else f"{prefix}{token}": token for token in range(size)}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=f"{prefix}{size - 1}"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(["</s>"])
     tokenizer.save(str(path))
     return path
 

@@ -9,6 +9,8 @@ from spanwise.workflows.demo import HELD_OUT
 from tests.browser import browser_page
 from tests.processes import alive, command, free_port, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tour(tmp_path_factory, tiny_teacher):

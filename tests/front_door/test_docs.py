@@ -22,6 +22,7 @@ def blocks(language):
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.slow
 def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SPANWISE_WORKSPACE", str(workspace))

@@ -144,6 +144,7 @@ def test_a_run_outlives_a_tracking_server_that_is_down_and_is_replayed(workspace
     assert [run.info.status for run in tracked_runs(workspace)] == ["FINISHED"] * 2
 
 
+@pytest.mark.slow
 def test_eight_processes_on_an_empty_workspace(tmp_path):
     program = (
         "import sys; from spanwise.workflows.engine.job import Job, WorkflowConfig\n"

@@ -20,6 +20,8 @@ from tests.corpora import random_documents, write_jsonl
 from tests.processes import free_port, listening, wait_until
 from tests.tracked import tracked_runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):

@@ -73,6 +73,7 @@ def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tmp_pa
 @pytest.mark.parametrize(
     ("moment", "stop"), [("starting", signal.SIGINT), ("working", signal.SIGINT), ("working", signal.SIGTERM)]
 )
+@pytest.mark.slow
 def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, moment, stop):
     driver = start(
         "index", corpus, "--name", "test", "--tokenizer", words, "--shard-tokens", "2k", "--workspace", workspace
@@ -91,6 +92,7 @@ def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, mo
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["interrupted"]
 
 
+@pytest.mark.slow
 def test_address_uses_an_existing_cluster_leaves_it_running_and_uploads_nothing(corpus, words, workspace, tmp_path):
     (tmp_path / ".git").mkdir()
     with (tmp_path / ".git/pack").open("wb") as large:
