@@ -25,12 +25,13 @@ from spanwise.workflows.sources import resolve_sources
 
 MATCHER = "novels"
 FRACTION = 0.055  # Of the reference, just over a million positions.
+FEWER = 8191  # Positions, for the side experiments that need vectors of their own.
 SHORT = {"tokens": 24_000, "epochs": 12}
 
 
 def matchers(splits: Splits) -> None:
     """The default matcher; and, with less text, one for each loss and one distilled on code."""
-    print(spanwise.distill(splits.training, name=MATCHER).timings)
+    spanwise.distill(splits.training, name=MATCHER)
     for loss in ("embedding", "pairwise"):
         spanwise.distill(splits.training, name=f"short-{loss}", loss=loss, **SHORT)
     spanwise.distill(splits.training_code, name="short-code", **SHORT)
@@ -39,7 +40,7 @@ def matchers(splits: Splits) -> None:
 def losses(splits: Splits) -> None:
     for loss in ("embedding", "pairwise"):
         for temperature in (0.06, 0.1):
-            settings = {"matcher": f"short-{loss}", "temperature": temperature, "methods": "fuzzy"}
+            settings = {"matcher": f"short-{loss}", "temperature": temperature, "methods": "fuzzy", "max_tokens": FEWER}
             show(f"{loss} loss, temperature {temperature}", splits.validation, **settings)
 
 
@@ -76,12 +77,6 @@ def gate(splits: Splits) -> None:
     Path(gates.__file__).with_name(f"default_{gates.FILE}").write_bytes(fitted.data)
 
 
-def llm_weight(splits: Splits) -> None:
-    here = {"index": build(splits.training), "matcher": MATCHER, "llm": TEACHER, "max_tokens": 2047}
-    for weight in (0.7, 0.85):
-        show(f"weight {weight}", splits.validation, "perplexity", **here, methods="llm,llm+corpus", llm_weight=weight)
-
-
 def headline(splits: Splits) -> None:
     here = {"index": build(splits.reference)}
     show("the distilled matcher", splits.test, "perplexity", **here, matcher=MATCHER, llm=TEACHER, ablate=True)
@@ -94,9 +89,16 @@ def headline(splits: Splits) -> None:
 
 def experiments(splits: Splits) -> None:
     for matcher in ("short-embedding", "short-code"):
-        show(matcher, splits.test, matcher=matcher, methods="fuzzy")
+        show(matcher, splits.test, matcher=matcher, methods="fuzzy", max_tokens=FEWER)
     for rate in (0, 0.3):
-        show(f"typos in {rate:.0%} of words", splits.test, matcher=MATCHER, methods="exact,fuzzy", typos=rate)
+        show(
+            f"typos in {rate:.0%} of words",
+            splits.test,
+            matcher=MATCHER,
+            methods="exact,fuzzy",
+            typos=rate,
+            max_tokens=FEWER,
+        )
     here = {"index": build(splits.reference), "matcher": MATCHER}
     show("context lengths", splits.test, **here, methods="gim", context_length="256,1024,4096")
 
@@ -140,7 +142,7 @@ def show(title: str, texts: list[Path], *measures: str, **settings: Any) -> None
 
 
 def main() -> None:
-    every = (matchers, losses, tune, gate, llm_weight, headline, experiments, index_sizes, speed)
+    every = (matchers, losses, tune, gate, headline, experiments, index_sizes, speed)
     stages = {stage.__name__: stage for stage in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)

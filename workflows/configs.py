@@ -11,7 +11,7 @@ DEFAULT_TOKENIZER = "openai-community/gpt2"
 
 Method = Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture"]
 ModelMethod = Literal[Method, "llm", "llm+corpus"]
-DEFAULT_THRESHOLD = 9
+DEFAULT_THRESHOLD = 5
 
 _FILES = "Text, JSONL or Parquet: files, folders or globs."
 _INDEX = "An index: NAME, or NAME@VERSION."
@@ -60,7 +60,9 @@ class SourcesConfig(NeighboursConfig, PrecisionConfig):
     gate: Text | None = Field(
         None, description="A gate that `evaluate --fit-gate` stored. Default: the one that ships."
     )
-    temperature: float = Field(0.1, ge=1e-3, description="Of the fuzzy weights in the context.")
+    temperature: float | None = Field(
+        None, ge=1e-3, description="Of the context's fuzzy weights. Default: 0.04, or 0.1 with a model as matcher."
+    )
     corpus_temperature: float = Field(0.04, ge=1e-3, description="Of the fuzzy weights in the corpus.")
     neighbours: int = Field(256, gt=0, le=16384, description="How many corpus positions `corpus-fuzzy` weighs.")
 

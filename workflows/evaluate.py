@@ -34,7 +34,10 @@ def evaluate(config: EvaluateConfig) -> Run:
     sources = resolve_sources(job.workspace, config, config.llm, stored_gate=not gate_files)
     methods = sources.check(config.methods)
     _check(config, sources)
-    variants, tuning = sources.variants(methods, config.threshold, config.ablate), tuning_of(config, config.llm_weight)
+    variants, tuning = (
+        sources.variants(methods, config.threshold, config.ablate),
+        tuning_of(config, sources.matcher, config.llm_weight),
+    )
 
     with job.running(config.name or run_name(files)):
         job.inputs |= sources.versions()

@@ -17,7 +17,9 @@ def explain(config: ExplainConfig) -> Explanation:
         log.warning("%s", caveat)
     (method,) = sources.check([config.method or ("mixture" if config.matcher else "gim")])
     shown = config.top, config.spans
-    explanation = explain_next_token(sources, tuning_of(config), config.text, method, config.threshold, *shown)
+    explanation = explain_next_token(
+        sources, tuning_of(config, sources.matcher), config.text, method, config.threshold, *shown
+    )
     if config.html:
         from spanwise.tasks.predict.page import explanation_page
 

@@ -23,7 +23,7 @@ def collect_statistics(
     job: Job, config: EvaluateConfig, files: Sequence[InputFile], sources: Sources, never: Sequence[InputFile] = ()
 ) -> list[Output]:
     """Gather what a gate is fitted on, from `files`. None of them may have the text of a file in `never`."""
-    tokenizer, tuning = sources.tokenizer.save(job.workspace.tokenizers), tuning_of(config)
+    tokenizer, tuning = sources.tokenizer.save(job.workspace.tokenizers), tuning_of(config, sources.matcher)
     tested, fitted = (survey_files(job, group, config.reading, tokenizer, PACK_TOKENS) for group in (never, files))
     if copies := [
         file for file, found in fitted.items() if found.sha256 in {other.sha256 for other in tested.values()}

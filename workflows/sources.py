@@ -9,7 +9,7 @@ from spanwise.tasks.matcher import fuzzy_index as fuzzy_indices
 from spanwise.tasks.matcher import matcher as matchers
 from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex
 from spanwise.tasks.matcher.matcher import Matcher
-from spanwise.tasks.models.causal import resolve_model
+from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.hub import load_tokenizer
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.ngram.index import Index
@@ -72,8 +72,10 @@ def caveats(workspace: Workspace, sources: Sources, context_length: float = math
         )
 
 
-def tuning_of(config: SourcesConfig, llm_weight: float = 1) -> Tuning:
-    return Tuning(config.temperature, config.corpus_temperature, config.neighbours, config.probes, llm_weight)
+def tuning_of(config: SourcesConfig, matcher: Matcher | None, llm_weight: float = 1) -> Tuning:
+    # A student's cosines lie closer together than its teacher's, so they need a lower temperature.
+    temperature = config.temperature or (0.1 if matcher and isinstance(matcher.weights, Model) else 0.04)
+    return Tuning(temperature, config.corpus_temperature, config.neighbours, config.probes, llm_weight)
 
 
 def _open_gate(workspace: Workspace, reference: str) -> Gate:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,12 @@ FILE = "index.faiss"
 # Raise this whenever the same vectors would give other files.
 ALGORITHM_VERSION = 1
 
-_CODE_BYTES = 60  # With its 8-byte id, a position takes 68.
+_CODES = 120  # Of four bits each. With its 8-byte id, a position takes 68 bytes.
+# FAISS's SIMD search is many times faster, but works on a copy in memory. A larger index is searched where it lies.
+_COPIED_BYTES = 2 << 30
 _WIDEST = 240
 _TRAINING_PER_LIST = 64
-_LEAST_TRAINING = 256 * 64
+_LEAST_TRAINING = 4096
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ class FuzzyIndex:
         best: Neighbours | None = None
         for part, searcher in self._searchers:
             shard = shards[part.summary["shard"]]
-            faiss.extract_index_ivf(searcher).nprobe = probes
+            lists = faiss.extract_index_ivf(searcher)
+            lists.nprobe = min(probes, lists.nlist)  # Given more, the SIMD search returns nonsense.
             similarity, ids = searcher.search(np.ascontiguousarray(queries, np.float32), neighbours)
             similarity[ids < 0] = -np.inf
             found = Neighbours(similarity, shard.offset + ids + 1, shard.tokens[ids + 1].astype(np.int64))
@@ -92,11 +96,30 @@ class FuzzyIndex:
 
     @cached_property
     def _searchers(self) -> list[tuple[Output, Any]]:
-        import faiss
-
         parts = [part for part in self.manifest.parts if "shard" in part.summary]
-        flags = faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY
-        return [(part, faiss.read_index(str(part.local(FILE)), flags)) for part in parts]
+        files = tuple(part.local(FILE) for part in parts)
+        small = sum(part.files[FILE]["size"] for part in parts) <= _COPIED_BYTES
+        return list(zip(parts, _copied(files) if small else map(_mapped, files), strict=True))
+
+
+def _mapped(file: Path) -> Any:
+    import faiss
+
+    return faiss.read_index(str(file), faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
+
+
+@lru_cache(maxsize=1)
+def _copied(files: tuple[Path, ...]) -> list[Any]:
+    import faiss
+
+    copies = []
+    for mapped in map(_mapped, files):
+        copy: Any = faiss.IndexIVFPQFastScan(faiss.downcast_index(faiss.extract_index_ivf(mapped)))
+        if isinstance(mapped, faiss.IndexPreTransform):
+            copy = faiss.IndexPreTransform(mapped.chain.at(0), copy)
+        copies.append(copy)
+        faiss.add_to_referenced_objects(copy, mapped)  # The copy uses its centroids.
+    return copies
 
 
 def lists_for(positions: int) -> int:
@@ -116,10 +139,10 @@ def train_quantiser(embedded: Sequence[Output], lists: int, seed: int, attempt: 
     )
     sample = sample[sample.any(axis=1)]
     dimensions = sample.shape[1]
-    sample = np.resize(sample, (max(len(sample), 256, lists), dimensions))  # FAISS needs a point for each centroid.
+    sample = np.resize(sample, (max(len(sample), 16, lists), dimensions))  # FAISS needs a point for each centroid.
     width = min(dimensions, _WIDEST)
-    codes = max(size for size in range(1, _CODE_BYTES + 1) if width % size == 0)
-    index = faiss.index_factory(width, f"IVF{lists},PQ{codes}np", faiss.METRIC_INNER_PRODUCT)
+    codes = max(size for size in range(1, _CODES + 1) if width % size == 0)
+    index = faiss.index_factory(width, f"IVF{lists},PQ{codes}x4np", faiss.METRIC_INNER_PRODUCT)
     inner: Any = faiss.downcast_index(index)
     for clustering in (inner.cp, inner.pq.cp):
         clustering.seed, clustering.niter, clustering.min_points_per_centroid = seed % 2**31, 10, 1
@@ -155,7 +178,7 @@ def _main_directions(sample: Vectors, width: int) -> Any:
     import faiss
 
     directions = np.linalg.eigh(sample.T @ sample)[1][:, -width:]
-    # Rotated, so that each byte of a code has about the same variance to describe.
+    # Rotated, so that each code has about the same variance to describe.
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(width, width)))[0]
     transform = faiss.LinearTransform(sample.shape[1], width, False)
     faiss.copy_array_to_vector((directions @ rotation).T.astype(np.float32).ravel(), transform.A)

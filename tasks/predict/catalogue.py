@@ -29,7 +29,7 @@ SOURCES = (
     *(Source(f"context-{length}", "context", length) for length in (0, 1, 2, 3)),
     Source("context", "context"),
     Source("fuzzy", "fuzzy"),
-    Source("fuzzy-sharp", "fuzzy", sharpness=2.5),
+    Source("fuzzy-soft", "fuzzy", sharpness=0.4),
     Source("corpus-fuzzy", "corpus-fuzzy"),
     Source("corpus-fuzzy-sharp", "corpus-fuzzy", sharpness=2.5),
     Source("unigram", None),

@@ -104,7 +104,10 @@ def test_every_sources_distribution_equals_its_definition(sources, monkeypatch):
             assert text[findings.place(tops)[tops >= 0]].tolist() == tops[tops >= 0].tolist()
 
 
-def test_compressed_search_finds_what_exact_search_does(sources):
+@pytest.mark.parametrize("copied_bytes", [0, 1 << 30], ids=["mapped", "copied"])
+def test_compressed_search_finds_what_exact_search_does(sources, monkeypatch, copied_bytes):
+    monkeypatch.setattr(fuzzy_index, "_COPIED_BYTES", copied_bytes)
+    sources = replace(sources, fuzzy_index=fuzzy_index.FuzzyIndex(sources.fuzzy_index.manifest, sources.index))
     corpus = np.concatenate(
         [np.pad(sources.matcher.embed(np.array(document)), ((0, 1), (0, 0))) for document in CORPUS]
     )
