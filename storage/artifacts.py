@@ -103,7 +103,12 @@ class Artifacts:
             raise DamagedError(self.kind, name, f"{file} is not a whole manifest ({error})") from None
 
     def versions(self, name: str) -> list[Manifest]:
-        return [self.open(reference) for reference in self._references(name)]
+        """Return the versions of `name` whose manifests can be read."""
+        found = []
+        for reference in self._references(name):
+            with suppress(DamagedError):
+                found.append(self.open(reference))
+        return found
 
     def _mend_versions(self, name: str, records: dict[str, dict[str, Any]]) -> None:
         """Point the other versions that share a rebuilt part to its new files."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from spanwise.storage.artifacts import Artifacts
@@ -45,58 +46,25 @@ def embed(config: EmbedConfig) -> Run:
         matcher.tokenizer, f"the index {index.name!r}", f"the matcher {matcher.name!r}"
     )
     fuzzy = job.workspace.artifacts(fuzzy_index.KIND)
-    store, waiting = fuzzy.parts(index.name), job.workspace.units(STAGE)
+    store = fuzzy.parts(index.name)
 
     with job.running(index.name):
         job.inputs |= {"index": index.reference, "matcher": matcher.reference}
         parts = list(plan_parts(index, matcher, config.fraction))
-        positions = sum(part.positions for part in parts)
-        shards = [shard.output.key for shard in index.shards]
-        trained: dict[str, Any] = {
-            "matcher": matcher.key,
-            "seed": config.seed,
-            "algorithm": fuzzy_index.ALGORITHM_VERSION,
-        }
-        trained |= {"positions": positions, "shards": shards}
-        quantiser, trained = _earlier_quantiser(fuzzy, index.name, trained) or (
-            _train_quantiser(job, config, parts, store),
-            trained,
-        )
-        keys = [
-            content_key(fuzzy_index.ALGORITHM_VERSION, quantiser.key, [unit.key for unit in part.units])
-            for part in parts
-        ]
-        outputs: list[Output] = []
-        for wave in _waves(parts, keys):
-            needed = [(part, key) for part, key in wave if config.keep_vectors or not store.sound(key)]
-            embedded = iter(
-                job.compute(STAGE, [unit for part, _ in needed for unit in part.units], gpus=config.gpus, actors=True)
-            )
-            found = {key: [next(embedded) for _ in part.units] for part, key in needed}
-            units = [
-                Unit(key, partial(fuzzy_index.compress, quantiser, part.shard, found.get(key, [])))
-                for part, key in wave
-            ]
-            outputs += job.compute("compress", units, store)
-            for unit in () if config.keep_vectors else (unit for part, _ in wave for unit in part.units):
-                waiting.remove(unit.key)
+        purpose = _purpose(parts, matcher, config.seed)
+        earlier = _earlier_quantiser(fuzzy, index.name, purpose)
+        quantiser, purpose = earlier or (_train_quantiser(job, config, parts, store), purpose)
+        outputs = [output for wave in _waves(parts) for output in _build(job, config, wave, quantiser, store)]
 
         sizes = {"positions": sum(output.summary["positions"] for output in outputs)}
-        details = sizes | {
-            "index_version": index.version,
-            "quantiser": trained,
-            "fraction": config.fraction,
-        }
-        details |= {"matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
-        manifest = fuzzy.publish(index.name, [quantiser, *outputs], details)
+        covered = {"index_version": index.version, "fraction": config.fraction, "quantiser": purpose}
+        embedder = {"matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
+        manifest = fuzzy.publish(index.name, [quantiser, *outputs], sizes | covered | embedder)
         sizes["bytes"] = sum(file["size"] for part in manifest.parts for file in part.files.values())
         for name, value in sizes.items():
             job.metric(name, value=value)
-        job.summary |= sizes | {
-            "version": manifest.version,
-            "parts": len(outputs),
-            "parts_reused": job.reused("compress"),
-        }
+        job.summary |= sizes | {"parts": len(outputs), "parts_reused": job.reused("compress")}
+        job.summary["version"] = manifest.version
     return job.result()
 
 
@@ -112,6 +80,12 @@ def plan_parts(index: Index, matcher: Matcher, fraction: float) -> Iterator[Part
             groups = (own[first : first + _RUNS_IN_A_UNIT] for first in range(0, len(own), _RUNS_IN_A_UNIT))
             units = [vector_unit(matcher, shard.output, group) for group in groups]
             yield Part(shard.output, units, sum(stop - start for start, stop in own))
+
+
+def _purpose(parts: Sequence[Part], matcher: Matcher, seed: int) -> dict[str, Any]:
+    """Describe what a quantiser is trained for."""
+    corpus = {"positions": sum(part.positions for part in parts), "shards": sorted({part.shard.key for part in parts})}
+    return corpus | {"matcher": matcher.key, "seed": seed, "algorithm": fuzzy_index.ALGORITHM_VERSION}
 
 
 def _earlier_quantiser(fuzzy: Artifacts, name: str, now: dict[str, Any]) -> tuple[Output, dict[str, Any]] | None:
@@ -135,10 +109,27 @@ def _train_quantiser(job: Job, config: EmbedConfig, parts: Sequence[Part], store
     return job.compute("quantiser", [unit], store)[0]
 
 
-def _waves(parts: Sequence[Part], keys: Sequence[str]) -> list[list[tuple[Part, str]]]:
-    waves: dict[int, list[tuple[Part, str]]] = {}
+def _waves(parts: Sequence[Part]) -> list[list[Part]]:
+    waves: dict[int, list[Part]] = {}
     units = 0
-    for part, key in zip(parts, keys, strict=True):
-        waves.setdefault(units // _UNITS_IN_A_WAVE, []).append((part, key))
+    for part in parts:
+        waves.setdefault(units // _UNITS_IN_A_WAVE, []).append(part)
         units += len(part.units)
     return list(waves.values())
+
+
+def _build(job: Job, config: EmbedConfig, parts: Sequence[Part], quantiser: Output, store: UnitStore) -> list[Output]:
+    """Embed the parts that are missing, compress them, and drop their vectors."""
+    settings = fuzzy_index.ALGORITHM_VERSION, quantiser.key
+    keyed = {content_key(*settings, [unit.key for unit in part.units]): part for part in parts}
+    needed = {key: part.units for key, part in keyed.items() if config.keep_vectors or not store.sound(key)}
+    embedded = iter(job.compute(STAGE, list(chain(*needed.values())), gpus=config.gpus, actors=True))
+    units = [
+        Unit(key, partial(fuzzy_index.compress, quantiser, part.shard, [next(embedded) for _ in needed.get(key, ())]))
+        for key, part in keyed.items()
+    ]
+    outputs = job.compute("compress", units, store)
+    if not config.keep_vectors:
+        for unit in chain(*(part.units for part in parts)):
+            job.workspace.units(STAGE).remove(unit.key)
+    return outputs

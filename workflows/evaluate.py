@@ -34,10 +34,8 @@ def evaluate(config: EvaluateConfig) -> Run:
     sources = resolve_sources(job.workspace, config, config.llm, stored_gate=not gate_files)
     methods = sources.check(config.methods)
     _check(config, sources)
-    variants, tuning = (
-        sources.variants(methods, config.threshold, config.ablate),
-        tuning_of(config, sources.matcher, config.llm_weight),
-    )
+    variants = sources.variants(methods, config.threshold, config.ablate)
+    tuning = tuning_of(config, sources.matcher, config.llm_weight)
 
     with job.running(config.name or run_name(files)):
         job.inputs |= sources.versions()
@@ -45,9 +43,8 @@ def evaluate(config: EvaluateConfig) -> Run:
             job.warn(caveat)
         if gate_files:
             statistics = collect_statistics(job, config, gate_files, sources, never=files)
-            sources = replace(
-                sources, gate=fit_gate(job, config.gate or "fitted", statistics, sources.gate, config.seed)
-            )
+            gate = fit_gate(job, config.gate or "fitted", statistics, sources.gate, config.seed)
+            sources = replace(sources, gate=gate)
             job.inputs |= sources.versions()
         tokenizer = sources.tokenizer.save(job.workspace.tokenizers)
         with_model = any(method.startswith("llm") for method in methods)
@@ -81,13 +78,15 @@ def _unit_tokens(sources: Sources, with_model: bool) -> int:
 
 def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig) -> None:
     index = sources.index
-    about: dict[str, object] = {
+    about = {
         "tokenizer": sources.tokenizer.identity.name,
         "index_name": index and index.name,
         "index_version": index and index.version,
+        "matcher": sources.matcher and sources.matcher.name,
+        "fuzzy_index": sources.fuzzy_index and sources.fuzzy_index.reference,
+        "llm": config.llm,
+        "gate": sources.gate.name,
     }
-    about |= {"matcher": sources.matcher and sources.matcher.name, "llm": config.llm, "gate": sources.gate.name}
-    about["fuzzy_index"] = sources.fuzzy_index and sources.fuzzy_index.reference
     job.publish(LM_SCORES, scores.overall, typos=config.typos, **about)
     job.publish(LM_MATCH_LENGTHS, scores.by_match_length)
     job.publish(LM_SOURCES, scores.by_source)

@@ -117,8 +117,8 @@ def _copied(files: tuple[Path, ...]) -> list[Any]:
         copy: Any = faiss.IndexIVFPQFastScan(faiss.downcast_index(faiss.extract_index_ivf(mapped)))
         if isinstance(mapped, faiss.IndexPreTransform):
             copy = faiss.IndexPreTransform(mapped.chain.at(0), copy)
+        copy.referenced_objects = [*getattr(copy, "referenced_objects", ()), mapped]  # It uses the other's centroids.
         copies.append(copy)
-        faiss.add_to_referenced_objects(copy, mapped)  # The copy uses its centroids.
     return copies
 
 

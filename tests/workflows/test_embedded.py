@@ -16,13 +16,20 @@ from tests.processes import LOOPBACK_ONLY, alive, can_isolate, command_json, env
 
 # Ray is imported first, as it may be in a user's program.
 PROGRAM = """
-import os, sys, time, psutil, ray, spanwise
+import os, sys, threading, time, psutil, ray, spanwise
+corpus, tokenizer, workspace, *teacher = sys.argv[1:]
+listening = set()
+def watch():
+    while True:
+        listening.update(found.laddr.ip for found in psutil.net_connections() if found.status == "LISTEN")
+        time.sleep(0.3)
 with spanwise.connect():
-    spanwise.index(sys.argv[1], name="test", tokenizer=sys.argv[2], workspace=sys.argv[3])
-    family = psutil.Process().children(recursive=True)
-    for connection in psutil.net_connections():
-        if connection.status == "LISTEN":
-            print("listens", connection.laddr.ip)
+    threading.Thread(target=watch, daemon=True).start()
+    spanwise.index(corpus, name="test", tokenizer=tokenizer, workspace=workspace)
+    if teacher:
+        small = {"layers": 1, "window": 32, "tokens": 2000, "steps": 200, "train_workers": 2}
+        spanwise.distill(corpus, name="test", teacher=teacher[0], workspace=workspace, **small)
+    print(*(f"listens {address}" for address in list(listening)), sep="\\n")
     print("home", ray.get(ray.remote(lambda: os.environ["HOME"]).remote()))
     print("token", len(ray.get(ray.remote(lambda: os.environ["RAY_AUTH_TOKEN"]).remote())))
 print("variables", [name for name in os.environ if name.startswith("RAY_AUTH")])
@@ -49,14 +56,25 @@ def corpus(tmp_path):
     return write_jsonl(tmp_path / "corpus.jsonl", random_documents(0, 400, 2000))
 
 
-def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tmp_path):
+@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["tasks", "training"])
+def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tiny_model, tmp_path, train):
     if not (can_isolate() and shutil.which("strace")):
         pytest.skip("needs strace, and the right to make a network namespace")
     long = tmp_path / ("a" * 120)
     long.mkdir()
     tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", tmp_path / "calls"]
     done = subprocess.run(
-        [*LOOPBACK_ONLY, *tracer, sys.executable, "-c", PROGRAM, corpus, words, long / "workspace"],
+        [
+            *LOOPBACK_ONLY,
+            *tracer,
+            sys.executable,
+            "-c",
+            PROGRAM,
+            corpus,
+            words,
+            long / "workspace",
+            *[tiny_model] * train,
+        ],
         env=environment(TMPDIR=str(long)),
         capture_output=True,
         text=True,

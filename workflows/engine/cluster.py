@@ -64,12 +64,6 @@ class Cluster:
 
         return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
 
-    def has_cuda(self) -> bool:
-        """Whether the cluster's GPUs are real, and not only declared."""
-        import ray
-
-        return any(name.startswith("accelerator_type:") for name in ray.cluster_resources())
-
     def gpus_for(self, wanted: float | None) -> float:
         """Return the GPUs for each worker: those `wanted`, or else one if the cluster has any."""
         return min(1, self.capacity("GPU")) if wanted is None else wanted

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ipaddress
 import logging
+import secrets
+import socket
 import tempfile
 import threading
 import time
@@ -17,7 +20,7 @@ from typing import Protocol
 from spanwise.storage.commits import Attempt, Output, Summary, UnitStore
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.location import Location
-from spanwise.workflows.engine.cluster import RETRIES
+from spanwise.workflows.engine.cluster import RETRIES, Cluster
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.progress import progress
 
@@ -58,37 +61,8 @@ def train(job: Job, training: Training, workers: int, gpus: float | None) -> Out
         cluster = job.cluster()
         gpus = cluster.gpus_for(gpus)
         cluster.require(workers, gpus)
-        from ray import train as ray_train
-        from ray.train.torch import TorchConfig, TorchTrainer
-
-        logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-        cpus = (
-            1 if gpus else max(1, min(_MOST_THREADS, cluster.largest_node(), int(cluster.capacity("CPU")) // workers))
-        )
-        resources = {"CPU": cpus} | ({"GPU": gpus} if gpus else {})
-        trainer = TorchTrainer(
-            partial(_work, training, notes, cpus),
-            scaling_config=ray_train.ScalingConfig(
-                num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources
-            ),
-            # Ray would choose NCCL for logical GPUs too. This leaves the choice to each tensor's device.
-            torch_config=TorchConfig(backend="cpu:gloo,cuda:nccl" if gpus and cluster.has_cuda() else "gloo"),
-            run_config=ray_train.RunConfig(
-                name=training.key,  # A run restores any checkpoint under its name.
-                storage_path=checkpoints.path,
-                storage_filesystem=checkpoints.filesystem,
-                checkpoint_config=ray_train.CheckpointConfig(num_to_keep=1),
-                failure_config=ray_train.FailureConfig(max_failures=RETRIES),
-                worker_runtime_env=cluster.runtime_env,
-            ),
-        )
         with _following(notes / "done", training.steps):
-            try:
-                trainer.fit()
-            except ray_train.TrainingFailedError as error:
-                raise SpanwiseError(
-                    f"training failed {RETRIES + 1} times: {error}\nRun again to go on from its last checkpoint."
-                ) from None
+            _fit(training, cluster, workers, gpus, checkpoints, notes)
         if (notes / "error").is_file():
             failure = (notes / "error").read_json()
             raise (InputError if failure["input"] else SpanwiseError)(failure["message"])
@@ -96,6 +70,54 @@ def train(job: Job, training: Training, workers: int, gpus: float | None) -> Out
         assert output
         (checkpoints / training.key).remove()
         return output
+
+
+def _fit(
+    training: Training, cluster: Cluster, workers: int, gpus: float, checkpoints: Location, notes: Location
+) -> None:
+    from ray import train as ray_train
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    cpus = 1 if gpus else max(1, min(_MOST_THREADS, cluster.largest_node(), int(cluster.capacity("CPU")) // workers))
+    resources = {"CPU": cpus, "GPU": gpus} if gpus else {"CPU": cpus}
+    trainer = DataParallelTrainer(
+        partial(_work, training, notes, cpus),
+        scaling_config=ray_train.ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources),
+        run_config=ray_train.RunConfig(
+            name=training.key,  # A run restores any checkpoint under its name.
+            storage_path=checkpoints.path,
+            storage_filesystem=checkpoints.filesystem,
+            checkpoint_config=ray_train.CheckpointConfig(num_to_keep=1),
+            failure_config=ray_train.FailureConfig(max_failures=RETRIES),
+            worker_runtime_env=cluster.runtime_env,
+        ),
+    )
+    try:
+        trainer.fit()
+    except ray_train.TrainingFailedError as error:
+        raise SpanwiseError(
+            f"training failed {RETRIES + 1} times: {error}\nRun again to go on from its last checkpoint."
+        ) from None
+
+
+def _join_workers(rank: int, workers: int) -> None:
+    """Form torch's process group. Ray's `TorchTrainer` would have it listen on every address of the machine."""
+    import ray
+    import torch
+    from ray.train.collective import broadcast_from_rank_zero
+    from torch import distributed
+
+    host = ray.util.get_node_ip_address()
+    if ipaddress.ip_address(host).is_loopback:  # Over TCP, torch would ask a name server about its own address.
+        folder = Path(ray.get_runtime_context().worker.node.get_session_dir_path())
+        store = distributed.FileStore(broadcast_from_rank_zero(str(folder / secrets.token_hex(8))), workers)
+    else:
+        listener = socket.create_server((host, 0)) if rank == 0 else None
+        host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
+        store = distributed.TCPStore(host, port, workers, rank == 0, master_listen_fd=listener and listener.detach())
+    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=workers)
 
 
 def _work(training: Training, notes: Location, threads: int) -> None:
@@ -118,9 +140,10 @@ def _loop(training: Training, notes: Location, threads: int) -> None:
     from ray import train as ray_train
 
     torch.set_num_threads(threads)
-    context = ray_train.get_context()
-    first = context.get_world_rank() == 0
-    trainee = training.begin(context.get_world_rank(), context.get_world_size())
+    rank, workers = ray_train.get_context().get_world_rank(), ray_train.get_context().get_world_size()
+    if workers > 1:
+        _join_workers(rank, workers)
+    first, trainee = rank == 0, training.begin(rank, workers)
     if checkpoint := ray_train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             trainee.restore(Path(folder))
