@@ -6,7 +6,7 @@ import pytest
 
 import spanwise
 from spanwise import InputError
-from spanwise.workflows import evaluate
+from spanwise.workflows import assignments, evaluate
 from tests import oracles
 from tests.corpora import END, random_documents, spell, word_tokenizer, write_jsonl
 from tests.tracked import tracked_runs, tracking_client
@@ -24,7 +24,8 @@ def here(workspace, words, tmp_path):
 
 
 def test_every_row_equals_brute_force(here, tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluate, "_UNIT_TOKENS", 50)
+    for size in ("_UNIT_TOKENS", "_FEWEST_UNIT_TOKENS"):
+        monkeypatch.setattr(evaluate, size, 50)
     run = spanwise.evaluate(
         write_jsonl(tmp_path / "held.jsonl", HELD_OUT, "h"),
         context_length="16,1000",
@@ -91,7 +92,7 @@ def test_a_rerun_reuses_its_units_until_the_index_changes(here, words, tmp_path)
 
 
 def test_two_workers_score_exactly_five_positions_of_each_data_set(here, tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluate, "_PACK_TOKENS", 2)
+    monkeypatch.setattr(assignments, "PACK_TOKENS", 2)
     write_jsonl(tmp_path / "folder/a.jsonl", [[1], [1, 2], [1]])
     write_jsonl(tmp_path / "folder/b.jsonl", HELD_OUT)
     (tmp_path / "single.txt").write_text(spell(HELD_OUT[0]))
