@@ -1,8 +1,7 @@
 """The embedded cluster talks to nobody, and leaves nothing behind."""
 
+import json
 import os
-import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -35,6 +34,16 @@ with spanwise.connect():
 print("variables", [name for name in os.environ if name.startswith("RAY_AUTH")])
 """
 
+# Any other address has no route from the namespace, and a name server on loopback has no listener there.
+STRAY_TRAFFIC = ("IpOutNoRoutes", "Ip6OutNoRoutes", "UdpNoPorts", "Udp6NoPorts")
+
+STRAYING = """
+import socket, subprocess
+socket.socket(type=socket.SOCK_DGRAM).sendto(b"", ("127.0.0.1", 9))
+subprocess.run(["ip", "address", "flush", "lo"], check=True)
+socket.socket().connect_ex(("127.0.0.1", 9))
+"""
+
 HEAD = """
 import sys
 from spanwise.workflows.engine.embedded import posing_as_configured, private_environment
@@ -56,36 +65,33 @@ def corpus(tmp_path):
     return write_jsonl(tmp_path / "corpus.jsonl", random_documents(0, 400, 2000))
 
 
-@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["tasks", "training"])
-def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tiny_model, tmp_path, train):
-    if not (can_isolate() and shutil.which("strace")):
-        pytest.skip("needs strace, and the right to make a network namespace")
-    long = tmp_path / ("a" * 120)
-    long.mkdir()
-    tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", tmp_path / "calls"]
+def strays(*command, **variables):
+    """Run a command where there is only loopback. Return its lines, and the kernel's counts of traffic to nowhere."""
+    if not can_isolate():
+        pytest.skip("needs the right to make a network namespace")
+    counting = ["sh", "-c", '"$@" && echo COUNTERS && nstat --ignore --noupdate --zeros --json', "sh"]
     done = subprocess.run(
-        [
-            *LOOPBACK_ONLY,
-            *tracer,
-            sys.executable,
-            "-c",
-            PROGRAM,
-            corpus,
-            words,
-            long / "workspace",
-            *[tiny_model] * train,
-        ],
-        env=environment(TMPDIR=str(long)),
-        capture_output=True,
-        text=True,
-        timeout=600,
+        [*LOOPBACK_ONLY, *counting, *command], env=environment(**variables), capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
-    lines = {line.replace("::ffff:", "") for line in done.stdout.splitlines()}
-    assert lines == {"listens 127.0.0.1", f"home {Path.home()}", "token 64", "variables []"}
-    addresses = re.findall(r'port=htons\((\d+)\)[^}]*?"(?:::ffff:)?([^"]+)"', (tmp_path / "calls").read_text())
-    assert {address for _, address in addresses} - {"::1"} == {"127.0.0.1"}
-    assert "53" not in {port for port, _ in addresses}
+    printed, _, counters = done.stdout.partition("COUNTERS\n")
+    counts = json.loads(counters)["kernel"]
+    return printed.splitlines(), {name for name in STRAY_TRAFFIC if counts.get(name)}
+
+
+def test_the_kernel_counts_traffic_that_has_no_route_or_no_listener():
+    assert strays(sys.executable, "-c", STRAYING)[1] == {"IpOutNoRoutes", "UdpNoPorts"}
+
+
+@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["tasks", "training"])
+def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tiny_model, tmp_path, train):
+    long = tmp_path / ("a" * 120)
+    long.mkdir()
+    arguments = corpus, words, long / "workspace", *[tiny_model] * train
+    lines, stray = strays(sys.executable, "-c", PROGRAM, *arguments, TMPDIR=str(long))
+    expected = {"listens 127.0.0.1", f"home {Path.home()}", "token 64", "variables []"}
+    assert {line.replace("::ffff:", "") for line in lines} == expected
+    assert not stray
 
 
 @pytest.mark.parametrize(
@@ -103,7 +109,7 @@ def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, mo
     family = driver.children(recursive=True)
     (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)  # A terminal signals the whole group.
     _, errors = driver.communicate(timeout=120)
-    assert (driver.returncode, errors.splitlines()[-1][:18]) == (1, "error: interrupted"), errors
+    assert (driver.returncode, errors.strip().splitlines()[-1][:18]) == (1, "error: interrupted"), errors
     assert "Traceback" not in errors
     wait_until(lambda: not alive(family), 5)
     assert not folder.exists()
