@@ -20,25 +20,32 @@ if TYPE_CHECKING:
         embed,
         evaluate,
         explain,
+        finetune,
         index,
+        load_adapter,
         open_index,
         runs,
         search,
         sql,
+        style,
         trace,
         ui,
         verify,
     )
     from spanwise.storage.errors import InputError, SpanwiseError
+    from spanwise.tasks.finetune.adapter import Adapter
     from spanwise.tasks.ngram.index import Index
+    from spanwise.tasks.twiker.attach import add_twikers, load_twikers, save_twikers
     from spanwise.workflows.engine.cluster import connect
     from spanwise.workflows.engine.result import Run
 
 __all__ = [
+    "Adapter",
     "Index",
     "InputError",
     "Run",
     "SpanwiseError",
+    "add_twikers",
     "connect",
     "count",
     "demo",
@@ -46,22 +53,31 @@ __all__ = [
     "embed",
     "evaluate",
     "explain",
+    "finetune",
     "index",
+    "load_adapter",
+    "load_twikers",
     "open_index",
     "runs",
+    "save_twikers",
     "search",
     "sql",
+    "style",
     "trace",
     "ui",
     "verify",
 ]
 
 _HOMES = {
+    "Adapter": "tasks.finetune.adapter",
     "Index": "tasks.ngram.index",
     "InputError": "storage.errors",
     "Run": "workflows.engine.result",
     "SpanwiseError": "storage.errors",
+    "add_twikers": "tasks.twiker.attach",
     "connect": "workflows.engine.cluster",
+    "load_twikers": "tasks.twiker.attach",
+    "save_twikers": "tasks.twiker.attach",
 }
 
 

@@ -16,6 +16,7 @@ from spanwise.workflows.engine.config import Config
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from spanwise.tasks.finetune.adapter import Adapter
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.predict.explanation import Explanation
     from spanwise.workflows.demo import Tour
@@ -82,6 +83,8 @@ distill: Callable[..., Run] = _command("distill", configs.DistillConfig)
 embed: Callable[..., Run] = _command("embed", configs.EmbedConfig)
 evaluate: Callable[..., Run] = _command("evaluate", configs.EvaluateConfig)
 trace: Callable[..., Run] = _command("trace", configs.TraceConfig)
+finetune: Callable[..., Run] = _command("finetune", configs.FinetuneConfig)
+style: Callable[..., Run] = _command("style", configs.StyleConfig)
 runs: Callable[..., pa.Table] = _command("runs", configs.RunsConfig, "browse")
 sql: Callable[..., pa.Table] = _command("sql", configs.SqlConfig, "browse")
 ui: Callable[..., dict[str, str]] = _command("ui", configs.UiConfig, "browse")
@@ -95,3 +98,11 @@ def open_index(name: str, workspace: str | os.PathLike[str] | None = None) -> In
     from spanwise.tasks.ngram.index import Index
 
     return Index(Workspace.at(workspace), name)
+
+
+def load_adapter(name: str, workspace: str | os.PathLike[str] | None = None) -> Adapter:
+    """Load the adapter `name`, or `name@version`, with its base model. It needs no Ray."""
+    from spanwise.storage.workspace import Workspace
+    from spanwise.tasks.finetune.adapter import Adapter
+
+    return Adapter(Workspace.at(workspace), name)

@@ -9,6 +9,9 @@ from __future__ import annotations
 import hashlib
 import json
 import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,6 +48,17 @@ class Output:
 
     def local(self, name: str) -> Path:
         return local_copy(self.folder / name, self.files[name]["size"], self.files[name]["sha256"])
+
+    @contextmanager
+    def as_folder(self) -> Iterator[Path]:
+        """Yield a local folder with the files."""
+        if self.folder.is_local:
+            yield Path(self.folder.path)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            for name in self.files:
+                (self.folder / name).copy_to(Location.parse(folder) / name)
+            yield Path(folder)
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         import pyarrow.parquet as pq
@@ -89,6 +103,10 @@ class Attempt:
                 digest.update(part)
                 file.write(part)
             self.files[name] = {"size": file.tell(), "sha256": digest.hexdigest()}
+
+    def write_folder(self, folder: Path) -> None:
+        for file in sorted(folder.iterdir()):
+            self.write(file.name, file.read_bytes())
 
     def write_array(self, name: str, array: NDArray[Any]) -> None:
         array = np.ascontiguousarray(array)
@@ -136,6 +154,15 @@ class UnitStore:
         """Return the unit's output if it can be used."""
         output = self.committed(key)
         return output if output and not output.fault() else None
+
+    def adopt(self, output: Output, names: Iterable[str]) -> Output:
+        """Return a copy in this store of those of `names` that `output` has, under the same key."""
+        if adopted := self.sound(output.key):
+            return adopted
+        attempt = self.attempt(output.key)
+        for name in output.files.keys() & names:
+            attempt.write(name, (output.folder / name).read_bytes())
+        return attempt.commit({})
 
     def remove(self, key: str) -> None:
         (self.root / key / _COMMIT).remove()  # First, so that the unit is absent and never partial.

@@ -8,7 +8,7 @@ from functools import partial
 from spanwise.storage.commits import Output
 from spanwise.storage.corpus.files import find_files
 from spanwise.storage.corpus.packing import pack
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.hashing import content_key
 from spanwise.storage.results.schemas import CURVES
 from spanwise.tasks.matcher import matcher
@@ -20,7 +20,8 @@ from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.workflows.configs import DistillConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
-from spanwise.workflows.engine.training import Trainee, Training, train
+from spanwise.workflows.engine.trainee import Trainee, Training
+from spanwise.workflows.engine.training import train
 from spanwise.workflows.reading import PACK_TOKENS, find_pieces, tokenise
 
 _UNIT_TOKENS = 4096
@@ -57,8 +58,10 @@ def distill(config: DistillConfig) -> Run:
             config.seed,
         )
         key = content_key(recipe.key, [output.key for output in targets])
-        training = Training(key, partial(_begin, recipe, targets), steps, config.checkpoint_every, parts)
-        output = train(job, training, config.train_workers, config.gpus)
+        training = Training(key, partial(_begin, recipe, targets), steps, config.checkpoint_every)
+        (output,) = train(job, [training], parts, config.train_workers, config.gpus)
+        if isinstance(output, SpanwiseError):
+            raise output
 
         details = {"tokenizer": asdict(tokenizer.identity), "window": config.window, "dimensions": config.dimensions}
         loaded.save(matchers.tokenizers(config.name))

@@ -94,7 +94,7 @@ def compute_packs(
     job.map("unpack", [partial(stage, pieces) for pieces in by_file.values()])
 
     outputs = job.compute(stage_name, units, store)
-    _report_left_out(job, outputs)
+    report_left_out(job, outputs)
     return outputs
 
 
@@ -112,7 +112,7 @@ def run_name(files: Sequence[InputFile]) -> str:
     return f"{first} and {len(others)} more" if others else first
 
 
-def _report_left_out(job: Job, outputs: Iterable[Output]) -> None:
+def report_left_out(job: Job, outputs: Iterable[Output]) -> None:
     left_out: Counter[str] = sum(
         (Counter(output.summary["left_out"]) for output in outputs), Counter(job.summary.get("left_out"))
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.corpus.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.engine.config import Config, Text, WorkflowConfig
+from spanwise.workflows.engine.config import COMMA_SEPARATED, Amount, Config, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -17,13 +17,15 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+ENCODING = "The files' encoding, if it is not UTF-8 and they have no byte-order mark."
+
+
 class RecordsConfig(WorkflowConfig):
     """A workflow that reads users' files."""
 
     format: Format = Field("auto", description="How to read the files. Default: by their names and first bytes.")
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
-        None, description="The files' encoding, if it is not UTF-8 and they have no byte-order mark."
-    )
+    encoding: Encoding | None = Field(None, description=ENCODING)
     text_documents: TextDocuments = Field("file", description="What counts as one document in plain text.")
     id_column: Text | None = Field(None, description="The column with each record's id. Default: id, or the like.")
     skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
@@ -75,3 +77,21 @@ class DeviceConfig(PrecisionConfig, WorkflowConfig):
         if gpus and gpus > 1 and not gpus.is_integer():
             raise ValueError("above 1, it must be a whole number")
         return gpus
+
+
+class TrialsConfig(DeviceConfig):
+    """A workflow that fans out fine-tunes."""
+
+    dtype: Literal["float32", "bfloat16"] | None = Field(  # type: ignore[assignment]
+        None, description="The base model's precision. Default: bfloat16 on GPUs, else float32."
+    )
+    encoding: Encoding | None = Field(None, description=ENCODING)
+    epochs: float = Field(2, gt=0, description="How often a trial reads its examples.")
+    steps: Amount | None = Field(None, description="A number of steps, in place of --epochs.")
+    batch_size: int = Field(16, gt=0, description="The examples in a step, over all of a trial's workers.")
+    lora_targets: Annotated[list[Text], COMMA_SEPARATED] = Field(
+        [], description="The layers that get LoRA, by name, or all. Default: peft's choice for the model."
+    )
+    gradient_checkpointing: bool = Field(False, description="Recompute activations, to save memory.")
+    train_workers: int = Field(1, gt=0, description="How many Ray Train workers share each trial.")
+    checkpoint_every: Amount | None = Field(None, description="The steps between checkpoints. Default: a minute's.")

@@ -93,6 +93,42 @@ def _trace(console: Console, run: Run) -> None:
     _footer(console, run, "traces, trace_scores")
 
 
+def _finetune(console: Console, run: Run) -> None:
+    def shown(value: float | None, form: str = ".3f") -> str:
+        return "" if value is None else f"{value:{form}}"
+
+    for name, task in run.summary["tasks"].items():
+        columns = ", ".join(task["texts"]) + f" -> {task['target']}" * bool(task["target"])
+        sizes = f"{counted(task['examples'], 'example')} to train on, {task['scored']:,} scored"
+        console.print(Text(printable(f"{name}: {task['kind']} ({columns}), {sizes}")))
+    scores = run.summary["scores"]
+    varied = [key for key in ("learning_rate", "kernel_learning_rate", "rank") if len({row[key] for row in scores}) > 1]
+    found = [
+        [
+            *(row[key] for key in ("task", "metric", *varied, "variant", "seeds")),
+            shown(row["mean"]) or "undefined",
+            shown(row.get("difference"), "+.3f"),
+            " to ".join(filter(None, (shown(row.get(end), "+.3f") for end in ("ci_low", "ci_high")))),
+        ]
+        for row in scores
+    ]
+    console.print("", table(["task", "metric", *varied, "variant", "seeds", "mean", "from off", "95% interval"], found))
+    console.print(Text(f"To predict: spanwise.load_adapter({[*run.summary['adapters']][-1]!r}).predict([...])"))
+    _footer(console, run, "finetune_comparison, finetune_scores, finetune_predictions, trials")
+
+
+def _style(console: Console, run: Run) -> None:
+    made = run.summary
+    console.print(f"{counted(made['parts'], 'part')} of {counted(made['tokens'], 'token')} each")
+    columns = {"v_measure": "V-measure", "v_low": "worst start", "v_median": "median", "v_high": "best"}
+    columns["attribution"] = "nearest part right"
+    found = [
+        [row["features"], *("" if row[key] is None else f"{row[key]:.2f}" for key in columns)] for row in made["scores"]
+    ]
+    console.print(table(["features", *columns.values()], found))
+    _footer(console, run, "style_scores, style_clusters, style_profiles, style_kernels")
+
+
 def _footer(console: Console, run: Run, tables: str = "") -> None:
     if left_out := run.summary.get("left_out"):
         console.print(
@@ -172,6 +208,8 @@ VIEWS: dict[str, Callable[[Console, Any], None]] = {
     "embed": _embed,
     "evaluate": _evaluate,
     "trace": _trace,
+    "finetune": _finetune,
+    "style": _style,
     "runs": _runs,
     "sql": _sql,
     "ui": lambda console, result: None,

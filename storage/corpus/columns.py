@@ -16,15 +16,15 @@ def choose_columns(
 ) -> tuple[tuple[str, ...], str | None]:
     """Return the text columns and the id column of a file, given its first records."""
     names = list(dict.fromkeys(name for fields in sample for name in fields))
-    id_column = _named(options.id_column, names, file) if options.id_column else _first(_ID_NAMES, names)
+    id_column = named_column(options.id_column, names, file) if options.id_column else first_column(_ID_NAMES, names)
     if options.text_columns:
-        return tuple(_named(name, names, file) for name in options.text_columns), id_column
+        return tuple(named_column(name, names, file) for name in options.text_columns), id_column
     # A list or an object may hold the text, so a string beside one is not taken for it unless its name says so.
     possible = [
         n for n in names if n != id_column and any(isinstance(row.get(n), str | bytes | list | dict) for row in sample)
     ]
     only = possible[0] if len(possible) == 1 and any(isinstance(row.get(possible[0]), str) for row in sample) else None
-    found = _first(_TEXT_NAMES[:1], names) or _first(_TEXT_NAMES, possible) or only
+    found = first_column(_TEXT_NAMES[:1], names) or first_column(_TEXT_NAMES, possible) or only
     if found is None:
         raise InputError(
             f"{file}: the text could not be told from the columns {', '.join(names[:20])}.\n"
@@ -57,17 +57,18 @@ def value_at(fields: dict[str, Any], path: str) -> Any:
     return (value_at(value, rest) if isinstance(value, dict) else None) if rest else value
 
 
-def _named(path: str, names: list[str], file: Location) -> str:
+def named_column(path: str, names: list[str], file: Location) -> str:
     """Return `path` as the file spells it."""
     head, dot, rest = path.partition(".")
-    if whole := path if path in names else _first([_folded(path)], names):
+    if whole := path if path in names else first_column([_folded(path)], names):
         return whole
-    if start := head if head in names else _first([_folded(head)], names):
+    if start := head if head in names else first_column([_folded(head)], names):
         return start + dot + rest
     raise InputError(f"{file} has no column {path!r}.\n{suggest(path, names)}")
 
 
-def _first(wanted: Iterable[str], names: list[str]) -> str | None:
+def first_column(wanted: Iterable[str], names: list[str]) -> str | None:
+    """Return the first of `wanted` that is among `names`, whatever its case and punctuation there."""
     # In reverse order of sorting, so that of `Text` and `text` the plainer spelling wins.
     spelled = sorted(names, reverse=True)
     return next((name for folded in wanted for name in spelled if _folded(name) == folded), None)

@@ -9,6 +9,8 @@ from typing import Any
 from spanwise.storage.corpus.options import MAX_NESTING, Layout
 
 BLANK_LINES = re.compile(rb"\r?\n(?:[ \t\r]*\n)+")
+# The start of a JSON array, or of an indented object.
+SPANS_LINES = re.compile(rb"\s*(\[|\{\s*[\r\n])")
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DECODER = json.JSONDecoder()
@@ -22,6 +24,7 @@ class Record:
     number: int
     fields: dict[str, Any]
     problem: str | None = None
+    fatal: bool = False  # The problem spoils other records too, so skipping this one is no remedy.
 
 
 def parse(data: bytes, layout: Layout, first_line: int = 1) -> Iterator[Record]:

@@ -13,7 +13,7 @@ from spanwise.storage.corpus.columns import choose_columns, texts_at
 from spanwise.storage.corpus.files import JSON_SUFFIXES, PARQUET_SUFFIXES, InputFile
 from spanwise.storage.corpus.options import MAX_RECORD_BYTES, Layout, ReadOptions
 from spanwise.storage.corpus.pieces import Cut, Structure, require_unchanged
-from spanwise.storage.corpus.records import BLANK_LINES, Record, parse
+from spanwise.storage.corpus.records import BLANK_LINES, SPANS_LINES, Record, parse
 from spanwise.storage.corpus.streams import PARQUET_MAGIC, UnreadableFileError, open_plain, open_utf8
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
@@ -21,7 +21,6 @@ from spanwise.storage.hashing import content_key
 _BLOCK_BYTES = 1 << 20
 _TYPICAL_TOKENS_PER_BYTE = 0.25
 _BOUNDARIES = {"line": re.compile(rb"\n"), "jsonl": re.compile(rb"\n"), "paragraph": BLANK_LINES}
-_SPANS_LINES = re.compile(rb"\s*(\[|\{\s*[\r\n])")
 _JSON_LINES = re.compile(rb'\s*\{\s*".*\}\s*?(\n|$)')
 
 
@@ -87,7 +86,7 @@ class _Surveyor:
     def _layout(self, head: bytes) -> Layout:
         suffix, stated = self.file.suffix, self.options.format
         if stated == "jsonl" or (stated == "auto" and suffix in JSON_SUFFIXES):
-            return "json" if _SPANS_LINES.match(head) else "jsonl"
+            return "json" if SPANS_LINES.match(head) else "jsonl"
         if stated == "auto" and suffix not in (".txt", ".md") and _JSON_LINES.match(head):
             return "jsonl"
         if stated == "auto" and suffix in (".csv", ".tsv"):

@@ -22,7 +22,7 @@ HEARTBEAT_SECONDS = 10
 # Long enough for a busy driver, or for clocks that differ a little, to be no cause for alarm.
 SILENT_SECONDS = 90
 
-_PACKAGES = ("spanwise", "ray", "torch", "transformers", "tokenizers", "gigatoken", "numba", "numpy", "pyarrow")
+_PACKAGES = ("spanwise", "ray", "torch", "transformers", "peft", "tokenizers", "gigatoken", "numba", "numpy", "pyarrow")
 
 
 def new_run_id() -> str:

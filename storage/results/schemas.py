@@ -38,7 +38,11 @@ RUN_RECORDS = _table(
 
 TIMINGS = _table("timings", stage=TEXT, seconds=FLOAT, units=INT, reused=INT)
 
-CURVES = _table("curves", metric=TEXT, step=INT, value=FLOAT)
+CURVES = _table("curves", metric=TEXT, step=INT, value=FLOAT, trial=TEXT)
+
+TRIALS = _table(
+    "trials", trial=TEXT, status=TEXT, error=TEXT, settings=TEXT, metrics=TEXT, steps=INT, seconds=FLOAT, adapter=TEXT
+)
 
 INPUT_FILES = _table("input_files", path=TEXT, bytes=INT, sha256=TEXT)
 
@@ -106,10 +110,67 @@ TRACE_SCORES = _table(
     "trace_scores", dataset=TEXT, item=TEXT, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT
 )
 
+_SETTING = {"task": TEXT, "variant": TEXT, "learning_rate": FLOAT, "kernel_learning_rate": FLOAT, "rank": INT}
+
+FINETUNE_SCORES = _table("finetune_scores", **_SETTING, seed=INT, metric=TEXT, value=FLOAT, trial=TEXT, model=TEXT)
+
+FINETUNE_PREDICTIONS = _table(
+    "finetune_predictions",
+    **_SETTING,
+    seed=INT,
+    example=TEXT,
+    text=TEXT,
+    target=TEXT,
+    predicted=TEXT,
+    correct=BOOL,
+    probability=FLOAT,
+    loss=FLOAT,
+    tokens=INT,
+    generated=TEXT,
+)
+
+FINETUNE_COMPARISON = _table(
+    "finetune_comparison",
+    **_SETTING,
+    metric=TEXT,
+    headline=BOOL,
+    seeds=INT,
+    examples=INT,
+    mean=FLOAT,
+    sd=FLOAT,
+    difference=FLOAT,
+    ci_low=FLOAT,
+    ci_high=FLOAT,
+    model=TEXT,
+)
+
+_PART = {"text": TEXT, "part": INT, "label": TEXT}
+
+STYLE_SCORES = _table(
+    "style_scores",
+    features=TEXT,
+    v_measure=FLOAT,
+    v_low=FLOAT,
+    v_median=FLOAT,
+    v_high=FLOAT,
+    attribution=FLOAT,
+    parts=INT,
+    clusters=INT,
+)
+
+STYLE_CLUSTERS = _table("style_clusters", features=TEXT, **_PART, cluster=INT, nearest_label=TEXT, x=FLOAT, y=FLOAT)
+
+STYLE_PROFILES = _table("style_profiles", **_PART, pos=TEXT, deviation=FLOAT, share=FLOAT, types=INT)
+
+STYLE_KERNELS = _table(
+    "style_kernels", **_PART, token=INT, token_text=TEXT, pos=TEXT, count=INT, kernel=pa.list_(FLOAT), deviation=FLOAT
+)
+
 RESULT_TABLES = (
     TIMINGS,
     INPUT_FILES,
     CURVES,
+    TRIALS,
     LM_SCORES,
     LM_MATCH_LENGTHS,
     LM_SOURCES,
@@ -117,5 +178,12 @@ RESULT_TABLES = (
     PREDICTIONS,
     TRACES,
     TRACE_SCORES,
+    FINETUNE_SCORES,
+    FINETUNE_PREDICTIONS,
+    FINETUNE_COMPARISON,
+    STYLE_SCORES,
+    STYLE_CLUSTERS,
+    STYLE_PROFILES,
+    STYLE_KERNELS,
 )
 ALL_TABLES = (RUN_RECORDS, *RESULT_TABLES)

@@ -7,7 +7,8 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -33,9 +34,12 @@ _SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RE
 # A pooled connection would go on writing to a store that has since been deleted and made again.
 _NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
-_RUN_TAG = "spanwise.run_id"
+_RUN_TAG, _TRIAL_TAG = "spanwise.run_id", "spanwise.trial"
+_PARENT_TAG, _NOTE_TAG = "mlflow.parentRunId", "mlflow.note.content"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
 _MAX_VALUE_LENGTH = 6000
+
+_Point = tuple[str, float, int]  # A metric, its value and its step.
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +64,7 @@ def embedded_uri(workspace: Workspace) -> str:
 def mirror(workspace: Workspace, run_id: str | None = None) -> str:
     """Bring MLflow up to date with every run, or with one. Return the experiment's id."""
     with _connected(workspace) as (client, experiment):
-        tracked = {found.data.tags.get(_RUN_TAG): found for found in _search(client, experiment, run_id)}
+        tracked = {found.data.tags.get(_RUN_TAG): found for found in _search(client, experiment, _RUN_TAG, run_id)}
         for run in read_runs(workspace, run_id):
             found = tracked.get(run.run_id) or client.create_run(
                 experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
@@ -129,10 +133,10 @@ def _embedded_store(workspace: Workspace) -> str:
     return embedded_uri(workspace)
 
 
-def _search(client: "MlflowClient", experiment: str, run_id: str | None) -> Iterator["Run"]:
+def _search(client: "MlflowClient", experiment: str, tag: str, value: str | None) -> Iterator["Run"]:
     from mlflow.entities import ViewType
 
-    wanted, page_token = f"tags.`{_RUN_TAG}` LIKE '{run_id or '%'}'", None
+    wanted, page_token = f"tags.`{tag}` LIKE '{value or '%'}'", None
     while True:
         page = client.search_runs([experiment], wanted, ViewType.ALL, page_token=page_token)
         yield from page
@@ -141,24 +145,16 @@ def _search(client: "MlflowClient", experiment: str, run_id: str | None) -> Iter
 
 
 def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Workspace) -> None:
-    from mlflow.entities import Metric, Param, RunTag
-
     ended = _milliseconds(run.finished_at) if run.finished_at else int(time.time() * 1000)
     tags = {"spanwise.workflow": run.workflow} | {f"spanwise.input.{key}": value for key, value in run.inputs.items()}
-    if run.error:
-        tags["mlflow.note.content"] = run.error
-    points = [(key, value, 0) for key, value in run.metrics.items()]
+    curves: dict[str | None, list[_Point]] = defaultdict(list)
     if run.status == "finished":
-        curves = query(
-            workspace, "select metric, value, step from curves where run_id = ? and value is not null", [run.run_id]
-        )
-        points += zip(*curves.to_pydict().values(), strict=True)
-    client.log_batch(
-        mlflow_id,
-        metrics=[Metric(key, value, ended, step) for key, value, step in points],
-        params=[Param(key, _short(value)) for key, value in run.config.items() if value is not None],
-        tags=[RunTag(key, _short(value)) for key, value in tags.items()],
-    )
+        points = "select trial, metric, value, step from curves where run_id = ? and value is not null"
+        for row in query(workspace, points, [run.run_id]).to_pylist():
+            curves[row["trial"]].append((row["metric"], row["value"], row["step"]))
+        _log_trials(client, mlflow_id, run, workspace, curves, ended)
+    final = [(key, value, 0) for key, value in run.metrics.items()]
+    _log_values(client, mlflow_id, run.config, tags | {_NOTE_TAG: run.error}, final + curves[None], ended)
     if run.status == "running":
         client.update_run(mlflow_id, _STATUS[run.status])
     else:
@@ -170,6 +166,49 @@ def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Wo
             client.log_artifacts(mlflow_id, folder)
         client.set_terminated(mlflow_id, _STATUS[run.status], ended)
     client.set_tag(mlflow_id, "spanwise.status", run.status)  # Last: it marks the mirror as complete.
+
+
+def _log_trials(
+    client: "MlflowClient",
+    parent: str,
+    run: RecordedRun,
+    workspace: Workspace,
+    curves: Mapping[str | None, list[_Point]],
+    ended: int,
+) -> None:
+    """Give each trial a child run. A mirror that was cut short has made some of them already."""
+    trials = query(workspace, "select * from trials where run_id = ?", [run.run_id]).to_pylist()
+    experiment = client.get_run(parent).info.experiment_id
+    made = {child.data.tags.get(_TRIAL_TAG): child for child in _search(client, experiment, _PARENT_TAG, parent)}
+    for trial in trials:
+        name, started = trial["trial"], ended - round(1000 * (trial["seconds"] or 0))
+        child = made.get(name) or client.create_run(
+            experiment, started, {_PARENT_TAG: parent, _TRIAL_TAG: name}, name[:250]
+        )
+        if child.info.status == _STATUS["running"] and child.info.lifecycle_stage == "active":
+            final = {(key, value, trial["steps"]) for key, value in json.loads(trial["metrics"]).items()}
+            tags = {"spanwise.adapter": trial["adapter"], _NOTE_TAG: trial["error"]}
+            settings = run.config | json.loads(trial["settings"])
+            _log_values(client, child.info.run_id, settings, tags, sorted(final.union(curves[name])), ended)
+            client.set_terminated(child.info.run_id, _STATUS[trial["status"]], ended)
+
+
+def _log_values(
+    client: "MlflowClient",
+    mlflow_id: str,
+    settings: Mapping[str, Any],
+    tags: Mapping[str, Any],
+    points: list[_Point],
+    moment: int,
+) -> None:
+    from mlflow.entities import Metric, Param, RunTag
+
+    client.log_batch(
+        mlflow_id,
+        metrics=[Metric(key, value, moment, step) for key, value, step in points],
+        params=[Param(key, _short(value)) for key, value in settings.items() if value is not None],
+        tags=[RunTag(key, _short(value)) for key, value in tags.items() if value is not None],
+    )
 
 
 def _short(value: Any) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
 
@@ -20,6 +19,7 @@ from spanwise.tasks.matcher.recipe import Recipe
 from spanwise.tasks.matcher.student import Student
 from spanwise.tasks.matcher.targets import Targets
 from spanwise.tasks.models.causal import device
+from spanwise.tasks.models.checkpoints import restore_state, save_state
 
 # The pretrained layers learn this much more slowly than the head, which starts from nothing.
 _LAYERS_RATE = 0.15
@@ -82,27 +82,10 @@ class Distillation:
             self.curves.append({"metric": "validation_loss", "step": self.done, "value": float(value)})
 
     def save(self, folder: Path) -> None:
-        moments = {
-            f"{name}/{kind}": moment
-            for name, value in self.trained.items()
-            for kind, moment in self.optimiser.state[value].items()
-        }
-        tensors = self.trained | moments | {"projection": self.projection}
-        save_file(
-            {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, folder / "state.safetensors"
-        )
-        (folder / "progress.json").write_text(json.dumps({"done": self.done, "curves": self.curves}))
+        save_state(folder, self.trained | {"projection": self.projection}, self.optimiser, [self.done, self.curves])
 
     def restore(self, folder: Path) -> None:
-        tensors = load_file(folder / "state.safetensors", str(device()))
-        self.projection = tensors["projection"]
-        for name, value in self.trained.items():
-            value.data.copy_(tensors[name])
-            self.optimiser.state[value] = {
-                kind: tensors[f"{name}/{kind}"].clone() for kind in ("step", "exp_avg", "exp_avg_sq")
-            }
-        progress = json.loads((folder / "progress.json").read_text())
-        self.done, self.curves = progress["done"], progress["curves"]
+        self.done, self.curves = restore_state(folder, self.trained | {"projection": self.projection}, self.optimiser)
 
     def finish(self, attempt: Attempt) -> Summary:
         attempt.write(WEIGHTS, self.student.to_bytes())

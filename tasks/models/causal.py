@@ -32,6 +32,7 @@ class Model:
     dtype: str
     layers: int
     max_positions: int
+    causal: bool = True
 
     @property
     def key(self) -> object:
@@ -42,8 +43,12 @@ class Model:
         return f"{self.name}@{self.version}"
 
     @property
+    def revision(self) -> str | None:
+        return None if Path(self.source).is_absolute() else self.version
+
+    @property
     def locator(self) -> str:
-        return self.source if Path(self.source).is_absolute() else self.reference
+        return self.reference if self.revision else self.source
 
     def config(self) -> Any:
         from transformers import AutoConfig
@@ -54,16 +59,26 @@ class Model:
             config.activation_function = "gelu_pytorch_tanh"
         return config
 
+    def load(self, loader: Any, config: Any, **options: Any) -> Any:
+        """Load the weights with one of the `AutoModel` classes, spread over the GPUs that this process may use."""
+        import torch
+
+        placement = "auto" if torch.cuda.device_count() > 1 else device()
+        options |= {"dtype": getattr(torch, self.dtype), "device_map": placement, "use_safetensors": True}
+        return self.pretrained(loader, config=config, **options)
+
     def pretrained(self, loader: Any, **options: Any) -> Any:
         """Call one of transformers' `Auto` classes on this model."""
-        revision = None if Path(self.source).is_absolute() else self.version
         with _quiet():
-            return loader.from_pretrained(self.source, revision=revision, trust_remote_code=False, **options)
+            return loader.from_pretrained(self.source, revision=self.revision, trust_remote_code=False, **options)
 
 
-def resolve_model(reference: str, dtype: str = "float32") -> tuple[Model, Tokenizer]:
-    """Find `name`, `name@revision` or a folder, and check that it is a causal model. No weights are loaded."""
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+def resolve_model(reference: str, dtype: str = "float32", *, encoders: bool = False) -> tuple[Model, Tokenizer]:
+    """Find `name`, `name@revision` or a folder, and check that it is a causal model, or else a text encoder.
+
+    No weights are loaded.
+    """
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
     from transformers.utils import cached_file
 
     folder = Path(reference).expanduser()
@@ -76,8 +91,9 @@ def resolve_model(reference: str, dtype: str = "float32") -> tuple[Model, Tokeni
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"the model {name!r} could not be loaded: {reason}\nPass a hub name or a folder.") from None
-    masked = any("Masked" in architecture for architecture in config.architectures or ())
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or masked or getattr(config, "is_encoder_decoder", False):
+    encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    usable = encoders if encoder else type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    if not usable or getattr(config, "is_encoder_decoder", False):
         raise InputError(
             f"{name!r} is not a causal language model.\nUse one that predicts the next token, such as GPT-2."
         )
@@ -91,7 +107,10 @@ def resolve_model(reference: str, dtype: str = "float32") -> tuple[Model, Tokeni
     version = commit or content_key([(file.name, file.fingerprint()) for file in files])
     text = config.get_text_config()
     positions = getattr(text, "max_position_embeddings", None) or 1 << 30
-    return Model(name, source, version, tokenizer.identity, dtype, text.num_hidden_layers, positions), tokenizer
+    if "roberta" in config.model_type:  # Its positions start after the padding token's id.
+        positions -= config.pad_token_id + 1
+    shape = text.num_hidden_layers, positions
+    return Model(name, source, version, tokenizer.identity, dtype, *shape, causal=not encoder), tokenizer
 
 
 def device() -> torch.device:
@@ -103,13 +122,10 @@ def device() -> torch.device:
 
 @lru_cache(maxsize=2)
 def load_model(model: Model) -> Any:
-    """Load the weights, once in each process, spread over the GPUs that it may use."""
-    import torch
+    """Load a causal model, once in each process."""
     from transformers import AutoModelForCausalLM
 
-    placement = "auto" if torch.cuda.device_count() > 1 else device()
-    options = {"dtype": getattr(torch, model.dtype), "device_map": placement, "use_safetensors": True}
-    return model.pretrained(AutoModelForCausalLM, config=model.config(), **options).eval()
+    return model.load(AutoModelForCausalLM, model.config()).eval()
 
 
 @contextmanager

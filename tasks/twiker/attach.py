@@ -150,7 +150,13 @@ def _thaw(backbone: Any) -> None:
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, twiker_tokens: Tokens | None = None, **options: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    twiker_tokens: Tokens | None = None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
     tokens, layer = twiker_tokens, getattr(module, "twiker_layer", None)
     options["scaling"] = options.get("scaling") or query.shape[-1] ** -0.5

@@ -79,7 +79,9 @@ def is_decoder(config: Any) -> bool:
 
 
 def _layers(wanted: Any, count: int) -> tuple[int, ...]:
-    listed = list(range(count)) if wanted == "all" else [wanted] if isinstance(wanted, int | str) else list(wanted)
+    listed: list[Any] = (
+        list(range(count)) if wanted == "all" else [wanted] if isinstance(wanted, int | str) else list(wanted)
+    )
     if not listed or not all(isinstance(layer, int) and -count <= layer < count for layer in listed):
         raise InputError(f"kernels cannot go in the layers {wanted!r}.\nList layers from 0 to {count - 1}, or say all.")
     return tuple(sorted({layer % count for layer in listed}))

@@ -26,7 +26,7 @@ class Twikers(nn.Module):
         self.tables = nn.ParameterList(fresh.clone() for _ in range(1 if design.share else len(design.layers)))
 
     def forward(self, ids: Tensor, layer: int) -> Tensor:
-        """Return the logits of (batch, positions) ids over the temperature: (targets, batch, heads, positions, taps)."""
+        """From (batch, positions) ids to logits over the temperature, (targets, batch, heads, positions, taps)."""
         table = self.tables[0 if self.design.share else self.design.layers.index(layer)]
         rows = table.index_select(0, ids.flatten().to(table.device)).unflatten(0, ids.shape)
         return rows.permute(2, 0, 3, 1, 4) / self.design.temperature
@@ -34,7 +34,7 @@ class Twikers(nn.Module):
     @torch.no_grad()
     def kernels(self, ids: Tensor) -> Tensor:
         """Return the weights that (tokens,) ids have far from the query: (tokens, tables, targets, heads, taps)."""
-        logits = torch.stack([table[ids] for table in self.tables], 1) / self.design.temperature
+        logits = torch.stack([table[ids.to(table.device)] for table in self.tables], 1) / self.design.temperature
         logits[..., self.design.reach + self.design.taps().stop :] = -torch.inf
         return logits.softmax(-1)
 

@@ -15,7 +15,6 @@ from spanwise.storage.errors import InputError
 from spanwise.tasks.twiker.design import is_decoder
 
 
-
 @dataclass(frozen=True)
 class Tokens:
     """A forward pass's positions, cached ones included."""
@@ -32,7 +31,9 @@ def find_tokens(backbone: Any, kwargs: dict[str, Any]) -> Tokens:
     if ids is None:
         raise InputError("a model with kernels must know its tokens.\nPass input_ids, not inputs_embeds.")
     if mask is not None and getattr(mask, "ndim", None) != 2:
-        raise InputError("a model with kernels needs an attention_mask of shape (batch, positions).\nPass one, or none.")
+        raise InputError(
+            "a model with kernels needs an attention_mask of shape (batch, positions).\nPass one, or none."
+        )
 
     if cache is not None:
         ids = _with_past(cache, ids, backbone.config.num_hidden_layers, backbone.twikers.design.reach)

@@ -41,7 +41,9 @@ def stock(architecture):
         vocab_size=VOCABULARY,
         initializer_range=0.3,
         intermediate_size=32,
-        **{"pad_token_id": PAD, "bos_token_id": None, "eos_token_id": None},
+        pad_token_id=PAD,
+        bos_token_id=None,
+        eos_token_id=None,
         **sizes | grouped | sliding.get(architecture, {}),
     )
     torch.manual_seed(0)

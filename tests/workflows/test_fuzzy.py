@@ -65,9 +65,7 @@ def test_a_killed_distillation_resumes_on_two_workers_to_what_one_learns(study, 
         "checkpoint_every": 20,
     }
     driver = start("distill", corpus, *flags(settings))
-    wait_until(
-        lambda: [p for p in here["workspace"].glob("checkpoints/*/*snapshot.json") if "checkpoint_2" in p.read_text()]
-    )
+    wait_until(lambda: list(here["workspace"].glob("checkpoints/*/commit.json")))
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGKILL)
     wait_until(lambda: not alive(family), 30)

@@ -68,15 +68,18 @@ class Cluster:
         """Return the GPUs for each worker: those `wanted`, or else one if the cluster has any."""
         return min(1, self.capacity("GPU")) if wanted is None else wanted
 
-    def map(self, calls: Sequence[Callable[[], Result]], workers: int | None = None) -> Iterator[tuple[int, Result]]:
+    def map(
+        self, calls: Sequence[Callable[[], Result]], workers: int | None = None, *, supervising: bool = False
+    ) -> Iterator[tuple[int, Result]]:
         """Run `calls` as tasks, and yield each one's index and result as it ends.
 
         A lost worker or an `OSError` is retried. Any other error cancels the rest, and is raised as itself.
+        supervising: the calls only start other work and wait. They reserve no CPU, and what they start ends with them.
         """
         import ray
 
-        task = ray.remote(_call).options(
-            num_cpus=1, max_retries=RETRIES, retry_exceptions=[OSError], runtime_env=self.runtime_env
+        task = ray.remote(max_calls=int(supervising))(_call).options(
+            num_cpus=int(not supervising), max_retries=RETRIES, retry_exceptions=[OSError], runtime_env=self.runtime_env
         )
         waiting, running = iter(enumerate(calls)), dict[Any, int]()
         try:

@@ -21,6 +21,11 @@ class Run:
     timings: dict[str, float] = field(repr=False)
     warnings: list[str]
 
+    @property
+    def ok(self) -> bool:
+        """False if the run finished without some of its trials."""
+        return not self.summary.get("failed")
+
     def table(self, name: str) -> pa.Table:
         """Return this run's rows of a result table."""
         from spanwise.storage.results.schemas import RESULT_TABLES

@@ -1,183 +1,120 @@
-"""Running a training loop with Ray Train: data-parallel, with checkpoints, and resumed where it stopped."""
+"""Running trainings with Ray Train: side by side, each data-parallel, and resumed where it stopped."""
 
 from __future__ import annotations
 
-import ipaddress
 import logging
 import secrets
-import socket
-import tempfile
 import threading
-import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-from spanwise.storage.commits import Attempt, Output, Summary, UnitStore
-from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.storage.location import Location
-from spanwise.workflows.engine.cluster import RETRIES, Cluster
+from spanwise.storage.commits import Output, UnitStore
+from spanwise.storage.errors import SpanwiseError
+from spanwise.workflows.engine.cluster import RETRIES
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.progress import progress
+from spanwise.workflows.engine.trainee import Lane, Training, work
 
 _MOST_THREADS = 16
 
-
-class Trainee(Protocol):
-    """One worker's part of a training. It knows nothing of Ray."""
-
-    steps: int
-    done: int
-
-    def step(self) -> None: ...
-    def save(self, folder: Path) -> None: ...
-    def restore(self, folder: Path) -> None: ...
-    def finish(self, attempt: Attempt) -> Summary: ...
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Training:
-    """`key` must hash everything that can change the result. `begin` takes a worker's rank and their number."""
+def train(
+    job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, gpus: float | None
+) -> list[Output | SpanwiseError]:
+    """Return each training's output, or why it failed. Only those that the store lacks are run.
 
-    key: str
-    begin: Callable[[int, int], Trainee]
-    steps: int
-    checkpoint_every: int
-    store: UnitStore
-
-
-def train(job: Job, training: Training, workers: int, gpus: float | None) -> Output:
-    """Return the training's output, running it from its last checkpoint unless the store has it."""
-    checkpoints, notes = job.workspace.root / "checkpoints", job.workspace.scratch(job.run_id) / "training"
+    workers: how many share each training. gpus: for each of them; None takes one where the cluster has any.
+    """
     with job.clock.stage("train") as timing:
-        timing.units += 1
-        if output := training.store.sound(training.key):
-            timing.reused += 1
-            return output
-        cluster = job.cluster()
-        gpus = cluster.gpus_for(gpus)
-        cluster.require(workers, gpus)
-        with _following(notes / "done", training.steps):
-            _fit(training, cluster, workers, gpus, checkpoints, notes)
-        if (notes / "error").is_file():
-            failure = (notes / "error").read_json()
-            raise (InputError if failure["input"] else SpanwiseError)(failure["message"])
-        output = training.store.committed(training.key)
-        assert output
-        (checkpoints / training.key).remove()
-        return output
+        distinct = {training.key: training for training in trainings}
+        missing = [training for key, training in distinct.items() if not store.sound(key)]
+        timing.units, timing.reused = timing.units + len(distinct), timing.reused + len(distinct) - len(missing)
+        log.info("train: %d to do, %d reused", len(missing), len(distinct) - len(missing))
+        lanes = _run(job, missing, store, workers, gpus) if missing else []
+        failures = {training.key: lane.failure(training) for lane in lanes for training in lane.trainings}
+        lost = SpanwiseError("its output was removed while the run went on.\nRun again.")
+        return [store.sound(training.key) or failures.get(training.key) or lost for training in trainings]
 
 
-def _fit(
-    training: Training, cluster: Cluster, workers: int, gpus: float, checkpoints: Location, notes: Location
-) -> None:
+def share_out(trainings: Sequence[Training], lanes: int) -> list[list[Training]]:
+    """Give the costliest first to the lane with the least. A lane keeps the given order, so that models are reused."""
+    costs, lane_of = [0.0] * lanes, {}
+    for training in sorted(trainings, key=lambda training: -training.cost):
+        lane_of[training.key] = costs.index(min(costs))
+        costs[lane_of[training.key]] += training.cost
+    return [[training for training in trainings if lane_of[training.key] == lane] for lane in range(lanes)]
+
+
+def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, gpus: float | None) -> list[Lane]:
+    cluster = job.cluster()
+    gpus, cpus = cluster.gpus_for(gpus), int(cluster.capacity("CPU"))
+    cluster.require(workers, gpus)
+    # Fractions of a GPU cannot be pooled across devices.
+    on_gpus = (
+        int(cluster.capacity("GPU") // gpus if gpus > 1 else cluster.capacity("GPU") * int(1 / gpus)) if gpus else cpus
+    )
+    count = max(1, min(len(trainings), min(cpus, on_gpus) // workers, job.config.workers or cpus))
+    threads = 1 if gpus else min(_MOST_THREADS, cluster.largest_node(), cpus // (count * workers))
+    resources = {"CPU": threads, "GPU": gpus} if gpus else {"CPU": threads}
+
+    checkpoints, notes = UnitStore(job.workspace.root / "checkpoints"), job.workspace.scratch(job.run_id)
+    lanes = [Lane(own, store, checkpoints, notes / secrets.token_hex(4)) for own in share_out(trainings, count)]
+    calls = [partial(_supervise, lane, workers, resources, cluster.runtime_env) for lane in lanes]
+    with _following(lanes):
+        # As tasks and not threads, so that Ctrl-C can end every one of them.
+        list(cluster.map(calls, count, supervising=True))
+    return lanes
+
+
+def _supervise(lane: Lane, workers: int, resources: dict[str, Any], runtime_env: dict[str, Any] | None) -> None:
+    """Start Ray Train runs until the lane is done. A training that keeps losing its workers is given up alone."""
     from ray import train as ray_train
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    cpus = 1 if gpus else max(1, min(_MOST_THREADS, cluster.largest_node(), int(cluster.capacity("CPU")) // workers))
-    resources = {"CPU": cpus, "GPU": gpus} if gpus else {"CPU": cpus}
-    trainer = DataParallelTrainer(
-        partial(_work, training, notes, cpus),
-        scaling_config=ray_train.ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources),
-        run_config=ray_train.RunConfig(
-            name=training.key,  # A run restores any checkpoint under its name.
-            storage_path=checkpoints.path,
-            storage_filesystem=checkpoints.filesystem,
-            checkpoint_config=ray_train.CheckpointConfig(num_to_keep=1),
-            failure_config=ray_train.FailureConfig(max_failures=RETRIES),
-            worker_runtime_env=cluster.runtime_env,
-        ),
-    )
-    try:
-        trainer.fit()
-    except ray_train.TrainingFailedError as error:
-        raise SpanwiseError(
-            f"training failed {RETRIES + 1} times: {error}\nRun again to go on from its last checkpoint."
-        ) from None
-
-
-def _join_workers(rank: int, workers: int) -> None:
-    """Form torch's process group. Ray's `TorchTrainer` would have it listen on every address of the machine."""
-    import ray
-    import torch
-    from ray.train.collective import broadcast_from_rank_zero
-    from torch import distributed
-
-    host = ray.util.get_node_ip_address()
-    if ipaddress.ip_address(host).is_loopback:  # Over TCP, torch would ask a name server about its own address.
-        folder = Path(ray.get_runtime_context().worker.node.get_session_dir_path())
-        store = distributed.FileStore(broadcast_from_rank_zero(str(folder / secrets.token_hex(8))), workers)
-    else:
-        listener = socket.create_server((host, 0)) if rank == 0 else None
-        host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
-        store = distributed.TCPStore(host, port, workers, rank == 0, master_listen_fd=listener and listener.detach())
-    backend = "nccl" if torch.cuda.is_available() else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=workers)
-
-
-def _work(training: Training, notes: Location, threads: int) -> None:
-    """Ray Train retries every error. One that trying again cannot mend is noted, so that the next try ends at once."""
-    if (notes / "error").is_file():
-        return
-    try:
-        _loop(training, notes, threads)
-    except OSError:
-        raise
-    except Exception as error:
-        if not any(sign in str(error) for sign in ("gloo", "NCCL")):  # These mean that another worker has failed.
-            message = str(error) if isinstance(error, SpanwiseError) else f"training failed:\n{traceback.format_exc()}"
-            (notes / "error").write_json({"input": isinstance(error, InputError), "message": message})
-        raise
-
-
-def _loop(training: Training, notes: Location, threads: int) -> None:
-    import torch
-    from ray import train as ray_train
-
-    torch.set_num_threads(threads)
-    rank, workers = ray_train.get_context().get_world_rank(), ray_train.get_context().get_world_size()
-    if workers > 1:
-        _join_workers(rank, workers)
-    first, trainee = rank == 0, training.begin(rank, workers)
-    if checkpoint := ray_train.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            trainee.restore(Path(folder))
-    resumed_at, noted = trainee.done, 0.0
-    while trainee.done < trainee.steps:
-        trainee.step()
-        if first and time.monotonic() - noted > 1:
-            (notes / "done").write_json(trainee.done)
-            noted = time.monotonic()
-        if trainee.done % training.checkpoint_every == 0 and trainee.done < trainee.steps:
-            with tempfile.TemporaryDirectory() as folder:
-                if first:
-                    trainee.save(Path(folder))
-                saved = ray_train.Checkpoint.from_directory(folder) if first else None
-                ray_train.report({"step": trainee.done}, checkpoint=saved)
-    if first:
-        attempt = training.store.attempt(training.key)
-        attempt.commit(trainee.finish(attempt) | {"resumed_at": resumed_at})
+    losses: Counter[str] = Counter()
+    while pending := lane.pending():
+        trainer = DataParallelTrainer(
+            partial(work, lane, pending, resources["CPU"]),
+            scaling_config=ray_train.ScalingConfig(
+                num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources
+            ),
+            run_config=ray_train.RunConfig(
+                name=f"spanwise-{secrets.token_hex(4)}",
+                storage_path=lane.notes.path,
+                storage_filesystem=lane.notes.filesystem,
+                worker_runtime_env=runtime_env,
+            ),
+        )
+        try:
+            trainer.fit()
+        except ray_train.TrainingFailedError as error:
+            for current in lane.pending()[:1]:
+                losses[current.key] += current.key == pending[0].key
+                if losses[current.key] > RETRIES:
+                    remedy = "If memory ran out, lower --workers. Run again to go on from its last checkpoint."
+                    lane.give_up(current, SpanwiseError(f"training failed {RETRIES + 1} times: {error}\n{remedy}"))
 
 
 @contextmanager
-def _following(note: Location, steps: int) -> Iterator[None]:
-    """Show the progress that the first worker notes."""
+def _following(lanes: Sequence[Lane]) -> Iterator[None]:
+    """Show the progress that each lane's first worker notes."""
     stop = threading.Event()
 
     def follow(advance: Callable[[], None]) -> None:
-        shown = 0
+        shown = [0] * len(lanes)
         while not stop.wait(1):
-            with suppress(OSError):
-                for _ in range(shown, done := note.read_json()):
-                    advance()
-                shown = max(shown, done)
+            for number, lane in enumerate(lanes):
+                with suppress(OSError):
+                    for _ in range(shown[number], lane.progress.read_json()):
+                        advance()
+                        shown[number] += 1
 
-    with progress("train", steps) as advance:
+    with progress("train", sum(training.steps for lane in lanes for training in lane.trainings)) as advance:
         threading.Thread(target=follow, args=[advance], daemon=True).start()
         try:
             yield

@@ -1,0 +1,55 @@
+"""CSV and TSV as records. Every field stays text: `null` and `NA` are words like any other."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from spanwise.storage.corpus.options import MAX_RECORD_BYTES
+from spanwise.storage.corpus.records import Record
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_QUOTED = re.compile(r'"[^"]*"')
+_EXCEL_HINT = re.compile(r"sep=.\s*")
+
+
+def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[Record]:
+    """Yield the rows under the header, which also tells the separator. Pass `header` for a file that has none.
+
+    Between tabs a quotation mark is ordinary text, unless the header itself is quoted.
+    """
+    csv.field_size_limit(MAX_RECORD_BYTES)
+    lines = _LINE.findall(text)
+    skipped = next((n for n, line in enumerate(lines) if line.strip() and not _EXCEL_HINT.fullmatch(line)), len(lines))
+    first = "".join(lines[skipped : skipped + 1])
+    separator = "\t" if "\t" in first else max(",;|", key=_QUOTED.sub("", first).count)
+    plain = separator == "\t" and not first.startswith('"')
+    spaced = not plain and f"{separator} " in _QUOTED.sub("", first)
+    quoting: Any = csv.QUOTE_NONE if plain else csv.QUOTE_MINIMAL
+    rows = csv.reader(lines[skipped:], delimiter=separator, quoting=quoting, skipinitialspace=spaced, strict=True)
+    while True:
+        line = skipped + rows.line_num + 1
+        try:
+            row = next(rows)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if rows.line_num + skipped > line:  # Skipping it would silently drop all the lines that it swallowed.
+                yield Record(line, {}, f"a quotation mark opens a field and does not close it ({error})", fatal=True)
+            else:
+                yield Record(line, {}, f'a quoted field is malformed ({error}); inside one, write " as ""')
+            continue
+        if not "".join(row).strip():
+            continue
+        if header is None:
+            header = [name.strip() for name in row]
+            while not header[-1]:
+                header.pop()
+            if repeated := [name for name in header if name and header.count(name) > 1]:
+                yield Record(line, {}, f"the header has {repeated[0]!r} twice", fatal=True)
+        elif len(row) < len(header) or "".join(row[len(header) :]).strip():
+            yield Record(line, {}, f"{len(row)} fields, but the header has {len(header)}")
+        elif [
+            field.strip().removeprefix("\ufeff") for field in row[: len(header)]
+        ] != header:  # Files that were joined.
+            yield Record(line, dict(zip(header, row, strict=False)))

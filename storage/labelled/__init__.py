@@ -1,0 +1,1 @@
+"""Users' tasks: their splits, their columns and their examples."""

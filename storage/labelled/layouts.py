@@ -1,0 +1,106 @@
+"""Telling from its columns what kind of task a file holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from spanwise.storage.corpus.columns import first_column, named_column, value_at
+from spanwise.storage.errors import InputError
+from spanwise.storage.location import Location
+
+Kind = Literal["classification", "regression", "choice", "generation", "text"]
+
+_PAIRS = (
+    ("sentence1", "sentence2"),
+    ("1string", "2string"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("premise", "hypothesis"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("question", "passage"),
+)
+_TEXTS = ("text", "sentence", "content", "review", "body", "document", "question", "prompt", "problem", "input")
+_LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "acceptable", "class", "category", "sentiment")
+_SCORES = ("score", "rating", "target")
+_ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
+_CHOICES = ("choices", "options")
+_IDS = ("id", "idx", "index", "uid", "")
+# With more whole numbers than this, a column such as `score` is a scale and not a set of classes.
+_MOST_GRADES = 10
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user has said of the files. The rest is found."""
+
+    kind: Kind | None = None
+    text_columns: tuple[str, ...] = ()
+    label_column: str | None = None
+    encoding: str | None = None
+    skip_bad_records: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Kind
+    texts: tuple[str, ...]
+    target: str | None = None
+    choices: str | None = None
+
+
+def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location) -> Layout:
+    """Return the layout of a file's `records`."""
+    names = list(dict.fromkeys(name for fields in records for name in fields))
+    target = first_column(_LABELS + _ANSWERS + _SCORES, names)
+    target = named_column(stated.label_column, names, file) if stated.label_column else target
+    choices = first_column(_CHOICES, names)
+    if value_at(records[0], "question.choices"):  # ARC's own files.
+        names, choices = ["question.stem"], "question.choices"
+    others = [name for name in names if name not in (target, choices)]
+    texts = tuple(named_column(name, [*names, *records[0]], file) for name in stated.text_columns) or _texts(others)
+    listed = ", ".join(names[:20])
+    if not texts:
+        raise InputError(f"{file}: the text could not be told from the columns {listed}.\nPass --text-columns.")
+    if stated.kind == "text" or (not stated.kind and not target and not _unused(others, texts)):
+        return Layout("text", texts)
+    if not target:
+        raise InputError(
+            f"{file}: the label could not be told from the columns {listed}.\n"
+            "Name it with --label-column, or pass --kind text to learn the text itself."
+        )
+    kind = stated.kind or ("choice" if choices else _kind(target, [value_at(fields, target) for fields in records]))
+    if kind == "choice" and not choices:
+        raise InputError(f"{file} has no column of choices, only {listed}.\nAdd a list named `choices`.")
+    return Layout(kind, texts, target, choices if kind == "choice" else None)
+
+
+def _texts(names: list[str]) -> tuple[str, ...]:
+    for pair in _PAIRS:
+        first, second = (first_column([name], names) for name in pair)
+        if first and second:
+            return first, second
+    left = _unused(names, ())
+    found = first_column(_TEXTS, names) or (left[0] if len(left) == 1 else None)
+    return (found,) if found else ()
+
+
+def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name not in used and first_column(_IDS, [name]) is None]
+
+
+def _kind(target: str, values: list[Any]) -> Kind:
+    if first_column(_ANSWERS[1:], [target]):
+        return "generation"
+    numbers: list[float | None] = []
+    for value in filter(lambda value: value not in (None, ""), values):
+        try:
+            numbers.append(float(value))
+        except (TypeError, ValueError, OverflowError):
+            numbers.append(None)
+    known = {number for number in numbers if number is not None}
+    if numbers.count(None) * 2 > len(numbers):  # A few words among numbers are mistakes, to be reported by line.
+        return "classification"
+    graded = first_column(_SCORES, [target]) and len(known) > _MOST_GRADES
+    fractions = sum(number is not None and number % 1 > 0 for number in numbers)
+    return "regression" if graded or fractions else "classification"

@@ -1,0 +1,1 @@
+"""Kernels as a fingerprint of style, beside three baselines."""

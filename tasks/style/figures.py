@@ -1,0 +1,96 @@
+"""The style study's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spanwise.tasks.plotting import blank, label, tidy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Row = Mapping[str, Any]
+
+_MARKERS = "os^DvP*X<>"
+_LEGEND_ENTRIES = 20
+_LINE_CHARACTERS = 100
+
+
+def deviation_by_pos(profiles: Sequence[Row]) -> Figure:
+    figure, colours = blank(10, 4.5, "Deviation by part of speech"), _colours(profiles)
+    axes = tidy(figure.add_subplot())
+    means = {row["pos"]: fmean(each["deviation"] for each in profiles if each["pos"] == row["pos"]) for row in profiles}
+    order = sorted(means, key=lambda name: -means[name])
+    for number, (name, colour) in enumerate(colours.items()):
+        own, offset = [row for row in profiles if _group(row) == name], 0.7 * ((number + 0.5) / len(colours) - 0.5)
+        axes.scatter([order.index(row["pos"]) + offset for row in own], [row["deviation"] for row in own], 14, colour)
+    axes.set_xticks(range(len(order)), order)
+    axes.set(yscale="log", ylabel="Mean deviation of a part's token types")
+    _legend(figure, colours)
+    return figure
+
+
+def cluster_maps(members: Sequence[Row], scores: Sequence[Row]) -> Figure:
+    figure, colours = blank(10, 7.5, "The parts: colour is the label, and shape the cluster"), _colours(members)
+    for number, score in enumerate(scores, 1):
+        axes = tidy(figure.add_subplot(2, 2, number))
+        for row in (row for row in members if row["features"] == score["features"]):
+            axes.scatter(row["x"], row["y"], 45, colours[_group(row)], marker=_MARKERS[row["cluster"] % len(_MARKERS)])
+        measure = "" if score["v_measure"] is None else f", V-measure {score['v_measure']:.2f}"
+        axes.set(title=score["features"] + measure, xlabel="First component", ylabel="Second component")
+    _legend(figure, colours)
+    return figure
+
+
+def shaded_passages(passages: Mapping[str, Sequence[tuple[str, float]]]) -> Figure:
+    from matplotlib import cm, colors, patches
+
+    deviations = [deviation for tokens in passages.values() for _, deviation in tokens]
+    shade = cm.ScalarMappable(colors.Normalize(0, max(np.quantile(deviations, 0.98), 1e-6)), "Oranges")
+    figure = blank(10.5, 1 + 1.25 * len(passages), "Each token, shaded by its kernel's deviation")
+    axes, line = figure.add_subplot(), 0.0
+    for name, tokens in passages.items():
+        axes.text(0, line, label(name), fontweight="bold", va="center")
+        column, line = 0, line + 1
+        for text, deviation in tokens:
+            if column > _LINE_CHARACTERS - 12 and (text.startswith(" ") or column + len(text) > _LINE_CHARACTERS):
+                column, line = 0, line + 1
+            fill = shade.to_rgba(np.array(deviation))
+            axes.add_patch(patches.Rectangle((column, line - 0.45), len(text), 0.9, color=fill, linewidth=0))
+            ink = "white" if deviation > 0.65 * shade.get_clim()[1] else "black"
+            for offset, letter in enumerate(text):  # One by one, so that the boxes fit whatever the font.
+                axes.text(
+                    column + offset + 0.5,
+                    line,
+                    letter,
+                    family="monospace",
+                    ha="center",
+                    va="center_baseline",
+                    color=ink,
+                )
+            column += len(text)
+        line += 1.5
+    axes.set(xlim=(0, _LINE_CHARACTERS), ylim=(line - 1, -0.5))
+    axes.set_axis_off()
+    figure.colorbar(shade, ax=axes, shrink=0.6, extend="max")
+    return figure
+
+
+def _group(row: Row) -> str:
+    return str(row["label"] or "no label")
+
+
+def _colours(rows: Sequence[Row]) -> dict[str, str]:
+    return {name: f"C{number % 10}" for number, name in enumerate(sorted(set(map(_group, rows))))}
+
+
+def _legend(figure: Figure, colours: Mapping[str, str]) -> None:
+    from matplotlib.patches import Patch
+
+    shown = list(colours)[:_LEGEND_ENTRIES]
+    handles = [Patch(color=colours[name]) for name in shown]
+    figure.legend(handles, [f" {label(name)}" for name in shown], loc="outside right center", frameon=False)
