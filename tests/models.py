@@ -5,7 +5,13 @@ from pathlib import Path
 
 def tiny_model(folder, tokenizer, architecture="gpt2"):
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+    from transformers import (
+        AutoConfig,
+        AutoModelForCausalLM,
+        AutoModelForMaskedLM,
+        AutoTokenizer,
+        PreTrainedTokenizerFast,
+    )
 
     if isinstance(tokenizer, Path):
         loaded = PreTrainedTokenizerFast(tokenizer_file=str(tokenizer), eos_token="</s>")
@@ -18,5 +24,7 @@ def tiny_model(folder, tokenizer, architecture="gpt2"):
     torch.manual_seed(0)
     # Weights this large give distributions that differ from one position to the next.
     config = AutoConfig.for_model(architecture, vocab_size=len(loaded), initializer_range=0.3, **sizes, **ends, **wide)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    (AutoModelForMaskedLM if "bert" in architecture else AutoModelForCausalLM).from_config(config).save_pretrained(
+        folder
+    )
     return folder

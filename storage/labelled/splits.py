@@ -43,11 +43,14 @@ def find_splits(argument: str, scored_split: str | None, workspace: Location | N
 def _named(files: Sequence[InputFile], splits: Sequence[str]) -> tuple[InputFile, ...]:
     """Find the first of `splits` that there is: as `dev.tsv`, as `dev/any.tsv`, or else as `ARC-Easy-Dev.jsonl`."""
     stems = {file: _SHARD.sub("", file.name.lower().removesuffix(file.suffix)) for file in files}
+    names = {file.name for file in files}
     for split in map(re.escape, splits):
         for pattern in (split, f"{split}/.*", f"[^/]*[-_. ]{split}", f"data/{split}"):
             if found := tuple(file for file in files if re.fullmatch(pattern, stems[file])):
+                # ARC has each split as CSV too, with the choices run into the question.
+                found = tuple(file for file in found if file.suffix != ".csv" or f"{file.name[:-4]}.jsonl" not in names)
                 if len({file.suffix for file in found}) > 1 or len({file.name for file in found}) < len(found):
-                    names = " and ".join(str(file.location) for file in found[:4])
-                    raise InputError(f"{names} could each be the same split.\nKeep one of them in the folder.")
+                    both = " and ".join(str(file.location) for file in found[:4])
+                    raise InputError(f"{both} could each be the same split.\nKeep one of them in the folder.")
                 return found
     return ()

@@ -39,7 +39,7 @@ def weighted_scores(task: Task, predictions: pa.Table, weights: Floats) -> dict[
             "spearman": _pearson(rankdata(numbers, axis=1), shares),
             "loss": loss,
         }
-    accuracy = shares @ (target == predicted)
+    accuracy = weights @ (target == predicted) / weights.sum(1)
     if task.kind != "classification":
         return {"exact_match" if task.kind == "generation" else "accuracy": accuracy, "loss": loss}
 

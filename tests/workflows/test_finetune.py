@@ -1,0 +1,220 @@
+"""`finetune` and `style` on a real Ray, with tiny models."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+from safetensors.numpy import load_file
+
+import spanwise
+from spanwise.storage.results.tracking import mirror
+from spanwise.storage.workspace import Workspace
+from tests.processes import alive, start, wait_until
+from tests.tasks_on_disk import write_task
+from tests.tracked import tracked_runs, tracking_client
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+QUICK = {"steps": 20, "learning_rate": 0.02, "rank": 4, "batch_size": 4, "max_new_tokens": 4}
+KINDS = {"Mood (1)": "classification", "stars": "regression", "quiz": "choice", "sums": "generation", "prose": "text"}
+
+
+@pytest.fixture(scope="module")
+def sweep(cluster, tiny_model, tmp_path_factory):
+    """Each kind of task, with a learning rate that works and one that fails every trial."""
+    folder = tmp_path_factory.mktemp("sweep")
+    tasks = [write_task(folder / name, kind) for name, kind in KINDS.items()]
+    settings = QUICK | {"model": tiny_model, "workspace": folder / "workspace", "variants": "off,large", "seeds": "0,1"}
+    return spanwise.finetune(tasks, **settings | {"learning_rate": "0.02,1e30"}), tasks, settings
+
+
+def rows(run, query):
+    return spanwise.sql(query.replace("THIS", f"run_id = '{run.run_id}'"), workspace=run.workspace).to_pylist()
+
+
+def weights(run):
+    (name,) = run.summary["adapters"]
+    files = Workspace.at(run.workspace).artifacts("adapter").open(name).parts[0]
+    return load_file(files.local("adapter_model.safetensors")) | load_file(files.local("twikers.safetensors"))
+
+
+def test_failed_trials_are_reported_and_the_others_are_scored(sweep):
+    run = sweep[0]
+    trials = run.table("trials").to_pylist()
+    assert len(trials) == 5 * 2 * 2 * 2
+    for trial in trials:
+        failed = json.loads(trial["settings"])["learning_rate"] > 1
+        assert (trial["status"] == "failed", "Lower the learning rate" in (trial["error"] or "")) == (failed, failed)
+    assert (run.ok, len(run.summary["failed"])) == (False, 20)
+    headlines = {row["task"]: row["metric"] for row in run.summary["scores"]}
+    assert headlines == dict(
+        zip(map(str.lower, KINDS), ["accuracy", "pearson", "accuracy", "exact_match", "perplexity"], strict=True)
+    )
+    figures = {entry.location.name for entry in Workspace.at(run.workspace).figures(run.run_id).entries()}
+    assert figures == {"differences.png", "loss.png", "deviation.png"}
+
+
+def test_scores_and_the_comparison_follow_from_the_predictions(sweep):
+    found = rows(
+        sweep[0],
+        """select * from (from finetune_comparison where THIS and metric = 'loss') join (
+            select task, variant, sum(loss) / sum(tokens) as expected from finetune_predictions where THIS group by all
+        ) using (task, variant) join (
+            select task, variant, avg(value) as scored from finetune_scores where THIS and metric = 'loss' group by all
+        ) using (task, variant)""",
+    )
+    assert len(found) == 10
+    off = {row["task"]: row["expected"] for row in found if row["variant"] == "off"}
+    for row in found:
+        assert (row["scored"], row["mean"], row["seeds"], row["examples"]) == pytest.approx(
+            (row["expected"], row["expected"], 2, 13)
+        )
+        if row["variant"] == "large":
+            assert row["difference"] == pytest.approx(row["expected"] - off[row["task"]])
+            assert row["ci_low"] < row["difference"] < row["ci_high"]
+
+
+def test_mlflow_has_a_child_with_curves_for_each_trial_also_after_a_replay(sweep):
+    run, folder = sweep[0], sweep[2]["workspace"]
+    client, parent = tracking_client(folder), run.table("runs")["mlflow_run_id"][0].as_py()
+    client.delete_tag(parent, "spanwise.status")
+    mirror(Workspace.at(folder))
+    children = [each for each in tracked_runs(folder) if each.data.tags.get("mlflow.parentRunId") == parent]
+    assert sorted(child.info.status for child in children) == ["FAILED"] * 20 + ["FINISHED"] * 20
+    (child,) = (each for each in children if each.info.run_name == "quiz-large-seed1-lr0.02")
+    assert (child.data.params["variant"], child.data.params["learning_rate"]) == ("large", "0.02")
+    stored = rows(run, f"select metric, value from finetune_scores where THIS and trial = '{child.info.run_name}'")
+    assert {row["metric"]: row["value"] for row in stored}.items() <= child.data.metrics.items()
+    for curve in ("train_loss", "mean_deviation"):
+        assert sorted(point.step for point in client.get_metric_history(child.info.run_id, curve)) == [*range(1, 21)]
+
+
+def test_a_rerun_trains_nothing_even_after_a_file_was_touched(sweep):
+    _, tasks, settings = sweep
+    (tasks[1] / "train.jsonl").touch()
+    again = spanwise.finetune(tasks[1], **settings)
+    assert (again.ok, again.summary["trials_reused"], len(again.table("finetune_predictions"))) == (True, 4, 4 * 13)
+    assert spanwise.verify(workspace=settings["workspace"]).ok
+
+
+def test_adapters_predict_in_a_fresh_process_what_their_trials_did(sweep, tmp_path):
+    run, tasks, settings = sweep
+    names = {
+        json.loads(row["settings"])["task"]: row["adapter"] for row in run.table("trials").to_pylist() if row["adapter"]
+    }
+    program = """
+import json, pathlib, sys, spanwise, torch
+torch.manual_seed(99)
+for name, file in zip(sys.argv[2::2], sys.argv[3::2]):
+    records = list(map(json.loads, pathlib.Path(file).read_text().splitlines()))
+    print(json.dumps(spanwise.load_adapter(name, sys.argv[1]).predict(records)))
+"""
+    arguments = [each for task in tasks[:4] for each in (names[task.name.lower()], task / "dev.jsonl")]
+    done = subprocess.run([sys.executable, "-c", program, run.workspace, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for task, line in zip(tasks[:4], done.stdout.splitlines(), strict=True):
+        own = f"THIS and task = '{task.name.lower()}' and variant = 'large' and seed = 1"
+        expected = [row["predicted"] for row in rows(run, f"select predicted from finetune_predictions where {own}")]
+        assert json.loads(line) == (pytest.approx([*map(float, expected)]) if task.name == "stars" else expected)
+
+    adapter = spanwise.load_adapter(names["stars"], settings["workspace"])
+    assert adapter.predict([("w5", "w6")]) == adapter.predict({"sentence1": "w5", "sentence2": "w6"})
+    with pytest.raises(spanwise.InputError, match="for each of: sentence1, sentence2"):
+        adapter.predict(["w5"])
+    adapter.save(tmp_path)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train_workers": 4000}, "asks for 4000 CPUs"),
+        ({"gpus": 64}, "64 GPUs"),
+        ({"kernel_size": 4}, "odd number"),
+        ({"kernel_layers": "0,7"}, "from 0 to 1"),
+        ({"variants": "off,huge"}, "--variants cannot be 'huge'"),
+        ({"max_length": 5000}, "at most 1,024 tokens"),
+        ({"label_column": "lable"}, "Did you mean 'label'"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(settings, message, tiny_model, workspace, tmp_path):
+    with pytest.raises(spanwise.InputError, match=message):
+        spanwise.finetune(write_task(tmp_path / "task"), model=tiny_model, workspace=workspace, **settings)
+    assert not (workspace / "units/train").exists()
+
+
+@pytest.mark.slow
+def test_two_workers_with_uneven_shares_train_and_score_as_one_does(tiny_model, workspace, tmp_path):
+    task, settings = (
+        write_task(tmp_path / "task", training=9, scored=5),
+        QUICK | {"model": tiny_model, "variants": "large"},
+    )
+    alone = spanwise.finetune(task, workspace=workspace, **settings)
+    shared = spanwise.finetune(task, workspace=tmp_path / "other", train_workers=2, **settings)
+    assert shared.table("finetune_predictions")["example"].to_pylist() == [f"dev.jsonl:{n}" for n in range(1, 6)]
+    expected, found = (run.table("finetune_predictions")["loss"].to_pylist() for run in (alone, shared))
+    assert found == pytest.approx(expected, abs=5e-3)
+
+
+@pytest.mark.slow
+def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_model, workspace, tmp_path):
+    task = write_task(tmp_path / "task")
+    settings = {"model": tiny_model, "variants": "large", "steps": 1200, "workers": 1}
+    flags = [word for key, value in settings.items() for word in (f"--{key}", value)]
+    driver = start("finetune", task, *flags, "--checkpoint-every", 20, "--workspace", workspace)
+
+    def saved_step():
+        return max(
+            (json.loads(file.read_text())["summary"]["step"] for file in workspace.glob("checkpoints/*/commit.json")),
+            default=0,
+        )
+
+    wait_until(saved_step)
+    (worker,) = (child for child in driver.children(recursive=True) if "RayTrainWorker" in " ".join(child.cmdline()))
+    worker.kill()
+    killed_at = saved_step()
+    wait_until(lambda: saved_step() > killed_at + 20)
+    family = driver.children(recursive=True)
+    os.killpg(driver.pid, signal.SIGINT)
+    assert driver.wait(120) == 1
+    wait_until(lambda: not alive(family), 30)
+
+    both = spanwise.finetune(task, workspace=workspace, learning_rate="0.001,0.002", **settings)
+    starts = sorted(output.summary["resumed_at"] for output in Workspace.at(workspace).units("train").outputs())
+    assert (both.ok, starts[0], starts[1] > killed_at) == (True, 0, True)
+    expected = weights(spanwise.finetune(task, workspace=tmp_path / "other", **settings))
+    for name, found in weights(spanwise.finetune(task, workspace=workspace, **settings)).items():
+        assert found == pytest.approx(expected[name], abs=1e-5), name
+    assert not list(workspace.glob("checkpoints/*"))
+
+
+def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teacher, workspace, tmp_path):
+    habits = {"plain": "the king of the $sea$ and the ship", "lively": "we quickly sang , and they gladly ran !"}
+    for name, author in [("plain", "plain"), ("lively", "lively"), ("unknown", "lively")]:
+        words = habits[author].split() * 4 + " ".join(habits.values()).split()
+        (tmp_path / f"{name}.txt").write_text(" ".join(random.Random(name).choices(words, k=2000)))
+    (tmp_path / "labels.csv").write_text("file,label\nunknown.txt,\n")
+    settings = {"model": tiny_teacher, "labels": tmp_path / "labels.csv", "parts": 2, "tokens": 512, "window": 64}
+    run = spanwise.style(f"{tmp_path}/*.*", workspace=workspace, epochs=2, **settings)
+
+    scores = {row["features"]: row["v_measure"] for row in run.table("style_scores").to_pylist()}
+    assert (set(scores), scores["pos"], scores["delta"]) == ({"twiker", "pos", "embedding", "delta"}, 1, 1)
+    unknown = rows(
+        run, "select label, nearest_label from style_clusters where text = 'unknown.txt' and features = 'delta'"
+    )
+    assert unknown == [{"label": None, "nearest_label": "lively"}] * 2
+    assert rows(run, "select distinct sum(count)::int as n from style_kernels group by text, part") == [{"n": 512}]
+    (check,) = rows(
+        run,
+        """select count(*) as n, max(abs(deviation - expected)) as error, max(deviation) as most
+        from style_profiles join (
+            select text, part, pos, avg(list_distance(kernel, [0, 1, 0])) as expected from style_kernels group by all
+        ) using (text, part, pos)""",
+    )
+    assert (check["n"], check["error"] < 1e-6, check["most"] > 1e-3) == (len(run.table("style_profiles")), True, True)
+    figures = {file.stem for file in (workspace / "figures" / run.run_id).iterdir()}
+    assert figures == {"deviation_by_pos", "clusters", "passages"}
