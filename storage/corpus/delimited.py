@@ -10,13 +10,15 @@ from spanwise.storage.corpus.records import Record
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _QUOTED = re.compile(r'"[^"]*"')
+_ESCAPED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _EXCEL_HINT = re.compile(r"sep=.\s*")
 
 
 def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[Record]:
     """Yield the rows under the header, which also tells the separator. Pass `header` for a file that has none.
 
-    Between tabs a quotation mark is ordinary text, unless the header itself is quoted.
+    Between tabs a quotation mark is ordinary text, unless the header itself is quoted, or the whole field is
+    quoted with its own marks doubled, as pandas writes it.
     """
     csv.field_size_limit(MAX_RECORD_BYTES)
     lines = _LINE.findall(text)
@@ -39,6 +41,8 @@ def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[
             else:
                 yield Record(line, {}, f'a quoted field is malformed ({error}); inside one, write " as ""')
             continue
+        if plain:
+            row = [field[1:-1].replace('""', '"') if _ESCAPED.fullmatch(field) else field for field in row]
         if not "".join(row).strip():
             continue
         if header is None:

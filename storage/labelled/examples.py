@@ -12,7 +12,7 @@ from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
 from spanwise.storage.errors import InputError
-from spanwise.storage.labelled.layouts import Layout, Stated, recognise
+from spanwise.storage.labelled.layouts import Layout, Stated, as_number, recognise
 
 # How MNLI marks a pair on which its annotators did not agree.
 _NO_LABEL = "-"
@@ -79,11 +79,11 @@ def _example(file: InputFile, layout: Layout, record: Record) -> Example:
             raise ValueError(f"the answer {target!r} is not one of the choices, {', '.join(choices)}")
         target = right
     elif layout.kind == "regression":
-        if (number := _number(target)) is None:
+        if (number := as_number(target)) is None:
             raise ValueError(f"the field {layout.target!r} is {target[:40]!r}, not a number")
         target = repr(number)
     elif layout.kind == "classification":  # So that 1, 1.0 and "1" are one class, and so are true and True.
-        number = _number(target)
+        number = as_number(target)
         whole = number is not None and number.is_integer() and "." in target
         target = target.partition(".")[0] if whole else target.lower() if target in ("True", "False") else target
     return replace(example, target=target)
@@ -97,13 +97,6 @@ def _text(fields: dict[str, Any], column: str) -> str:
     if not text.isascii():
         text.encode()  # Half of a surrogate pair is not a character.
     return text.replace("\r\n", "\n").strip()
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text) if math.isfinite(float(text)) else None
-    except ValueError:
-        return None
 
 
 def _choices(fields: dict[str, Any], column: str) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Telling from its columns what kind of task a file holds."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -26,6 +28,7 @@ _SCORES = ("score", "rating", "target")
 _ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
 _CHOICES = ("choices", "options")
 _IDS = ("id", "idx", "index", "uid", "")
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)")
 # With more whole numbers than this, a column such as `score` is a scale and not a set of classes.
 _MOST_GRADES = 10
 
@@ -62,7 +65,8 @@ def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location)
     listed = ", ".join(names[:20])
     if not texts:
         raise InputError(f"{file}: the text could not be told from the columns {listed}.\nPass --text-columns.")
-    if stated.kind == "text" or (not stated.kind and not target and not _unused(others, texts)):
+    only_text = not target and not _unused(others, texts) and (stated.text_columns or first_column(_TEXTS, others))
+    if stated.kind == "text" or (only_text and not stated.kind):
         return Layout("text", texts)
     if not target:
         raise InputError(
@@ -73,6 +77,15 @@ def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location)
     if kind == "choice" and not choices:
         raise InputError(f"{file} has no column of choices, only {listed}.\nAdd a list named `choices`.")
     return Layout(kind, texts, target, choices if kind == "choice" else None)
+
+
+def as_number(text: str) -> float | None:
+    """Read a finite number. A decimal comma is fine unless, as in 1,234, it could separate thousands."""
+    try:
+        number = float(_DECIMAL_COMMA.sub(".", text))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def _texts(names: list[str]) -> tuple[str, ...]:
@@ -92,12 +105,7 @@ def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
 def _kind(target: str, values: list[Any]) -> Kind:
     if first_column(_ANSWERS[1:], [target]):
         return "generation"
-    numbers: list[float | None] = []
-    for value in filter(lambda value: value not in (None, ""), values):
-        try:
-            numbers.append(float(value))
-        except (TypeError, ValueError, OverflowError):
-            numbers.append(None)
+    numbers = [as_number(str(value)) for value in values if value not in (None, "")]
     known = {number for number in numbers if number is not None}
     if numbers.count(None) * 2 > len(numbers):  # A few words among numbers are mistakes, to be reported by line.
         return "classification"

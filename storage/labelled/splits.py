@@ -25,7 +25,8 @@ class Splits:
 def find_splits(argument: str, scored_split: str | None, workspace: Location | None = None) -> Splits:
     """Read the splits from the names of the files in a folder. A single file is all training data."""
     files, location = find_files([argument], workspace), Location.parse(argument)
-    name = (files[0].dataset if location.is_file() or location.is_folder() else files[0].location.parent.name).lower()
+    named = location.is_folder() or (location.is_file() and files[0].dataset.lower() not in _TRAINING)
+    name = (files[0].dataset if named else files[0].location.parent.name).lower()
     training = tuple(files) if location.is_file() else _named(files, _TRAINING)
     listed = ", ".join(file.name for file in files[:8])
     if not training:

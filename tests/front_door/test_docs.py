@@ -12,6 +12,7 @@ import spanwise
 from spanwise.cli import cli
 from spanwise.storage.results.schemas import RESULT_TABLES
 from tests.corpora import GPT2
+from tests.tasks_on_disk import write_task
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,15 +32,23 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     shutil.copy(ROOT / "README.md", "held-out/readme.txt")
     shutil.copy(ROOT / "Makefile", "validation.txt")
     Path("benchmark.jsonl").write_text(json.dumps({"question": PAGES[1].read_text()[:300], "answer": "Yes."}))
+    for task in ("RTE", "SST-2"):
+        write_task(Path("glue", task))
+    Path("translations").mkdir()
+    for page in PAGES[:2]:
+        shutil.copy(page, "translations")
 
     lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("spanwise ")]
     commands = [shlex.split(line, comments=True)[1:] for line in lines]
     assert len(commands) > 12
-    for arguments in [*commands, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
-        # A small random model stands in for each real one, and is distilled briefly.
+    recipe = ["finetune", "glue/RTE", "--model", GPT2, "--config", str(ROOT / "examples/glue-llama-3-8b.yaml")]
+    for arguments in [*commands, recipe, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
+        # A small random model stands in for each real one, and is trained briefly.
         arguments = [str(tiny_teacher) if word == GPT2 else word for word in arguments]
         if arguments[0] == "distill":
             arguments += ["--teacher", str(tiny_teacher), "--layers", "1", "--tokens", "1k", "--steps", "2"]
+        if arguments[0] in ("finetune", "style"):
+            arguments += ["--model", str(tiny_teacher), "--steps", "2"]
         if arguments != ["ui"]:  # It serves until it is stopped, and has a test of its own.
             assert cli.main(arguments, standalone_mode=False) == 0, arguments
     for program in blocks("python"):
