@@ -86,10 +86,14 @@ def _prepare(
     job.publish(INPUT_FILES, (file for output in data.values() for file in output.summary["files"]))
     job.summary["tasks"] = {}
     for name, output in data.items():
-        counts = {key: output.summary[key] for key in ("examples", "scored", "cut")}
+        counts = {key: output.summary[key] for key in ("examples", "scored", "cut", "repeated")}
         job.summary["tasks"][name] = output.summary["task"]["layout"] | counts
         if not tasks[name].scored:
             job.warn(f"{name} has no validation file, so a tenth of it is held out and scored.")
+        if ignored := output.summary["task"]["layout"]["ignored"]:
+            job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
+        if counts["repeated"] * 20 > counts["scored"]:
+            job.warn(f"{counts['repeated']:,} scored examples of {name} are trained on too, which flatters its scores.")
         if counts["cut"] * 20 > counts["examples"] + counts["scored"]:
             job.warn(f"{counts['cut']:,} examples of {name} were cut short. --max-length keeps more of each.")
     return data

@@ -47,7 +47,12 @@ def _publish(job: Job, model: Model, trial: Planned, output: Output) -> str:
     job.publish_outputs(FINETUNE_PREDICTIONS, [output], PREDICTIONS, **trial.settings)
     adapters = job.workspace.artifacts(ADAPTER_KIND)
     part = adapters.parts(trial.name).adopt(output, ADAPTER_FILES)
-    details = {"model": model.locator, "dtype": model.dtype, "task": trial.data.summary["task"]}
+    details = {
+        "model": model.locator,
+        "model_version": model.version,
+        "dtype": model.dtype,
+        "task": trial.data.summary["task"],
+    }
     return adapters.publish(trial.name, [part], details | {"settings": trial.settings}).reference
 
 

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from spanwise.storage.corpus.columns import value_at
+from spanwise.storage.corpus.columns import first_column, value_at
 from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
@@ -33,9 +34,15 @@ def read_examples(files: Sequence[InputFile], stated: Stated, left_out: Counter[
     """Return the files' layout and examples. Records that are left out are counted by reason."""
     examples, layout = list[Example](), None
     for file in files:
-        layout, found = _read(file, replace(stated, kind=layout.kind) if layout else stated, left_out)
+        earlier, (layout, found) = (
+            layout,
+            _read(file, replace(stated, kind=layout.kind) if layout else stated, left_out),
+        )
+        if earlier and (earlier.texts, earlier.target) != (layout.texts, layout.target):
+            raise InputError(f"{file.location} has other columns than {files[0].location}.\nGive each task a folder.")
         for example in found:
-            reason = "empty" if not any(example.texts) else "unlabelled" if example.target == _NO_LABEL else None
+            unlabelled = example.target == _NO_LABEL and first_column(["goldlabel"], [layout.target or ""])
+            reason = "empty" if not any(example.texts) else "unlabelled" if unlabelled else None
             if reason:
                 left_out[reason] += 1
             else:
@@ -52,7 +59,8 @@ def read_inputs(fields: dict[str, Any], layout: Layout) -> Example:
 
 
 def _read(file: InputFile, stated: Stated, left_out: Counter[str]) -> tuple[Layout, list[Example]]:
-    if file.suffix not in TABLE_SUFFIXES and stated.kind in (None, "text") and not stated.text_columns:
+    has_columns = file.suffix in TABLE_SUFFIXES or stated.text_columns or stated.label_column
+    if not has_columns and stated.kind in (None, "text"):
         text = read_text(file, stated.encoding).replace("\r\n", "\n").strip()
         return Layout("text", ("text",)), [Example((text,), id=file.name, place=str(file.location))]
     counter = left_out if stated.skip_bad_records else None
@@ -60,10 +68,20 @@ def _read(file: InputFile, stated: Stated, left_out: Counter[str]) -> tuple[Layo
     if not records:
         raise InputError(f"{file.location} holds no examples.\nCheck that it is the right file.")
     layout = recognise([record.fields for record in records], stated, file.location)
-    return layout, list(convert(file, records, partial(_example, file, layout), counter))
+    spelled = _spells_out_choices(records, layout)
+    return layout, list(convert(file, records, partial(_example, file, layout, spelled), counter))
 
 
-def _example(file: InputFile, layout: Layout, record: Record) -> Example:
+def _spells_out_choices(records: Sequence[Record], layout: Layout) -> bool:
+    """Whether answers are the right choice's text, and not its key. Among numbers, only the whole file tells."""
+    found = []
+    for record in records if layout.choices and layout.target else ():
+        with suppress(ValueError):
+            found.append(_text(record.fields, str(layout.target)) in read_inputs(record.fields, layout).choices)
+    return sum(found) > 0.9 * len(found)
+
+
+def _example(file: InputFile, layout: Layout, spelled: bool, record: Record) -> Example:
     example = read_inputs(record.fields, layout)
     example = replace(example, id=f"{file.name}:{record.number}", place=place(file, record.number))
     if not layout.target or not any(example.texts):
@@ -72,9 +90,8 @@ def _example(file: InputFile, layout: Layout, record: Record) -> Example:
     if not target:
         raise ValueError(f"the field {layout.target!r} is empty")
     if layout.choices:
-        choices = _choices(record.fields, layout.choices)
-        letters = dict(zip("ABCDEFGHIJ", example.choices, strict=False))
-        right = choices.get(target) or (target if target in example.choices else letters.get(target))
+        choices = {text: text for text in example.choices} if spelled else _choices(record.fields, layout.choices)
+        right = (dict(zip("ABCDEFGHIJ", example.choices, strict=False)) | choices).get(target)
         if not right:
             raise ValueError(f"the answer {target!r} is not one of the choices, {', '.join(choices)}")
         target = right
@@ -83,9 +100,9 @@ def _example(file: InputFile, layout: Layout, record: Record) -> Example:
             raise ValueError(f"the field {layout.target!r} is {target[:40]!r}, not a number")
         target = repr(number)
     elif layout.kind == "classification":  # So that 1, 1.0 and "1" are one class, and so are true and True.
-        number = as_number(target)
-        whole = number is not None and number.is_integer() and "." in target
-        target = target.partition(".")[0] if whole else target.lower() if target in ("True", "False") else target
+        if "." in target and (number := as_number(target)) is not None and number.is_integer():
+            target = str(int(number))
+        target = target.lower() if target in ("True", "False", "TRUE", "FALSE") else target
     return replace(example, target=target)
 
 

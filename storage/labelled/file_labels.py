@@ -1,5 +1,6 @@
 """A table that gives files their labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -11,7 +12,10 @@ from spanwise.storage.errors import InputError, suggest
 
 def label_files(files: Sequence[InputFile], table: str | None, encoding: str | None) -> dict[InputFile, str | None]:
     """Label each file with its stem, unless the table gives it another label, or an empty one for none."""
-    labels: dict[InputFile, str | None] = {file: PurePosixPath(file.name).stem for file in files}
+    stems = {file: PurePosixPath(file.name).stem for file in files}
+    if not table and len(set(stems.values())) < len(files):
+        twice = Counter(stems.values()).most_common(1)[0][0]
+        raise InputError(f"several texts would get the label {twice!r}, from their names.\nPass --labels.")
     given: dict[InputFile, str | None] = {}
     for source in find_files([table]) if table else ():
         records = read_records(source, encoding, skippable=False)
@@ -29,7 +33,7 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
                 raise InputError(f"{place(source, record.number)}: {name!r} is {len(meant)} of the texts.\n{remedy}")
             if given.setdefault(meant[0], label) != label:
                 raise InputError(f"{place(source, record.number)}: {name!r} has another label above.\nKeep one row.")
-    return labels | given
+    return {file: given.get(file, stem) for file, stem in stems.items()}
 
 
 def _means(name: str, file: InputFile) -> bool:

@@ -20,9 +20,24 @@ _PAIRS = (
     ("premise", "hypothesis"),
     ("text1", "text2"),
     ("texta", "textb"),
-    ("question", "passage"),
+    ("passage", "question"),
+    ("context", "question"),
+    ("query", "document"),
+    ("instruction", "input"),
 )
-_TEXTS = ("text", "sentence", "content", "review", "body", "document", "question", "prompt", "problem", "input")
+_TEXTS = (
+    "text",
+    "sentence",
+    "content",
+    "review",
+    "body",
+    "document",
+    "question",
+    "prompt",
+    "problem",
+    "instruction",
+    "input",
+)
 _LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "acceptable", "class", "category", "sentiment")
 _SCORES = ("score", "rating", "target")
 _ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
@@ -50,6 +65,7 @@ class Layout:
     texts: tuple[str, ...]
     target: str | None = None
     choices: str | None = None
+    ignored: tuple[str, ...] = ()  # Other columns with sentences in them, where the text's was a guess.
 
 
 def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location) -> Layout:
@@ -76,7 +92,9 @@ def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location)
     kind = stated.kind or ("choice" if choices else _kind(target, [value_at(fields, target) for fields in records]))
     if kind == "choice" and not choices:
         raise InputError(f"{file} has no column of choices, only {listed}.\nAdd a list named `choices`.")
-    return Layout(kind, texts, target, choices if kind == "choice" else None)
+    guessed = len(texts) == 1 and not stated.text_columns
+    ignored = tuple(name for name in _unused(others, texts) if guessed and _is_prose(name, records))
+    return Layout(kind, texts, target, choices if kind == "choice" else None, ignored)
 
 
 def as_number(text: str) -> float | None:
@@ -102,13 +120,20 @@ def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
     return [name for name in names if name not in used and first_column(_IDS, [name]) is None]
 
 
+def _is_prose(name: str, records: Sequence[dict[str, Any]]) -> bool:
+    return sum(isinstance(value := fields.get(name), str) and value.count(" ") > 1 for fields in records) * 2 > len(
+        records
+    )
+
+
 def _kind(target: str, values: list[Any]) -> Kind:
     if first_column(_ANSWERS[1:], [target]):
         return "generation"
-    numbers = [as_number(str(value)) for value in values if value not in (None, "")]
-    known = {number for number in numbers if number is not None}
-    if numbers.count(None) * 2 > len(numbers):  # A few words among numbers are mistakes, to be reported by line.
+    filled, scale = [str(value) for value in values if value not in (None, "")], first_column(_SCORES, [target])
+    # Elsewhere, 1,2 is more likely two labels than a fraction.
+    numbers = [number for text in filled if (scale or "," not in text) and (number := as_number(text)) is not None]
+    # A few words among numbers are mistakes, to be reported by line.
+    if len(numbers) * 2 < len(filled) or first_column(("class", "category"), [target]):
         return "classification"
-    graded = first_column(_SCORES, [target]) and len(known) > _MOST_GRADES
-    fractions = sum(number is not None and number % 1 > 0 for number in numbers)
-    return "regression" if graded or fractions else "classification"
+    graded = scale and len(set(numbers)) > _MOST_GRADES
+    return "regression" if graded or any(number % 1 for number in numbers) else "classification"

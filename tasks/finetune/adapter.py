@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ from spanwise.tasks.finetune.recipe import ADAPTER_KIND
 from spanwise.tasks.models.causal import resolve_model
 from spanwise.tasks.twiker import attach
 
+log = logging.getLogger(__name__)
+
 
 class Adapter:
     """A fine-tuned model. `model` is the peft model with its kernels, and `labels` names its head's outputs."""
@@ -32,6 +35,8 @@ class Adapter:
         self.reference, self._task = manifest.reference, Task.from_json(details["task"])
         self.kind, self.labels = self._task.kind, list(self._task.labels)
         base = resolve_model(details["model"], details["dtype"], encoders=True)[0]
+        if base.version != details["model_version"]:
+            log.warning("the files in %s have been changed or copied since %s was trained.", base.source, name)
         self._vocabulary = Vocabulary.of(base)
         network = load_base(base, self._task.outputs, self._vocabulary.padding)[0]
         with self._output.as_folder() as folder:

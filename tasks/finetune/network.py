@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import warnings
 from dataclasses import asdict
 from functools import lru_cache
@@ -70,6 +71,8 @@ def load_base(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]
 @lru_cache(maxsize=1)
 def _load(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
     _load.cache_clear()  # First, since two large models may not fit at once.
+    gc.collect()
+    torch.cuda.empty_cache()
     return load_base(model, outputs, padding)
 
 

@@ -20,7 +20,7 @@ from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 
 Item = TypeVar("Item")
 
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 TRAINING, SCORED = "training.parquet", "scored.parquet"
 
 _HELD_OUT = 0.1
@@ -42,7 +42,9 @@ def prepare(
     left_out: Counter[str] = Counter()
     layout, training = read_examples(splits.training, stated, left_out)
     scored = read_examples(splits.scored, replace(stated, kind=layout.kind), left_out)[1] if splits.scored else []
-    task, where = _describe(layout, training, scored, limits), splits.training[0].location
+    if not scored and layout.kind != "text":
+        training, scored = _hold_out(training, splits)
+    task, where = _describe(layout, training, scored, limits, held_out=not splits.scored), splits.training[0].location
     if not task.outputs and not vocabulary.causal:
         raise InputError(f"{where} is a {task.kind} task, which an encoder cannot do.\nUse a causal --model.")
 
@@ -53,7 +55,6 @@ def prepare(
             rows = [rows[0][:-last], rows[0][-last:]]
         rows = [_sample(rows[0], limits.max_examples), _sample(rows[1], limits.max_scored)]
     else:
-        training, scored = (training, scored) if scored else _hold_out(training)
         capped = _sample(training, limits.max_examples), _sample(scored, limits.max_scored)
         rows = [encode(split, task, vocabulary) for split in capped]
     if not rows[0]:
@@ -62,6 +63,8 @@ def prepare(
     attempt.write_table(SCORED, pa.Table.from_pylist(rows[1], ROWS))
     files = [describe_file(file, stated.encoding) for file in (*splits.training, *splits.scored)]
     counts = {"scored": len(rows[1]), "cut": sum(row["cut"] for split in rows for row in split)}
+    trained_on = {row["text"] for row in rows[0]}
+    counts["repeated"] = sum(row["text"] in trained_on for row in rows[1])
     return write_training(attempt, rows[0], task) | counts | {"left_out": left_out, "files": files}
 
 
@@ -70,8 +73,10 @@ def write_training(attempt: Attempt, rows: Sequence[Row], task: Task) -> Summary
     return {"task": asdict(task), "examples": len(rows), "tokens": sum(row["length"] for row in rows)}
 
 
-def _describe(layout: Layout, training: Sequence[Example], scored: Sequence[Example], limits: Limits) -> Task:
-    """Only the training examples decide the labels and the scale."""
+def _describe(
+    layout: Layout, training: Sequence[Example], scored: Sequence[Example], limits: Limits, held_out: bool
+) -> Task:
+    """Only the training file decides the labels, and only the training examples the scale."""
     answer = min(limits.max_new_tokens, limits.positions // 2)
     room = limits.positions - answer * (layout.kind in ("choice", "generation"))
     usual = 128 if layout.kind in ("classification", "regression") else 256
@@ -81,7 +86,7 @@ def _describe(layout: Layout, training: Sequence[Example], scored: Sequence[Exam
         return replace(task, mean=float(values.mean()), scale=float(values.std()) or 1)
     if layout.kind != "classification":
         return task
-    labels = {example.target for example in training}
+    labels = {example.target for example in (*training, *(scored if held_out else ()))}
     if not 2 <= len(labels) <= _MOST_CLASSES:
         raise InputError(
             f"{training[0].place.rpartition(',')[0]}: the column {layout.target!r} has {len(labels):,} labels, "
@@ -96,9 +101,11 @@ def _describe(layout: Layout, training: Sequence[Example], scored: Sequence[Exam
     return replace(task, labels=sorted(labels))
 
 
-def _hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+def _hold_out(examples: Sequence[Example], splits: Splits) -> tuple[list[Example], list[Example]]:
     """Split by the texts themselves, so that repeats stay on one side and the file's order does not matter."""
     distinct = sorted({example.texts for example in examples}, key=content_key)
+    if len(distinct) < 2:
+        raise InputError(f"{splits.training[0].location} has too few examples to train on and score.\nAdd some.")
     held = set(distinct[: max(1, round(len(distinct) * _HELD_OUT))])
     return [each for each in examples if each.texts not in held], [each for each in examples if each.texts in held]
 

@@ -54,7 +54,7 @@ def add_twikers(
     layers: which layers have kernels, each with a table of its own unless `share`.
     causal: what a token near the query may read. Default: `shrink`, or `none` in an encoder.
 
-    The new parameters have "twiker" in their names. A peft model's `save_pretrained` then saves them too.
+    The new parameters have "twiker" in their names. A peft model's `save_pretrained` and `load_adapter` cover them.
     """
     backbone = _backbone(model)
     shape = {"size": size, "apply_to": apply_to, "per_head": per_head, "temperature": temperature}
@@ -76,6 +76,7 @@ def add_twikers(
     backbone.forward = update_wrapper(partial(_forward, backbone, backbone.forward), backbone.forward)
     if not isinstance(model, PreTrainedModel):
         model.save_pretrained = partial(_save_with_adapter, model)  # type: ignore[attr-defined]
+        model.load_adapter = partial(_load_with_adapter, model)  # type: ignore[attr-defined]
     return model
 
 
@@ -123,6 +124,14 @@ def _save_with_adapter(model: Any, save_directory: str | os.PathLike[str], *args
     type(model).save_pretrained(model, save_directory, *args, **kwargs)
     if kwargs.get("is_main_process", True):
         save_twikers(model, save_directory)
+
+
+def _load_with_adapter(model: Any, model_id: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+    """This is how the transformers `Trainer` resumes."""
+    loaded = type(model).load_adapter(model, model_id, *args, **kwargs)
+    if Path(model_id, FILE).is_file():
+        load_twikers(model, model_id)
+    return loaded
 
 
 def _has_lora(backbone: Any) -> bool:

@@ -85,6 +85,39 @@ def test_generation_plain_text_and_stated_columns(tmp_path):
     assert read(tmp_path / "a.csv", "a,b,stars\nx,y,4", **stated) == ("regression", [("y", "x", "4.0")])
 
 
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("text,category\nx,1.1\ny,1.10", ["1.1", "1.10"]),
+        ("text;label\nx;1\ny;1,2", ["1", "1,2"]),
+        ("text,label\nx,+\ny,-", ["+", "-"]),
+        ("text,label\nx,1.0e+01\ny,TRUE", ["10", "true"]),
+    ],
+)
+def test_labels_that_look_like_something_else_stay_classes(content, labels, tmp_path):
+    assert read(tmp_path / "a.txt", content, label_column=content[5:].split()[0]) == (
+        "classification",
+        [*zip("xy", labels, strict=True)],
+    )
+
+
+def test_the_whole_file_tells_whether_a_numeric_answer_is_a_choice_or_its_index(tmp_path):
+    def targets(*answers):
+        lines = (json.dumps({"question": "q", "choices": ["1", "2", "3"], "answer": answer}) for answer in answers)
+        return [example[1] for example in read(tmp_path / "a.jsonl", "\n".join(lines))[1]]
+
+    assert targets("2", "3") == targets(1, 2, 0)[:2] == ["2", "3"]
+
+
+def test_no_column_of_sentences_is_dropped_in_silence(tmp_path):
+    content = "instruction,input,output\ndo,,done"
+    assert read(tmp_path / "a.csv", content) == ("generation", [("do", "", "done")])
+    (tmp_path / "b.csv").write_text("title,text,year,label\nA long title,x,1999,1")
+    assert read_examples(find_files([str(tmp_path / "b.csv")]), Stated(), Counter())[0].ignored == ("title",)
+    with pytest.raises(InputError, match="has other columns than"):
+        read_examples(find_files([str(tmp_path)]), Stated(), Counter())
+
+
 def test_ordinary_variations_read_alike(tmp_path):
     rows = [('"unclosed, he said', "1"), ("null", "0"), ("NA", "1"), ("caf\u00e9 \u2028 \x0c end", "0")]
     tsv = "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows)
@@ -153,7 +186,7 @@ def test_a_fault_is_named_with_its_place(name, content, message, tmp_path):
 
 def test_skipping_counts_what_it_leaves_out_but_never_swallows_lines(tmp_path):
     left_out = Counter()
-    content = "text,label\nx,0\nshort\n,1\ny,-\nz,1\n"
+    content = "text,gold_label\nx,0\nshort\n,1\ny,-\nz,1\n"
     assert read(tmp_path / "a.csv", content, left_out, skip_bad_records=True)[1] == [("x", "0"), ("z", "1")]
     assert left_out == {"bad": 1, "empty": 1, "unlabelled": 1}
     with pytest.raises(InputError, match="line 3: a quotation mark"):
@@ -192,6 +225,9 @@ def test_a_table_changes_or_removes_a_files_label(tmp_path):
     files, table = find_files([str(tmp_path)]), tmp_path / "labels.csv"
     table.write_text("File,Label\nbutler,prose\nunknown.txt,\n")
     assert list(label_files(files, str(table), None).values()) == ["prose", "pope", None]
+    (tmp_path / "pope.md").touch()
+    with pytest.raises(InputError, match="several texts would get the label 'pope'"):
+        label_files(find_files([str(tmp_path)]), None, None)
     table.write_text("file,label\npope.txt,a\npopee.txt,b\n")
     with pytest.raises(InputError, match=r"line 3: 'popee.txt' is 0 of the texts.\nDid you mean 'pope.txt'"):
         label_files(files, str(table), None)

@@ -236,6 +236,14 @@ def test_kernels_added_before_peft_still_learn_and_a_copy_has_its_own():
     assert not torch.allclose(twin(IDS).logits, model(IDS).logits)
 
 
+def test_loading_an_adapter_in_place_as_the_trainer_does_restores_the_kernels(tmp_path):
+    saved, resumed = with_kernels(lora(stock("llama")), "large"), with_kernels(lora(stock("llama")), "large", False)
+    saved.save_pretrained(tmp_path)
+    resumed.load_adapter(tmp_path, "default", is_trainable=True)
+    close(tables(resumed), tables(saved), 0)
+    assert tables(resumed)[0].requires_grad
+
+
 def test_a_bare_backbone_under_peft_uses_its_kernels():
     config = LoraConfig(task_type="FEATURE_EXTRACTION")
     with torch.no_grad():

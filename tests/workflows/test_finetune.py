@@ -13,6 +13,9 @@ from safetensors.numpy import load_file
 import spanwise
 from spanwise.storage.results.tracking import mirror
 from spanwise.storage.workspace import Workspace
+from spanwise.workflows.engine.cluster import workers_on
+from spanwise.workflows.engine.trainee import Training
+from spanwise.workflows.engine.training import share_out
 from tests.processes import alive, start, wait_until
 from tests.tasks_on_disk import write_task
 from tests.tracked import tracked_runs, tracking_client
@@ -54,6 +57,7 @@ def test_failed_trials_are_reported_and_the_others_are_scored(sweep):
     assert headlines == dict(
         zip(map(str.lower, KINDS), ["accuracy", "pearson", "accuracy", "exact_match", "perplexity"], strict=True)
     )
+    assert any("scored examples of quiz are trained on too" in warning for warning in run.warnings)
     figures = {entry.location.name for entry in Workspace.at(run.workspace).figures(run.run_id).entries()}
     assert figures == {"differences.png", "loss.png", "deviation.png"}
 
@@ -145,6 +149,16 @@ def test_a_mistake_is_refused_before_any_training(settings, message, tiny_model,
     with pytest.raises(spanwise.InputError, match=message):
         spanwise.finetune(write_task(tmp_path / "task"), model=tiny_model, workspace=workspace, **settings)
     assert not (workspace / "units/train").exists()
+
+
+def test_workers_are_counted_node_by_node_and_device_by_device():
+    nodes = [{"CPU": 8, "GPU": 1}, {"CPU": 8, "GPU": 1}, {"CPU": 0}]
+    assert [workers_on(nodes, *size) for size in [(5, 0), (4, 0), (1, 0.6), (1, 0.1), (1, 2)]] == [2, 4, 2, 16, 0]
+
+
+def test_trainings_are_shared_out_by_cost_and_keep_their_order():
+    trainings = [Training(str(key), None, 1, None, cost) for key, cost in enumerate([1, 2, 6, 3])]
+    assert [[each.key for each in lane] for lane in share_out(trainings, 2)] == [["2"], ["0", "1", "3"]]
 
 
 @pytest.mark.slow

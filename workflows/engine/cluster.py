@@ -3,7 +3,7 @@
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -51,18 +51,24 @@ class Cluster:
     def require(self, workers: int, gpus: float = 0) -> None:
         """Fail at once if `workers` workers, with a CPU and `gpus` GPUs each, can never run side by side."""
         cpus_there, gpus_there = self.capacity("CPU"), self.capacity("GPU")
-        if workers > cpus_there or workers * gpus > gpus_there:
+        if workers > self.fitting(1, gpus):
             raise InputError(
                 f"the run asks for {workers} CPUs and {workers * gpus:g} GPUs, "
-                f"but the cluster has {cpus_there:g} CPUs and {gpus_there:g} GPUs.\n"
+                f"but the cluster has {cpus_there:g} CPUs and {gpus_there:g} GPUs, "
+                f"on which {self.fitting(1, gpus)} such workers fit.\n"
                 "Ask for fewer, or pass the --address of a larger cluster."
             )
 
-    def largest_node(self) -> int:
-        """Return the most CPUs that one node has now."""
+    def fitting(self, cpus: int, gpus: float = 0) -> int:
+        """Return how many workers of that size can run side by side."""
         import ray
+        from ray._private.state import state
 
-        return int(max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        # Of the nodes that an autoscaler may add only the sum is known, so they are trusted with one CPU a worker.
+        if cpus == 1 and state.get_max_resources_from_cluster_config():
+            nodes = [{resource: self.capacity(resource) for resource in ("CPU", "GPU")}]
+        return workers_on(nodes, cpus, gpus)
 
     def gpus_for(self, wanted: float | None) -> float:
         """Return the GPUs for each worker: those `wanted`, or else one if the cluster has any."""
@@ -102,10 +108,10 @@ class Cluster:
         """`map` on a pool of actors, which keep their models loaded until the end, and then free their devices."""
         import ray
 
-        fitting = min(self.capacity("CPU"), self.capacity("GPU") / gpus if gpus else len(calls), len(calls))
+        fitting = min(self.fitting(1, gpus), len(calls))
         retries = {"max_restarts": RETRIES, "max_task_retries": RETRIES}
         actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=gpus, runtime_env=self.runtime_env, **retries)
-        pool = [actor.remote() for _ in range(int(min(workers or fitting, fitting)))]
+        pool = [actor.remote() for _ in range(min(workers or fitting, fitting))]
         # An actor gets work only once it has answered, since a busy cluster may never start some of them.
         running: dict[Any, tuple[Any, int | None]] = {worker.call.remote(int): (worker, None) for worker in pool}
         waiting, left = iter(enumerate(calls)), len(calls)
@@ -124,6 +130,16 @@ class Cluster:
         finally:
             for worker in pool:
                 ray.kill(worker)
+
+
+def workers_on(nodes: Sequence[Mapping[str, float]], cpus: int, gpus: float) -> int:
+    """A worker cannot span nodes, and its fraction of a GPU cannot span devices."""
+
+    def on(node: Mapping[str, float]) -> float:
+        by_cpus, devices = node.get("CPU", 0) // cpus, node.get("GPU", 0)
+        return min(by_cpus, devices // gpus if gpus >= 1 else devices * int(1 / gpus)) if gpus else by_cpus
+
+    return int(min(sum(map(on, nodes)), 1 << 30))
 
 
 class _Worker:

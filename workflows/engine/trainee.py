@@ -69,7 +69,7 @@ class Lane:
         (self.notes / training.key).write_json({"input": isinstance(error, InputError), "message": str(error)})
 
 
-def work(lane: Lane, pending: Sequence[Training], threads: int) -> None:
+def work(lane: Lane, pending: Sequence[Training], threads: int, gpus: float) -> None:
     """Run `pending`. An error that trying again cannot mend is noted, and the next training begins."""
     import torch
     from ray import train as ray_train
@@ -77,14 +77,15 @@ def work(lane: Lane, pending: Sequence[Training], threads: int) -> None:
     torch.set_num_threads(threads)
     rank, workers = ray_train.get_context().get_world_rank(), ray_train.get_context().get_world_size()
     if workers > 1:
-        _join_workers(rank, workers)
+        _join_workers(rank, workers, gpus)
     for training in pending:
         try:
             _train(lane, training, rank, workers)
         except OSError:
             raise
         except Exception as error:
-            if not any(sign in str(error) for sign in ("gloo", "NCCL")):  # These mean that another worker has failed.
+            peer_failed = isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("gloo", "NCCL"))
+            if workers == 1 or not peer_failed:
                 unknown = SpanwiseError(f"training failed: {error}\n{traceback.format_exc()}")
                 lane.give_up(training, error if isinstance(error, SpanwiseError) else unknown)
             if workers > 1:  # The others are waiting for this one, so all must start again.
@@ -127,7 +128,7 @@ def _checkpoint(trainee: Trainee, checkpoints: UnitStore, key: str) -> None:
         earlier.folder.remove()
 
 
-def _join_workers(rank: int, workers: int) -> None:
+def _join_workers(rank: int, workers: int, gpus: float) -> None:
     """Form torch's process group. Ray's `TorchTrainer` would have it listen on every address of the machine."""
     import ray
     import torch
@@ -142,5 +143,5 @@ def _join_workers(rank: int, workers: int) -> None:
         listener = socket.create_server((host, 0)) if rank == 0 else None
         host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
         store = distributed.TCPStore(host, port, workers, rank == 0, master_listen_fd=listener and listener.detach())
-    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    backend = "nccl" if gpus == 1 and torch.cuda.is_available() else "gloo"  # NCCL wants one whole device each.
     distributed.init_process_group(backend, store=store, rank=rank, world_size=workers)

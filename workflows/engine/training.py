@@ -52,14 +52,10 @@ def share_out(trainings: Sequence[Training], lanes: int) -> list[list[Training]]
 
 def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, gpus: float | None) -> list[Lane]:
     cluster = job.cluster()
-    gpus, cpus = cluster.gpus_for(gpus), int(cluster.capacity("CPU"))
+    gpus = cluster.gpus_for(gpus)
     cluster.require(workers, gpus)
-    # Fractions of a GPU cannot be pooled across devices.
-    on_gpus = (
-        int(cluster.capacity("GPU") // gpus if gpus > 1 else cluster.capacity("GPU") * int(1 / gpus)) if gpus else cpus
-    )
-    count = max(1, min(len(trainings), min(cpus, on_gpus) // workers, job.config.workers or cpus))
-    threads = 1 if gpus else min(_MOST_THREADS, cluster.largest_node(), cpus // (count * workers))
+    count = min(len(trainings), cluster.fitting(1, gpus) // workers, job.config.workers or len(trainings))
+    threads = 1 if gpus else next(n for n in range(_MOST_THREADS, 0, -1) if cluster.fitting(n) >= count * workers)
     resources = {"CPU": threads, "GPU": gpus} if gpus else {"CPU": threads}
 
     checkpoints, notes = UnitStore(job.workspace.root / "checkpoints"), job.workspace.scratch(job.run_id)
@@ -74,12 +70,13 @@ def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int
 def _supervise(lane: Lane, workers: int, resources: dict[str, Any], runtime_env: dict[str, Any] | None) -> None:
     """Start Ray Train runs until the lane is done. A training that keeps losing its workers is given up alone."""
     from ray import train as ray_train
+    from ray.exceptions import RayActorError
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     losses: Counter[str] = Counter()
     while pending := lane.pending():
         trainer = DataParallelTrainer(
-            partial(work, lane, pending, resources["CPU"]),
+            partial(work, lane, pending, resources["CPU"], resources.get("GPU", 0)),
             scaling_config=ray_train.ScalingConfig(
                 num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources
             ),
@@ -92,7 +89,7 @@ def _supervise(lane: Lane, workers: int, resources: dict[str, Any], runtime_env:
         )
         try:
             trainer.fit()
-        except ray_train.TrainingFailedError as error:
+        except (ray_train.TrainingFailedError, RayActorError) as error:
             for current in lane.pending()[:1]:
                 losses[current.key] += current.key == pending[0].key
                 if losses[current.key] > RETRIES:
