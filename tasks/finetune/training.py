@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import distributed
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from spanwise.storage.arrays import Ints
 from spanwise.storage.commits import Attempt, Output, Summary
@@ -26,11 +28,13 @@ from spanwise.tasks.finetune.network import build
 from spanwise.tasks.finetune.objectives import Objective
 from spanwise.tasks.finetune.preparing import SCORED, TRAINING
 from spanwise.tasks.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe
+from spanwise.tasks.models.causal import device
 from spanwise.tasks.models.checkpoints import restore_state, save_state
 from spanwise.tasks.twiker.attach import twikers_of
 
 _WARM_UP = 0.06
 _CURVE_POINTS = 50
+_SHORT = 512
 # A fresh side tap's gradient is about 1e-4 of an ordinary one, and Adam's usual epsilon would swamp it.
 _KERNEL_EPSILON = 1e-12
 
@@ -110,8 +114,9 @@ class Trial:
         rows = dict(zip(batch.tolist(), self.examples.take(batch).to_pylist(), strict=True))
         weight, total = sum(map(self.objective.weight, rows.values())), next(iter(self.trained.values())).new_zeros(())
         for part in passes(batch[self.rank :: self.workers], self.lengths, tokens_at_once()):
-            loss = self.objective.losses([rows[index] for index in part.tolist()]).sum() / weight
-            loss.backward()
+            with self._attention(self.lengths[part].max()):
+                loss = self.objective.losses([rows[index] for index in part.tolist()]).sum() / weight
+                loss.backward()
             total += loss.detach().to(total.device)
         if self.workers > 1:
             for value in self.trained.values():  # A worker whose share was empty has no gradients.
@@ -120,6 +125,11 @@ class Trial:
             for pending in [distributed.all_reduce(tensor, async_op=True) for tensor in sums]:
                 pending.wait()
         return float(total)
+
+    def _attention(self, length: int) -> Any:
+        """On a CPU, fused attention's backward pass in bfloat16 is slower than the plain one over short sequences."""
+        plain = device().type == "cpu" and self.recipe.model.dtype == "bfloat16" and length <= _SHORT
+        return sdpa_kernel(SDPBackend.MATH) if plain else nullcontext()
 
     def _score(self) -> list[Row]:
         """Score the last step's weights: the scored examples choose nothing."""

@@ -32,7 +32,7 @@ def sweep(cluster, tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     tasks = [write_task(folder / name, kind) for name, kind in KINDS.items()]
     settings = QUICK | {"model": tiny_model, "workspace": folder / "workspace", "variants": "off,large", "seeds": "0,1"}
-    return spanwise.finetune(tasks, **settings | {"learning_rate": "0.02,1e30"}), tasks, settings
+    return spanwise.finetune(tasks, **settings | {"learning_rate": "0.02,1e38"}), tasks, settings
 
 
 def rows(run, query):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import ipaddress
+import platform
 import secrets
 import socket
 import tempfile
@@ -75,6 +77,7 @@ def work(lane: Lane, pending: Sequence[Training], threads: int, gpus: float) -> 
     from ray import train as ray_train
 
     torch.set_num_threads(threads)
+    _keep_freed_memory()
     rank, workers = ray_train.get_context().get_world_rank(), ray_train.get_context().get_world_size()
     if workers > 1:
         _join_workers(rank, workers, gpus)
@@ -126,6 +129,14 @@ def _checkpoint(trainee: Trainee, checkpoints: UnitStore, key: str) -> None:
     attempt.commit({"step": trainee.done})
     if earlier:
         earlier.folder.remove()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and faulting the next one in takes a fifth of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        most_mappings, trim_threshold = -4, -1  # From malloc.h.
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
 
 
 def _join_workers(rank: int, workers: int, gpus: float) -> None:
