@@ -2,7 +2,7 @@
 
 python -m benchmarks.twikers DATA WORKSPACE [STAGE...]
 
-DATA holds `glue/` and `translations/`. The stages that start with `tune` see neither GLUE's dev files nor the Iliad.
+DATA holds `corpus/`, `glue/` and `translations/`. The stages that start with `tune` see neither GLUE's dev files nor the Iliad.
 """
 
 import argparse
@@ -31,7 +31,21 @@ def tune_kernels(data: Path) -> None:
 
 def tune_style(data: Path) -> None:
     for train in ("kernels", "lora"):
-        show_style(train, data / "translations/bible", strip=VERSE_MARKS, tokens=4096, train=train)
+        show_style(
+            train,
+            data / "translations/bible",
+            strip=VERSE_MARKS,
+            tokens=4096,
+            epochs=2,
+            train=train,
+            kernel_learning_rate=0.1,
+        )
+
+
+def tune_rate(data: Path) -> None:
+    novels = sorted((data / "corpus/eval-books").glob("*.txt"))[:4]
+    for rate in (0.1, 0.3):  # Half the tokens of a default run, in as many steps.
+        show_style(f"rate {rate}", novels, tokens=8192, window=128, kernel_learning_rate=rate)
 
 
 def sst2(data: Path) -> None:
@@ -40,7 +54,7 @@ def sst2(data: Path) -> None:
 
 def glue(data: Path) -> None:
     for seeds, tasks in SEEDS.items():
-        settings = {"seeds": seeds, "max_examples": 1500, "dtype": "bfloat16", "name": "glue"}
+        settings = {"seeds": seeds, "max_examples": 1200, "dtype": "bfloat16", "name": "glue"}
         show(spanwise.finetune([data / "glue" / task for task in tasks], model=ENCODER, **settings))
 
 
@@ -61,7 +75,7 @@ def show(run: spanwise.Run) -> None:
             print(row["trial"], f"mean_deviation {row['value']:.4f}", flush=True)
 
 
-def show_style(name: str, texts: Path, **settings: Any) -> None:
+def show_style(name: str, texts: Path | list[Path], **settings: Any) -> None:
     for row in spanwise.style(texts, name=name, dtype="bfloat16", **settings).summary["scores"]:
         print(
             name,
@@ -71,7 +85,7 @@ def show_style(name: str, texts: Path, **settings: Any) -> None:
 
 
 def main() -> None:
-    stages = {stage.__name__: stage for stage in (tune_kernels, tune_style, sst2, glue, iliad)}
+    stages = {stage.__name__: stage for stage in (tune_kernels, tune_style, tune_rate, sst2, glue, iliad)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("workspace", type=Path)

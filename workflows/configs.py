@@ -255,7 +255,7 @@ class StyleConfig(TrialsConfig):
     parts: int = Field(3, gt=0, le=1000, description="How many parts each text is cut into.")
     labels: PathText | None = Field(None, description="A table with the columns file and label. Default: the stems.")
     clusters: int | None = Field(None, ge=2, description="How many clusters to find. Default: one for each label.")
-    tokens: Amount = Field(8192, description="The tokens sampled from each part, if the shortest has so many.")
+    tokens: Amount = Field(16384, description="The tokens sampled from each part, if the shortest has so many.")
     window: int = Field(256, ge=8, description="The tokens in a sample.")
     strip: Annotated[Text, AfterValidator(_compiles)] | None = Field(
         None, description="A regular expression for what is not the text, such as footnotes."
@@ -263,6 +263,7 @@ class StyleConfig(TrialsConfig):
     train: Literal["kernels", "lora"] = Field("kernels", description="Train the kernels alone, or LoRA with them.")
     learning_rate: float = Field(1e-3, gt=0, description="LoRA's, at its peak.")
     kernel_learning_rate: float = Field(0.1, gt=0, description="The kernels', at its peak.")
+    epochs: float = Field(1, gt=0, description="How often a trial reads its samples.")
     batch_size: int = Field(1, gt=0, description="The samples in a step.")
     seed: Seed = Field(0, description="Seeds the training and the k-means starts.")
     name: Text | None = Field(None, description="What to call the run. Default: after its texts.")
