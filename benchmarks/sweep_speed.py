@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks.measure import Report, run_spanwise
 
-MODEL, EXAMPLES = "distilbert/distilgpt2", 1400
+MODEL, EXAMPLES = "distilbert/distilgpt2", 1000
 VARIANTS, SEEDS = ("off", "small", "large"), (0, 1)
 
 

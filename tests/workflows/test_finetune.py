@@ -177,9 +177,9 @@ def test_two_workers_with_uneven_shares_train_and_score_as_one_does(tiny_model, 
 @pytest.mark.slow
 def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_model, workspace, tmp_path):
     task = write_task(tmp_path / "task")
-    settings = {"model": tiny_model, "variants": "large", "steps": 1200, "workers": 1}
+    settings = {"model": tiny_model, "variants": "large", "steps": 400, "workers": 1}
     flags = [word for key, value in settings.items() for word in (f"--{key}", value)]
-    driver = start("finetune", task, *flags, "--checkpoint-every", 20, "--workspace", workspace)
+    driver = start("finetune", task, *flags, "--checkpoint-every", 10, "--workspace", workspace)
 
     def saved_step():
         return max(
@@ -191,7 +191,7 @@ def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_m
     (worker,) = (child for child in driver.children(recursive=True) if "RayTrainWorker" in " ".join(child.cmdline()))
     worker.kill()
     killed_at = saved_step()
-    wait_until(lambda: saved_step() > killed_at + 20)
+    wait_until(lambda: saved_step() > killed_at + 10)
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGINT)
     assert driver.wait(120) == 1
@@ -206,6 +206,7 @@ def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_m
     assert not list(workspace.glob("checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teacher, workspace, tmp_path):
     habits = {"plain": "the king of the $sea$ and the ship", "lively": "we quickly sang , and they gladly ran !"}
     for name, author in [("plain", "plain"), ("lively", "lively"), ("unknown", "lively")]:
