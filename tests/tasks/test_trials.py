@@ -21,6 +21,7 @@ from spanwise.tasks.finetune.encoding import Task, final_answer
 from spanwise.tasks.finetune.metrics import scores, weighted_scores
 from spanwise.tasks.finetune.preparing import SCORED, TRAINING
 from spanwise.tasks.finetune.recipe import PREDICTIONS
+from spanwise.tasks.models.causal import device
 from tests import models
 from tests.tasks_on_disk import Bench, write_task
 
@@ -141,9 +142,8 @@ def test_batched_scores_equal_the_stock_models_on_each_example_alone(kind, tiny_
             labels = torch.tensor([trial.task.labels.index(row["target"])])
         else:
             labels = ids.where(torch.arange(ids.shape[1]) >= start, -100)
-        assert trial.network(ids, labels=labels).loss.item() == pytest.approx(
-            scored["loss"] / scored["tokens"], abs=1e-4
-        )
+        loss = trial.network(ids.to(device()), labels=labels.to(device())).loss.item()
+        assert loss == pytest.approx(scored["loss"] / scored["tokens"], abs=1e-4)
         alone = trial.objective.score([row])[0]
         assert (alone.get("predicted"), alone.get("generated")) == (scored.get("predicted"), scored.get("generated"))
 
