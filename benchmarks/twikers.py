@@ -2,7 +2,8 @@
 
 python -m benchmarks.twikers DATA WORKSPACE [STAGE...]
 
-DATA holds `corpus/`, `glue/` and `translations/`. The stages that start with `tune` see neither GLUE's dev files nor the Iliad.
+DATA holds `corpus/`, `glue/` and `translations/`.
+The stages that start with `tune` see neither GLUE's dev files nor the Iliad.
 """
 
 import argparse
