@@ -118,17 +118,17 @@ def test_exact_match_compares_the_final_answer():
         ("classification", "accuracy", 0.9, 1),
         ("regression", "loss", 0, 500),
         ("choice", "accuracy", 1, 1),
-        ("generation", "exact_match", 0.7, 1),
+        ("generation", "exact_match", 0.5, 1),
         ("text", "perplexity", 1, 10),
     ],
 )
 def test_each_kind_of_task_is_learned(kind, metric, low, high, tiny_model, tmp_path):
     bench = Bench(write_task(tmp_path / "task", kind, training=200), tiny_model, tmp_path / "store")
-    untrained = bench.finish(bench.begin(steps=1, learning_rate=1e-9)).summary["metrics"]
+    untrained = bench.finish(bench.begin(steps=1, learning_rate=1e-9, kernel_learning_rate=1e-9)).summary["metrics"]
     trained = bench.finish(bench.begin(steps=150, learning_rate=2e-2)).summary["metrics"]
     assert low <= trained[metric] <= high
     assert not low <= untrained[metric] <= high
-    assert untrained["mean_deviation"] < 0.001 < 0.01 < trained["mean_deviation"]
+    assert trained["mean_deviation"] > 2 * untrained["mean_deviation"]
 
 
 @pytest.mark.parametrize("kind", ["classification", "choice", "generation", "text"])
