@@ -3,7 +3,6 @@
 python -m benchmarks.kernel_cost
 """
 
-import resource
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +15,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 import spanwise
-from benchmarks.measure import Report, seconds
+from benchmarks.measure import Report, peak_bytes, seconds
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 ROUNDS, LENGTHS = 20, (512, 1024, 2048)
@@ -51,7 +50,7 @@ def step_megabytes(variant: str, length: int) -> float:
         return (torch.cuda.max_memory_allocated() - before) / 1e6
     before = psutil.Process().memory_info().rss
     step()
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) / 1e6
+    return (peak_bytes(psutil.Process()) - before) / 1e6  # Not `ru_maxrss`, which starts at the parent's peak.
 
 
 def main() -> None:

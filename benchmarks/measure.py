@@ -62,7 +62,7 @@ def run_spanwise(*arguments: object) -> Finished:
         while process.poll() is None:
             with suppress(psutil.Error, OSError):
                 workers = [child for child in process.children(recursive=True) if child.name().startswith("ray::")]
-                peak = max([peak, *map(_peak_bytes, workers)])
+                peak = max([peak, *map(peak_bytes, workers)])
             time.sleep(0.5)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, arguments)
@@ -70,7 +70,7 @@ def run_spanwise(*arguments: object) -> Finished:
         return Finished(json.load(output), time.perf_counter() - start, peak)
 
 
-def _peak_bytes(process: psutil.Process) -> int:
+def peak_bytes(process: psutil.Process) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 if "VmHWM:" in status else 0
 

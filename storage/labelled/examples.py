@@ -34,10 +34,8 @@ def read_examples(files: Sequence[InputFile], stated: Stated, left_out: Counter[
     """Return the files' layout and examples. Records that are left out are counted by reason."""
     examples, layout = list[Example](), None
     for file in files:
-        earlier, (layout, found) = (
-            layout,
-            _read(file, replace(stated, kind=layout.kind) if layout else stated, left_out),
-        )
+        earlier = layout
+        layout, found = _read(file, replace(stated, kind=earlier.kind) if earlier else stated, left_out)
         if earlier and (earlier.texts, earlier.target) != (layout.texts, layout.target):
             raise InputError(f"{file.location} has other columns than {files[0].location}.\nGive each task a folder.")
         for example in found:

@@ -28,7 +28,7 @@ def deviation_by_pos(profiles: Sequence[Row]) -> Figure:
     for number, (name, colour) in enumerate(colours.items()):
         own, offset = [row for row in profiles if _group(row) == name], 0.7 * ((number + 0.5) / len(colours) - 0.5)
         axes.scatter([order.index(row["pos"]) + offset for row in own], [row["deviation"] for row in own], 14, colour)
-    axes.set_xticks(range(len(order)), order)
+    axes.set_xticks(range(len(order)), order, fontsize=8)
     axes.set(yscale="log", ylabel="Mean deviation of a part's token types")
     _legend(figure, colours)
     return figure
