@@ -37,7 +37,7 @@ def trainer_loop(training: list[dict[str, str]], scored: list[dict[str, str]], f
     settings = {"pad_token_id": tokenizer.pad_token_id, "attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
     for seed, variant in product(SEEDS, VARIANTS):
         transformers.set_seed(seed)
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, **settings)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=2, **settings)
         lora = LoraConfig(task_type="SEQ_CLS", r=16, lora_alpha=32, fan_in_fan_out=True)
         model = spanwise.add_twikers(get_peft_model(model, lora), variant)
         trained = [(name, value) for name, value in model.named_parameters() if value.requires_grad]
