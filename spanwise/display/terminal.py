@@ -94,6 +94,8 @@ def _trace(console: Console, run: Run) -> None:
 
 
 def _finetune(console: Console, run: Run) -> None:
+    from spanwise.tasks.finetune.recipe import SWEPT
+
     def shown(value: float | None, form: str = ".3f") -> str:
         return "" if value is None else f"{value:{form}}"
 
@@ -102,7 +104,7 @@ def _finetune(console: Console, run: Run) -> None:
         sizes = f"{counted(task['examples'], 'example')} to train on, {task['scored']:,} scored"
         console.print(Text(printable(f"{name}: {task['kind']} ({columns}), {sizes}")))
     scores = run.summary["scores"]
-    varied = [key for key in ("learning_rate", "kernel_learning_rate", "rank") if len({row[key] for row in scores}) > 1]
+    varied = [key for key in SWEPT if len({row[key] for row in scores}) > 1]
     found = [
         [
             *(row[key] for key in ("task", "metric", *varied, "variant", "seeds")),
