@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spanwise.commands import (
+        concepts,
         count,
         demo,
+        detect,
         distill,
         embed,
         evaluate,
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
         finetune,
         index,
         load_adapter,
+        load_detector,
         open_index,
         runs,
         search,
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
         verify,
     )
     from spanwise.storage.errors import InputError, SpanwiseError
+    from spanwise.tasks.concepts.detector import Detector
     from spanwise.tasks.finetune.adapter import Adapter
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.twiker.attach import add_twikers, load_twikers, save_twikers
@@ -41,14 +45,17 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adapter",
+    "Detector",
     "Index",
     "InputError",
     "Run",
     "SpanwiseError",
     "add_twikers",
+    "concepts",
     "connect",
     "count",
     "demo",
+    "detect",
     "distill",
     "embed",
     "evaluate",
@@ -56,6 +63,7 @@ __all__ = [
     "finetune",
     "index",
     "load_adapter",
+    "load_detector",
     "load_twikers",
     "open_index",
     "runs",
@@ -70,6 +78,7 @@ __all__ = [
 
 _HOMES = {
     "Adapter": "tasks.finetune.adapter",
+    "Detector": "tasks.concepts.detector",
     "Index": "tasks.ngram.index",
     "InputError": "storage.errors",
     "Run": "workflows.engine.result",

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, get_origin
 
 from spanwise.storage.errors import InputError
 from spanwise.workflows import configs
+from spanwise.workflows.concepts.config import ConceptsConfig, DetectConfig, SavedConfig
 from spanwise.workflows.engine.config import Config
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from spanwise.tasks.concepts.detector import Detector
     from spanwise.tasks.finetune.adapter import Adapter
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.predict.explanation import Explanation
@@ -85,6 +87,8 @@ evaluate: Callable[..., Run] = _command("evaluate", configs.EvaluateConfig)
 trace: Callable[..., Run] = _command("trace", configs.TraceConfig)
 finetune: Callable[..., Run] = _command("finetune", configs.FinetuneConfig)
 style: Callable[..., Run] = _command("style", configs.StyleConfig)
+concepts: Callable[..., Run] = _command("concepts", ConceptsConfig, "concepts.fit")
+detect: Callable[..., Run] = _command("detect", DetectConfig, "concepts.detect")
 runs: Callable[..., pa.Table] = _command("runs", configs.RunsConfig, "browse")
 sql: Callable[..., pa.Table] = _command("sql", configs.SqlConfig, "browse")
 ui: Callable[..., dict[str, str]] = _command("ui", configs.UiConfig, "browse")
@@ -106,3 +110,14 @@ def load_adapter(name: str, workspace: str | os.PathLike[str] | None = None) -> 
     from spanwise.tasks.finetune.adapter import Adapter
 
     return Adapter(Workspace.at(workspace), name)
+
+
+def load_detector(name: str, workspace: str | os.PathLike[str] | None = None, **settings: Any) -> Detector:
+    """Load the detector `name`, or `name@version`. It needs no Ray.
+
+    settings: `concepts`, `vector`, `detector`, `model` and `dtype`, as the command `detect` takes them.
+    """
+    from spanwise.tasks.concepts.detector import Detector
+    from spanwise.workflows.concepts.detect import open_scanner
+
+    return Detector(open_scanner(SavedConfig.parse({"saved": name, "workspace": workspace, **settings})))

@@ -3,7 +3,16 @@
 from spanwise.storage.errors import InputError
 from spanwise.storage.location import Location
 
-FORMAT_VERSIONS = {"unit": 1, "index": 1, "matcher": 1, "fuzzy": 1, "gate": 1, "adapter": 1, "twikers": 1}
+FORMAT_VERSIONS = {
+    "unit": 1,
+    "index": 1,
+    "matcher": 1,
+    "fuzzy": 1,
+    "gate": 1,
+    "adapter": 1,
+    "twikers": 1,
+    "detector": 1,
+}
 
 
 def require_readable(kind: str, found: int, where: Location, newest: int | None = None) -> None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MOST_PANELS = 12
+LINE_CHARACTERS = 100
 
 
 def blank(width: float, height: float, title: str) -> Figure:
@@ -21,12 +22,14 @@ def blank(width: float, height: float, title: str) -> Figure:
     return figure
 
 
-def panels(names: Sequence[str], title: str, height: float = 3.1) -> tuple[Figure, dict[str, Axes]]:
+def panels(
+    names: Sequence[str], title: str, height: float = 3.1, kind: str = "data sets"
+) -> tuple[Figure, dict[str, Axes]]:
     """Make a figure with a panel for each name, as far as they stay legible."""
     shown = names[:MOST_PANELS]
     columns = min(3, len(shown))
     rows = math.ceil(len(shown) / columns)
-    note = f" (the first {len(shown)} of {len(names)} data sets)" if len(names) > len(shown) else ""
+    note = f" (the first {len(shown)} of {len(names)} {kind})" if len(names) > len(shown) else ""
     figure = blank(max(6.5, 4.6 * columns), 0.8 + height * rows, title + note)
     return figure, {name: tidy(figure.add_subplot(rows, columns, number)) for number, name in enumerate(shown, 1)}
 
@@ -41,3 +44,34 @@ def tidy(axes: Axes) -> Axes:
 def label(text: str) -> str:
     """Make a user's text safe to draw: short, and with no dollar sign read as mathematics."""
     return (text if len(text) <= 42 else f"{text[:39]}...").replace("$", r"\$")
+
+
+def write_shaded(
+    axes: Axes, tokens: Sequence[tuple[str, float]], shade: Any, line: float, underlined: Sequence[bool] = ()
+) -> float:
+    """Write tokens from `line` down, each on the colour that `shade` gives its value. Return the last line used."""
+    from matplotlib import font_manager
+    from matplotlib.patches import Rectangle
+
+    font, column = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(["monospace"]))), 0
+    for number, (text, value) in enumerate(tokens):
+        if column > LINE_CHARACTERS - 12 and (text.startswith(" ") or column + len(text) > LINE_CHARACTERS):
+            column, line = 0, line + 1
+        axes.add_patch(Rectangle((column, line - 0.45), len(text), 0.9, color=shade.to_rgba(value), linewidth=0))
+        if underlined and underlined[number]:
+            axes.plot([column, column + len(text)], [line + 0.45] * 2, color="C0", linewidth=2, solid_capstyle="butt")
+        style: dict[str, Any] = {"family": "monospace", "color": "white" if shade.norm(value) > 0.65 else "black"}
+        for offset, letter in enumerate(text):  # One by one, so that the boxes fit whatever the font.
+            if not letter.isspace():
+                drawn = letter if font.get_char_index(ord(letter)) else "\N{WHITE SQUARE}"
+                axes.text(column + offset + 0.5, line, drawn, ha="center", va="center_baseline", **style)
+        column += len(text)
+    return line
+
+
+def grouped(rows: Iterable[Mapping[str, Any]], column: str) -> dict[Any, list[Any]]:
+    """Group rows by a column's value, in the order in which the values first come."""
+    groups: dict[Any, list[Any]] = {}
+    for row in rows:
+        groups.setdefault(row[column], []).append(row)
+    return groups

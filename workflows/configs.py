@@ -9,10 +9,12 @@ from spanwise.storage.labelled.layouts import Kind
 from spanwise.tasks.twiker.design import Causal, Variant
 from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Paths, PathText, Text
 from spanwise.workflows.settings import (
+    MODEL,
     DeviceConfig,
     NeighboursConfig,
     PrecisionConfig,
     RecordsConfig,
+    Seed,
     TextsConfig,
     TrialsConfig,
 )
@@ -23,12 +25,10 @@ Method = Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture
 ModelMethod = Literal[Method, "llm", "llm+corpus"]
 DEFAULT_THRESHOLD = 5
 Rates = Annotated[list[Annotated[float, Field(gt=0)]], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)]
-Seed = Annotated[int, Field(ge=0, lt=1 << 32)]
 
 _FILES = "Text, JSONL or Parquet: files, folders or globs."
 _INDEX = "An index: NAME, or NAME@VERSION."
-_MODEL = "a hub name, NAME@REVISION, or a folder"
-_MATCHER = f"A distilled matcher's name, or a language model to use directly: {_MODEL}."
+_MATCHER = f"A distilled matcher's name, or a language model to use directly: {MODEL}."
 
 
 def _compiles(pattern: str) -> str:
@@ -118,7 +118,7 @@ class EvaluateConfig(SourcesConfig, DeviceConfig, TextsConfig):
     threshold: Annotated[list[Annotated[int, Field(ge=0, lt=1 << 40)]], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
         [DEFAULT_THRESHOLD], min_length=1, description="The shortest exact match that gim prefers to fuzzy; or several."
     )
-    llm: PathText | None = Field(None, description=f"A language model to score beside the methods: {_MODEL}.")
+    llm: PathText | None = Field(None, description=f"A language model to score beside the methods: {MODEL}.")
     llm_weight: float = Field(0.8, gt=0, lt=1, description="The model's weight in llm+corpus.")
     ablate: bool = Field(False, description="Also score gim and mixture with each source dropped in turn.")
     typos: float = Field(0, ge=0, le=1, description="First put a typo into this share of the texts' words.")
@@ -145,7 +145,7 @@ class DistillConfig(DeviceConfig, TextsConfig):
     arguments = ("corpus",)
     corpus: Paths = Field(description=_FILES)
     name: Text = Field(description="What to call the matcher.")
-    teacher: PathText = Field(DEFAULT_TOKENIZER, description=f"A causal language model: {_MODEL}.")
+    teacher: PathText = Field(DEFAULT_TOKENIZER, description=f"A causal language model: {MODEL}.")
     student: PathText | None = Field(
         None, description="The model whose first layers start the student. Default: the teacher."
     )
@@ -207,7 +207,7 @@ class FinetuneConfig(TrialsConfig):
 
     arguments = ("tasks",)
     tasks: Paths = Field(description="For each task, a folder with its train and dev files, or a single file.")
-    model: PathText = Field(description=f"A causal language model or a text encoder: {_MODEL}.")
+    model: PathText = Field(description=f"A causal language model or a text encoder: {MODEL}.")
     variants: Annotated[list[Variant], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
         ["off", "small", "large"], min_length=1, description="The kernels to compare."
     )
@@ -251,7 +251,7 @@ class StyleConfig(TrialsConfig):
 
     arguments = ("texts",)
     texts: Paths = Field(description="Plain English texts: files, folders or globs.")
-    model: PathText = Field("distilbert/distilgpt2", description=f"A causal language model: {_MODEL}.")
+    model: PathText = Field("distilbert/distilgpt2", description=f"A causal language model: {MODEL}.")
     parts: int = Field(3, gt=0, le=1000, description="How many parts each text is cut into.")
     labels: PathText | None = Field(None, description="A table with the columns file and label. Default: the stems.")
     clusters: int | None = Field(None, ge=2, description="How many clusters to find. Default: one for each label.")

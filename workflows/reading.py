@@ -1,5 +1,6 @@
 """The stages that every workflow over users' texts shares: surveying the files, and running units over pieces."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -53,7 +54,7 @@ def survey_files(
             content_key(settings, [(file.location.uri, file.fingerprint) for file in batch]),
             partial(_survey, batch, options, tokenizer, tokens),
         )
-        for batch in _batches(files)
+        for batch in file_batches(files, 256, _SMALL_FILE_BYTES)
     ]
     surveys = {}
     for file, found in zip(
@@ -75,6 +76,9 @@ def compute_packs(
     work: Callable[[Sequence[Piece], Attempt], Summary],
     settings: Callable[[Sequence[Piece]], object],
     store: UnitStore | None = None,
+    *,
+    gpus: float | None = 0,
+    actors: bool = False,
 ) -> list[Output]:
     """Run `work` on each pack of pieces. `settings` gives all else that decides a pack's output."""
     store = store or job.workspace.units(stage_name)
@@ -93,7 +97,7 @@ def compute_packs(
             by_file.setdefault(piece.file, []).append(piece)
     job.map("unpack", [partial(stage, pieces) for pieces in by_file.values()])
 
-    outputs = job.compute(stage_name, units, store)
+    outputs = job.compute(stage_name, units, store, gpus=gpus, actors=actors)
     report_left_out(job, outputs)
     return outputs
 
@@ -113,20 +117,25 @@ def run_name(files: Sequence[InputFile]) -> str:
 
 
 def report_left_out(job: Job, outputs: Iterable[Output]) -> None:
-    left_out: Counter[str] = sum(
-        (Counter(output.summary["left_out"]) for output in outputs), Counter(job.summary.get("left_out"))
-    )
+    count_left_out(job, sum((Counter(output.summary["left_out"]) for output in outputs), Counter[str]()))
+
+
+def count_left_out(job: Job, more: Counter[str]) -> None:
+    left_out = more + Counter(job.summary.get("left_out"))
     job.summary["left_out"] = dict(left_out)
     if left_out["bad"]:
         job.warn(f"bad records left out: {left_out['bad']:,}. Run without --skip-bad-records to see the first.")
 
 
-def _batches(files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
-    """Group small files. Their paths decide where a group ends, so a new file disturbs only its own group."""
+def file_batches(files: Sequence[InputFile], about: int, alone: float = math.inf) -> Iterator[list[InputFile]]:
+    """Group files, `about` so many together, and end a group after one of over `alone` bytes.
+
+    Their paths decide where a group ends, so a new file disturbs only its own group.
+    """
     batch: list[InputFile] = []
     for file in files:
         batch.append(file)
-        if file.size > _SMALL_FILE_BYTES or content_key(file.location.uri).startswith("00"):
+        if file.size > alone or int(content_key(file.location.uri)[:8], 16) * about < 16**8:
             yield batch
             batch = []
     if batch:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.corpus.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.engine.config import COMMA_SEPARATED, Amount, Config, Text, WorkflowConfig
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -18,6 +18,10 @@ def _known_encoding(name: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Seed = Annotated[int, Field(ge=0, lt=1 << 32)]
+Names = Annotated[list[Text], COMMA_SEPARATED, WITHOUT_REPEATS]
+
+MODEL = "a hub name, NAME@REVISION, or a folder"
 ENCODING = "The files' encoding, if it is not UTF-8 and they have no byte-order mark."
 
 

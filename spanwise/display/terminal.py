@@ -13,8 +13,10 @@ import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
+from spanwise.display.concepts import show_concepts, show_detections
 from spanwise.display.data import column_names, rows
 from spanwise.display.evidence import highlighted, show_explanation, span_line
+from spanwise.display.runs import footer, interval, shown
 from spanwise.display.tables import table
 from spanwise.display.text import counted, printable, quoted
 from spanwise.workflows.lookup import Count, FuzzySearch, Search
@@ -35,7 +37,7 @@ def _index(console: Console, run: Run) -> None:
         f"in {counted(built['documents'], 'document')}, "
         f"{counted(built['shards'], 'shard')} ({built['shards_reused']} reused), {built['bytes'] / 1e6:,.1f} MB"
     )
-    _footer(console, run)
+    footer(console, run)
 
 
 def _distill(console: Console, run: Run) -> None:
@@ -44,7 +46,7 @@ def _distill(console: Console, run: Run) -> None:
         f"{run.name}@{made['version']}: {counted(made['steps'], 'step')} on {counted(made['tokens'], 'token')}, "
         f"validation loss {made['validation_loss']:.3f}"
     )
-    _footer(console, run, "curves")
+    footer(console, run, "curves")
 
 
 def _embed(console: Console, run: Run) -> None:
@@ -53,15 +55,14 @@ def _embed(console: Console, run: Run) -> None:
         f"The fuzzy index of {run.name}: {counted(made['positions'], 'position')} "
         f"in {counted(made['parts'], 'part')} ({made['parts_reused']} reused), {made['bytes'] / 1e6:,.1f} MB"
     )
-    _footer(console, run)
+    footer(console, run)
 
 
 def _evaluate(console: Console, run: Run) -> None:
     from spanwise.tasks.predict.figures import namer
 
     def estimate(row: dict[str, Any], measure: str, form: str) -> list[str]:
-        interval = "" if row["ci_low"] is None else f"{row['ci_low']:{form}} to {row['ci_high']:{form}}"
-        return [f"{row[measure]:{form}}".rjust(8), interval]
+        return [f"{row[measure]:{form}}".rjust(8), interval(row, form)]
 
     scores, ablations = run.summary["scores"], run.summary["ablations"]
     name_of = namer(scores)
@@ -81,7 +82,7 @@ def _evaluate(console: Console, run: Run) -> None:
         console.print("", table(["dataset", "ablation", "change", "paired 95% interval"], found))
     if "gate" in run.summary:
         console.print(f"The refitted gate is stored: --gate {run.summary['gate']} uses it again.")
-    _footer(console, run, "lm_scores, lm_match_lengths, lm_sources, predictions" + ", lm_ablations" * bool(ablations))
+    footer(console, run, "lm_scores, lm_match_lengths, lm_sources, predictions" + ", lm_ablations" * bool(ablations))
 
 
 def _trace(console: Console, run: Run) -> None:
@@ -90,14 +91,11 @@ def _trace(console: Console, run: Run) -> None:
         for row in run.summary["datasets"]
     ]
     console.print(table(["dataset", "items", "with a span", "tokens covered", "longest match"], found))
-    _footer(console, run, "traces, trace_scores")
+    footer(console, run, "traces, trace_scores")
 
 
 def _finetune(console: Console, run: Run) -> None:
     from spanwise.tasks.finetune.recipe import SWEPT
-
-    def shown(value: float | None, form: str = ".3f") -> str:
-        return "" if value is None else f"{value:{form}}"
 
     for name, task in run.summary["tasks"].items():
         columns = ", ".join(task["texts"]) + f" -> {task['target']}" * bool(task["target"])
@@ -110,13 +108,13 @@ def _finetune(console: Console, run: Run) -> None:
             *(row[key] for key in ("task", "metric", *varied, "variant", "seeds")),
             shown(row["mean"]) or "undefined",
             shown(row.get("difference"), "+.3f"),
-            " to ".join(filter(None, (shown(row.get(end), "+.3f") for end in ("ci_low", "ci_high")))),
+            interval(row, "+.3f"),
         ]
         for row in scores
     ]
     console.print("", table(["task", "metric", *varied, "variant", "seeds", "mean", "from off", "95% interval"], found))
     console.print(Text(f"To predict: spanwise.load_adapter({[*run.summary['adapters']][-1]!r}).predict([...])"))
-    _footer(console, run, "finetune_comparison, finetune_scores, finetune_predictions, trials")
+    footer(console, run, "finetune_comparison, finetune_scores, finetune_predictions, trials")
 
 
 def _style(console: Console, run: Run) -> None:
@@ -128,17 +126,7 @@ def _style(console: Console, run: Run) -> None:
         [row["features"], *("" if row[key] is None else f"{row[key]:.2f}" for key in columns)] for row in made["scores"]
     ]
     console.print(table(["features", *columns.values()], found))
-    _footer(console, run, "style_scores, style_clusters, style_profiles, style_kernels")
-
-
-def _footer(console: Console, run: Run, tables: str = "") -> None:
-    if left_out := run.summary.get("left_out"):
-        console.print(
-            "Left out: " + ", ".join(counted(count, f"{reason} record") for reason, count in left_out.items())
-        )
-    total, startup = sum(run.timings.values()), run.timings["startup"]
-    where = f" Tables: {tables}." if tables else ""
-    console.print(f"Run {run.run_id} took {total:.1f} s, {startup:.1f} s of it to start.{where}", style="dim")
+    footer(console, run, "style_scores, style_clusters, style_profiles, style_kernels")
 
 
 def _count(console: Console, found: Count) -> None:
@@ -212,6 +200,8 @@ VIEWS: dict[str, Callable[[Console, Any], None]] = {
     "trace": _trace,
     "finetune": _finetune,
     "style": _style,
+    "concepts": show_concepts,
+    "detect": show_detections,
     "runs": _runs,
     "sql": _sql,
     "ui": lambda console, result: None,

@@ -7,8 +7,8 @@ from spanwise.storage.corpus.options import ReadOptions
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.location import Location
 
-_TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
-_ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
+TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
+ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
 
 
 def choose_columns(
@@ -16,7 +16,7 @@ def choose_columns(
 ) -> tuple[tuple[str, ...], str | None]:
     """Return the text columns and the id column of a file, given its first records."""
     names = list(dict.fromkeys(name for fields in sample for name in fields))
-    id_column = named_column(options.id_column, names, file) if options.id_column else first_column(_ID_NAMES, names)
+    id_column = named_column(options.id_column, names, file) if options.id_column else first_column(ID_NAMES, names)
     if options.text_columns:
         return tuple(named_column(name, names, file) for name in options.text_columns), id_column
     # A list or an object may hold the text, so a string beside one is not taken for it unless its name says so.
@@ -24,7 +24,7 @@ def choose_columns(
         n for n in names if n != id_column and any(isinstance(row.get(n), str | bytes | list | dict) for row in sample)
     ]
     only = possible[0] if len(possible) == 1 and any(isinstance(row.get(possible[0]), str) for row in sample) else None
-    found = first_column(_TEXT_NAMES[:1], names) or first_column(_TEXT_NAMES, possible) or only
+    found = first_column(TEXT_NAMES[:1], names) or first_column(TEXT_NAMES, possible) or only
     if found is None:
         raise InputError(
             f"{file}: the text could not be told from the columns {', '.join(names[:20])}.\n"

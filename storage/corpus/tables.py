@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -31,11 +31,25 @@ def read_text(file: InputFile, encoding: str | None) -> str:
     return str(record.fields["text"])
 
 
+def read_head(file: InputFile, encoding: str | None) -> str:
+    """Return the first lines of a file, to tell its format by."""
+    with open_utf8(file.location, encoding) as stream:
+        return stream.read(1 << 14).decode(errors="replace")
+
+
 def read_records(
-    file: InputFile, encoding: str | None, left_out: Counter[str] | None = None, *, skippable: bool = True
+    file: InputFile,
+    encoding: str | None,
+    left_out: Counter[str] | None = None,
+    *,
+    skippable: bool = True,
+    header: Sequence[str] | None = None,
 ) -> list[Record]:
-    """Return the records that hold anything. A bad one stops the run, unless `left_out` is there to count it."""
-    found = (record if skippable else replace(record, fatal=True) for record in _records(file, encoding))
+    """Return the records that hold anything. A bad one stops the run, unless `left_out` is there to count it.
+
+    header: the columns of a CSV or TSV file that does not name them.
+    """
+    found = (record if skippable else replace(record, fatal=True) for record in _records(file, encoding, header))
     records = convert(file, found, lambda record: record, left_out)
     return [record for record in records if any(value is not None for value in record.fields.values())]
 
@@ -66,14 +80,14 @@ def place(file: InputFile, number: int) -> str:
     return f"{file.location}, {'row' if file.suffix in PARQUET_SUFFIXES else 'line'} {number}"
 
 
-def _records(file: InputFile, encoding: str | None) -> Iterator[Record]:
+def _records(file: InputFile, encoding: str | None, header: Sequence[str] | None) -> Iterator[Record]:
     if file.suffix in PARQUET_SUFFIXES:
         return (record for batch in parquet.batches(file.location) for record in parquet.records(*batch))
     if file.suffix in JSON_SUFFIXES:
         data = _read(file, encoding)
         return parse(data, "json" if SPANS_LINES.match(data) else "jsonl")
     text = read_text(file, encoding)
-    return parse_delimited(text, _COLA_HEADER if _COLA.match(text) else None)
+    return parse_delimited(text, _COLA_HEADER if _COLA.match(text) else header)
 
 
 def _read(file: InputFile, encoding: str | None) -> bytes:

@@ -166,6 +166,108 @@ STYLE_KERNELS = _table(
     "style_kernels", **_PART, token=INT, token_text=TEXT, pos=TEXT, count=INT, kernel=pa.list_(FLOAT), deviation=FLOAT
 )
 
+_CONCEPT = {"concept": TEXT, "vector": TEXT}
+_F1 = {"f1": FLOAT, "ci_low": FLOAT, "ci_high": FLOAT}
+_RATES = {"precision": FLOAT, "recall": FLOAT, "false_positive_rate": FLOAT, "positives": INT, "samples": INT}
+_VERDICT = {"score": FLOAT, "threshold": FLOAT}
+_PLACE = {"char_start": INT, "char_end": INT, "text": TEXT, "x0": INT, "y0": INT, "x1": INT, "y1": INT}
+
+CONCEPT_SCORES = _table(
+    "concept_scores",
+    **_CONCEPT,
+    detector=TEXT,
+    layer=INT,
+    sparsity=FLOAT,
+    **_F1,
+    **_RATES,
+    threshold=FLOAT,
+    selection_f1=FLOAT,
+    unit=INT,
+    supervision=TEXT,
+    note=TEXT,
+    model=TEXT,
+)
+
+CONCEPT_AVERAGES = _table(
+    "concept_averages", vector=TEXT, detector=TEXT, supervision=TEXT, **_F1, concepts=INT, positives=INT, model=TEXT
+)
+
+CONCEPT_PREDICTIONS = _table(
+    "concept_predictions", document=TEXT, **_CONCEPT, detector=TEXT, **_VERDICT, detected=BOOL, label=BOOL
+)
+
+SUPERACTIVATORS = _table("superactivators", document=TEXT, **_CONCEPT, token=INT, **_VERDICT, **_PLACE, label=BOOL)
+
+CONCEPT_SPLITS = _table("concept_splits", document=TEXT, split=TEXT, given=BOOL)
+
+CONCEPT_CURVES = _table(
+    "concept_curves", **_CONCEPT, detector=TEXT, layer=INT, sparsity=FLOAT, calibration_f1=FLOAT, f1=FLOAT
+)
+
+CONCEPT_TAILS = _table(
+    "concept_tails",
+    **_CONCEPT,
+    layer=INT,
+    chosen=BOOL,
+    inside_mean=FLOAT,
+    inside_sd=FLOAT,
+    outside_mean=FLOAT,
+    outside_sd=FLOAT,
+    outside_p99=FLOAT,
+    token_share=FLOAT,
+    null_token_share=FLOAT,
+    sample_share=FLOAT,
+    null_sample_share=FLOAT,
+    threshold_percentile=FLOAT,
+    f1_at_p99=FLOAT,
+)
+
+CONCEPT_HISTOGRAMS = _table("concept_histograms", **_CONCEPT, layer=INT, score=FLOAT, inside=FLOAT, outside=FLOAT)
+
+CONCEPT_SINKS = _table("concept_sinks", **_CONCEPT, measure=TEXT, bucket=TEXT, superactivators=INT, tokens=INT)
+
+CONCEPT_OVERLAPS = _table("concept_overlaps", **_CONCEPT, other=TEXT, superactivators=FLOAT, labels=FLOAT)
+
+CONCEPT_ERRORS = _table(
+    "concept_errors", **_CONCEPT, measure=TEXT, at_least=INT, positives=INT, missed=INT, negatives=INT, false_alarms=INT
+)
+
+CONCEPT_EXAMPLES = _table("concept_examples", **_CONCEPT, outcome=TEXT, document=TEXT, **_VERDICT, content=TEXT)
+
+CONCEPT_SHIFTS = _table("concept_shifts", **_CONCEPT, detector=TEXT, condition=TEXT, **_F1, **_RATES)
+
+_EXPLAINED = {**_CONCEPT, "explainer": TEXT, "target": TEXT}
+
+LOCALISATION_SCORES = _table(
+    "localisation_scores", **_EXPLAINED, f1=FLOAT, insertion=FLOAT, deletion=FLOAT, cutoff=FLOAT, samples=INT
+)
+
+CONCEPT_ATTRIBUTIONS = _table(
+    "concept_attributions",
+    document=TEXT,
+    split=TEXT,
+    **_EXPLAINED,
+    insertion=FLOAT,
+    deletion=FLOAT,
+    attributions=pa.list_(FLOAT),
+    labels=pa.list_(BOOL),
+    places=pa.list_(pa.list_(INT)),
+)
+
+DETECTIONS = _table("detections", document=TEXT, concept=TEXT, **_VERDICT, **_PLACE, tokens=INT, detector_name=TEXT)
+
+DETECTION_SCORES = _table(
+    "detection_scores",
+    document=TEXT,
+    concept=TEXT,
+    **_VERDICT,
+    detected=BOOL,
+    tokens=INT,
+    windows=INT,
+    windows_detected=INT,
+    detector_name=TEXT,
+)
+
 RESULT_TABLES = (
     TIMINGS,
     INPUT_FILES,
@@ -185,5 +287,22 @@ RESULT_TABLES = (
     STYLE_CLUSTERS,
     STYLE_PROFILES,
     STYLE_KERNELS,
+    CONCEPT_SCORES,
+    CONCEPT_AVERAGES,
+    CONCEPT_PREDICTIONS,
+    SUPERACTIVATORS,
+    CONCEPT_SPLITS,
+    CONCEPT_CURVES,
+    CONCEPT_TAILS,
+    CONCEPT_HISTOGRAMS,
+    CONCEPT_SINKS,
+    CONCEPT_OVERLAPS,
+    CONCEPT_ERRORS,
+    CONCEPT_EXAMPLES,
+    CONCEPT_SHIFTS,
+    LOCALISATION_SCORES,
+    CONCEPT_ATTRIBUTIONS,
+    DETECTIONS,
+    DETECTION_SCORES,
 )
 ALL_TABLES = (RUN_RECORDS, *RESULT_TABLES)

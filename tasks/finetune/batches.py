@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from spanwise.storage.arrays import Ints
-from spanwise.tasks.models.causal import device
+from spanwise.tasks.models.pretrained import device
 
 # Sorting only so many batches at a time leaves each pass with batches of its own.
 _SORTED_BATCHES = 50

@@ -28,8 +28,8 @@ from spanwise.tasks.finetune.network import build
 from spanwise.tasks.finetune.objectives import Objective
 from spanwise.tasks.finetune.preparing import SCORED, TRAINING
 from spanwise.tasks.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe
-from spanwise.tasks.models.causal import device
 from spanwise.tasks.models.checkpoints import restore_state, save_state
+from spanwise.tasks.models.pretrained import device
 from spanwise.tasks.twiker.attach import twikers_of
 
 _WARM_UP = 0.06

@@ -14,7 +14,8 @@ import numpy as np
 from spanwise.storage.arrays import Ints, Tokens, Vectors
 from spanwise.storage.artifacts import Manifest
 from spanwise.storage.commits import Output
-from spanwise.tasks.models.causal import Model, device, load_model
+from spanwise.tasks.models.causal import Model, load_model
+from spanwise.tasks.models.pretrained import device
 from spanwise.tasks.models.tokenizer import TokenizerIdentity
 from spanwise.tasks.ngram.texts import Texts
 

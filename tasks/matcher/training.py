@@ -18,8 +18,8 @@ from spanwise.tasks.matcher.matcher import WEIGHTS, with_start
 from spanwise.tasks.matcher.recipe import Recipe
 from spanwise.tasks.matcher.student import Student
 from spanwise.tasks.matcher.targets import Targets
-from spanwise.tasks.models.causal import device
 from spanwise.tasks.models.checkpoints import restore_state, save_state
+from spanwise.tasks.models.pretrained import device
 
 # The pretrained layers learn this much more slowly than the head, which starts from nothing.
 _LAYERS_RATE = 0.15

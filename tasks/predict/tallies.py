@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from spanwise.storage.arrays import Floats, Ints
 from spanwise.storage.commits import Output
+from spanwise.tasks.intervals import Estimates, ratio_intervals
 from spanwise.tasks.predict.assignment import Assignment
 from spanwise.tasks.predict.catalogue import METHODS, Variant
-from spanwise.tasks.predict.intervals import Estimates, ratio_intervals
 from spanwise.tasks.predict.methods import SOURCE_NAMES
 
 Row = dict[str, Any]

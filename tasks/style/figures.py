@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spanwise.tasks.plotting import blank, label, tidy
+from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, tidy, write_shaded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,7 +17,6 @@ Row = Mapping[str, Any]
 
 _MARKERS = "os^DvP*X<>"
 _LEGEND_ENTRIES = 20
-_LINE_CHARACTERS = 100
 
 
 def deviation_by_pos(profiles: Sequence[Row]) -> Figure:
@@ -47,7 +46,7 @@ def cluster_maps(members: Sequence[Row], scores: Sequence[Row]) -> Figure:
 
 
 def shaded_passages(passages: Mapping[str, Sequence[tuple[str, float]]]) -> Figure:
-    from matplotlib import cm, colors, patches
+    from matplotlib import cm, colors
 
     deviations = [deviation for tokens in passages.values() for _, deviation in tokens]
     shade = cm.ScalarMappable(colors.Normalize(0, max(np.quantile(deviations, 0.98), 1e-6)), "Oranges")
@@ -55,26 +54,8 @@ def shaded_passages(passages: Mapping[str, Sequence[tuple[str, float]]]) -> Figu
     axes, line = figure.add_subplot(), 0.0
     for name, tokens in passages.items():
         axes.text(0, line, label(name), fontweight="bold", va="center")
-        column, line = 0, line + 1
-        for text, deviation in tokens:
-            if column > _LINE_CHARACTERS - 12 and (text.startswith(" ") or column + len(text) > _LINE_CHARACTERS):
-                column, line = 0, line + 1
-            fill = shade.to_rgba(np.array(deviation))
-            axes.add_patch(patches.Rectangle((column, line - 0.45), len(text), 0.9, color=fill, linewidth=0))
-            ink = "white" if deviation > 0.65 * shade.get_clim()[1] else "black"
-            for offset, letter in enumerate(text):  # One by one, so that the boxes fit whatever the font.
-                axes.text(
-                    column + offset + 0.5,
-                    line,
-                    letter,
-                    family="monospace",
-                    ha="center",
-                    va="center_baseline",
-                    color=ink,
-                )
-            column += len(text)
-        line += 1.5
-    axes.set(xlim=(0, _LINE_CHARACTERS), ylim=(line - 1, -0.5))
+        line = write_shaded(axes, tokens, shade, line + 1) + 1.5
+    axes.set(xlim=(0, LINE_CHARACTERS), ylim=(line - 1, -0.5))
     axes.set_axis_off()
     figure.colorbar(shade, ax=axes, shrink=0.6, extend="max")
     return figure

@@ -21,7 +21,7 @@ from spanwise.tasks.finetune.encoding import Task, final_answer
 from spanwise.tasks.finetune.metrics import scores, weighted_scores
 from spanwise.tasks.finetune.preparing import SCORED, TRAINING
 from spanwise.tasks.finetune.recipe import PREDICTIONS
-from spanwise.tasks.models.causal import device
+from spanwise.tasks.models.pretrained import device
 from tests import models
 from tests.tasks_on_disk import Bench, write_task
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from spanwise.tasks.predict.intervals import ratio_intervals
+from spanwise.tasks.intervals import ratio_intervals
 from spanwise.tasks.predict.windows import windows
 
 

@@ -1,5 +1,6 @@
-"""Accuracies with bootstrap intervals."""
+"""Bootstrap intervals."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,18 +20,20 @@ class Estimates:
     high: Floats
 
 
+def resamples(blocks: int, seed: int) -> Iterator[Floats]:
+    """Yield (some resamples, blocks): how often each block is drawn, for `RESAMPLES` resamples in all."""
+    random, step = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // blocks)
+    for done in range(0, RESAMPLES, step):
+        yield random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, RESAMPLES - done)).astype(float)
+
+
 def ratio_intervals(hits: Floats, totals: Floats, seed: int) -> Estimates:
     """Estimate sum(hits) / sum(totals) for each group, with a 95% percentile interval from resampling blocks.
 
     hits, totals: (blocks, groups). All the groups see the same resamples, so their differences are paired.
     """
-    blocks, random = len(totals), np.random.default_rng(seed)
-    ratios = []
-    step = max(1, _WEIGHTS_AT_ONCE // blocks)
-    for done in range(0, RESAMPLES, step):
-        weights = random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, RESAMPLES - done)).astype(float)
-        with np.errstate(invalid="ignore"):
-            ratios.append((weights @ hits) / (weights @ totals))
+    with np.errstate(invalid="ignore"):
+        ratios = [(weights @ hits) / (weights @ totals) for weights in resamples(len(totals), seed)]
     bounds = np.nanquantile(np.concatenate(ratios), [0.025, 0.975], axis=0)
     low, high = np.where((totals > 0).sum(axis=0) > 1, bounds, np.nan)
     return Estimates(hits.sum(axis=0) / totals.sum(axis=0), low, high)

@@ -1,0 +1,147 @@
+"""Figures of concept detectors, each drawn from the rows of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spanwise.tasks.plotting import blank, grouped, label, panels, tidy
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Rows = Sequence[Mapping[str, Any]]
+
+_MOST_ROWS, _MOST_LAYERS = 6, 8
+
+
+def detectors(averages: Rows) -> Figure:
+    groups = grouped([row for row in averages if row["f1"] is not None], "supervision")
+    figure, axes = panels(list(groups), "Test F1, weighted over concepts, with 95% intervals", 3.8)
+    for name, own in axes.items():
+        _bars(own, [row | {"vector": row["vector"] or "no vector"} for row in groups[name]], "detector", "vector", "f1")
+        own.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1))
+    return figure
+
+
+def distributions(histograms: Rows, tails: Rows) -> Figure:
+    concepts, layers = list(grouped(histograms, "concept"))[:_MOST_ROWS], sorted(grouped(histograms, "layer"))
+    layers = layers[:: -(-len(layers) // _MOST_LAYERS)]
+    figure = blank(max(7, 1 + 2.2 * len(layers)), 1.2 + 1.5 * len(concepts), "Token scores in and out of each concept")
+    grid = figure.subplots(len(concepts), len(layers), squeeze=False, sharey=True)
+    described = {(row["concept"], row["layer"]): row for row in tails}
+    for (row, column), axes in np.ndenumerate(grid):
+        own = [each for each in histograms if (each["concept"], each["layer"]) == (concepts[row], layers[column])]
+        for side, colour in (("outside", "C7"), ("inside", "C1")):
+            axes.fill_between(_of(own, "score"), _of(own, side), step="mid", color=colour, alpha=0.55, label=side)
+        tail = described[concepts[row], layers[column]]
+        axes.axvline(tail["outside_p99"], color="black", linestyle=":", label="99th percentile outside")
+        tidy(axes).set(yscale="log", ylim=(1e-4, 1), ylabel=label(concepts[row]) * (column == 0))
+        axes.set_title(f"layer {layers[column]}" + " (chosen)" * tail["chosen"], fontsize=9)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def sparsity(curves: Rows) -> Figure:
+    groups = grouped(curves, "concept")
+    figure, axes = panels(list(groups), "Test F1 against sparsity", 2.6, "concepts")
+    for concept, own in axes.items():
+        for layer, rows in sorted(grouped(groups[concept], "layer").items()):
+            own.plot(_of(rows, "sparsity"), _of(rows, "f1"), marker=".", label=f"layer {layer}")
+        own.set(title=label(concept), xscale="log", xlabel="Share of the positives kept", ylabel="F1", ylim=(0, 1))
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def tails(rows: Rows) -> Figure:
+    names = {"token_share": "Tokens in the concept", "sample_share": "Positive samples"}
+    figure, axes = panels(list(names), "The share past the 99th percentile, against two Gaussians", 3.8)
+    for measure, own in axes.items():
+        own.plot([0, 1], [0, 1], color="grey", linewidth=1)
+        points = own.scatter(_of(rows, f"null_{measure}"), _of(rows, measure), c=_of(rows, "layer"), s=18)
+        own.set(title=names[measure], xlabel="If both were normal", ylabel="Measured")
+    figure.colorbar(points, label="Layer")
+    return figure
+
+
+def sinks(rows: Rows) -> Figure:
+    groups = grouped(rows, "measure")
+    figure, axes = panels(list(groups), "Where SuperActivators lie, and how large they are", 3.6)
+    for measure, own in axes.items():
+        shares = [
+            {"bucket": bucket, "of": kind, "share": sum(_of(some, kind)) / max(1, sum(_of(groups[measure], kind)))}
+            for kind in ("tokens", "superactivators")
+            for bucket, some in grouped(groups[measure], "bucket").items()
+        ]
+        _bars(own, shares, "bucket", "of", "share")
+        own.set(ylabel="Share", title="Position" if measure == "position" else "Norm, over the sample's median")
+    return figure
+
+
+def overlaps(rows: Rows) -> Figure:
+    figure, axes = panels(["Each pair of concepts"], "Tokens that two concepts share (Jaccard)", 4)
+    known = [row for row in rows if row["labels"] is not None and row["superactivators"] is not None]
+    (own,) = axes.values()
+    own.scatter(_of(known, "labels"), _of(known, "superactivators"), s=14)
+    own.axline((0, 0), slope=1, color="grey", linewidth=1)
+    for row in sorted(known, key=lambda row: row["labels"] - row["superactivators"])[:6:2]:
+        own.annotate(label(f"{row['concept']} + {row['other']}"), (row["labels"], row["superactivators"]), fontsize=8)
+    own.set(xlabel="Labelled tokens", ylabel="SuperActivators")
+    return figure
+
+
+def errors(rows: Rows) -> Figure:
+    groups = grouped(rows, "measure")
+    figure, axes = panels(list(groups), "Errors, over all concepts")
+    for measure, own in axes.items():
+        buckets = dict(sorted(grouped(groups[measure], "at_least").items()))
+        for part, whole in (("missed", "positives"), ("false_alarms", "negatives"))[: 1 + (measure == "length")]:
+            rates = [sum(_of(some, part)) / (sum(_of(some, whole)) or np.nan) for some in buckets.values()]
+            own.plot(list(map(str, buckets)), rates, marker="o", label=f"{part.replace('_', ' ')}, of the {whole}")
+        own.set(
+            xlabel=f"{'Labelled tokens' if measure == 'size' else 'Tokens'} in the sample, at least", ylim=(0, 1.02)
+        )
+        own.legend(frameon=False)
+    return figure
+
+
+def shifts(rows: Rows) -> Figure:
+    concepts = list(grouped(rows, "concept"))[: 2 * _MOST_ROWS]
+    figure = blank(max(6.5, 2 + 0.8 * len(concepts)), 4.2, "Test F1 in another context, or from another data set")
+    own = tidy(figure.add_subplot(ylabel="F1", ylim=(0, 1)))
+    _bars(own, [row for row in rows if row["concept"] in concepts], "concept", "condition", "f1")
+    return figure
+
+
+def localisation(rows: Rows) -> Figure:
+    names = {"f1": "Token F1", "insertion": "Insertion (higher is better)", "deletion": "Deletion (lower is better)"}
+    figure, axes = panels(list(names), "Localisation, averaged over concepts", 3.8)
+    for measure, own in axes.items():
+        _bars(own, rows, "explainer", "target", measure)
+        own.set(title=names[measure], ylabel="F1" if measure == "f1" else "Mean alignment")
+    return figure
+
+
+def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str) -> None:
+    rows = [row for row in rows if row[value] is not None]
+    names, series = list(grouped(rows, across)), grouped(rows, colour)
+    for number, (name, own) in enumerate(series.items()):
+        beside = [[other for other, some in series.items() if row[across] in _of(some, across)] for row in own]
+        width = 0.8 / max(map(len, beside))
+        at = [
+            names.index(r[across]) + (b.index(name) - (len(b) - 1) / 2) * width
+            for r, b in zip(own, beside, strict=True)
+        ]
+        axes.bar(at, _of(own, value), width, color=f"C{number}", label=label(name))
+        if "ci_low" in own[0]:
+            axes.vlines(at, _of(own, "ci_low"), _of(own, "ci_high"), color="black", linewidth=1)
+    axes.set_xticks(range(len(names)), list(map(label, names)), rotation=30, ha="right")
+    if series:
+        axes.legend(frameon=False, fontsize=8, ncols=2)
+
+
+def _of(rows: Rows, column: str) -> list[Any]:
+    return [row[column] for row in rows]

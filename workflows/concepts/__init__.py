@@ -1,0 +1,1 @@
+"""`concepts`, which fits and scores detectors, and `detect`, which applies them."""

@@ -1,0 +1,110 @@
+"""The settings of `concepts` and `detect`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from spanwise.storage.samples.sample import Reading
+from spanwise.tasks.concepts.recipe import SPARSITIES, DetectorName, Explainer, TailDetector, Vector
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Paths, PathText, Text
+from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, Seed, TextsConfig
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+_ALPHA = "The share of negatives on which a conformal threshold may fire."
+_FITTED: list[DetectorName] = ["superactivator", "sweep", "conformal", "max", "mean", "last", "random", "cls"]
+
+
+class ConceptsConfig(DeviceConfig):
+    """Fit a detector for each concept in labelled texts or images, score it, and save it."""
+
+    arguments = ("data",)
+    data: Paths = Field(description="JSON Lines, CoNLL, SemEval XML, tables, COCO JSON, or images with masks.")
+    model: PathText = Field(description=f"A text model or a vision tower: {MODEL}.")
+    name: Text = Field(description="What to call the saved detector.")
+    concepts: Names = Field([], description="The concepts to fit. Default: all.")
+    layers: Annotated[list[int | Literal["all"]], COMMA_SEPARATED] = Field(
+        [], description="The blocks whose outputs to try; 0 is the embeddings. Default: up to six, evenly spread."
+    )
+    vectors: Annotated[list[Vector], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)] = Field(
+        ["linear"], description="The kinds of concept vector. Figures and localisation use the first."
+    )
+    detectors: Annotated[list[DetectorName], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+        _FITTED, description="The detectors to score. Default: all, and prompt if there is a --prompt-model."
+    )
+    sparsities: Annotated[list[Share], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)] = Field(
+        list(SPARSITIES), description="The shares of in-concept tokens to try. Default: 14, from 0.005 to 0.95."
+    )
+    alpha: Share = Field(0.05, description=_ALPHA)
+    penalty: float = Field(1.0, gt=0, description="The L2 penalty of linear vectors: 1 / C in scikit-learn.")
+    clusters: int = Field(1000, ge=2, le=1 << 16, description="The clusters of tokens, for the two k-means vectors.")
+    sae: PathText | None = Field(None, description="A sparse autoencoder's folder, as SAELens saves it.")
+    sample_labels: bool = Field(
+        False, description="Learn from the samples' labels alone, and not their spans or masks."
+    )
+    prompt_model: PathText | None = Field(None, description=f"An instruction-tuned model to ask: {MODEL}.")
+    question: Text | None = Field(None, description="What to ask it, with {concept} for the concept's name.")
+    prompt_samples: Amount | None = Field(None, description="Ask about only so many test samples, drawn at random.")
+    explainers: Annotated[list[Literal[Explainer, "all"]], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+        [], description="Localise the concepts with these."
+    )
+    explain_samples: Amount = Field(20, description="The samples to explain for each concept, in each of two splits.")
+    perturbations: int = Field(256, ge=4, description="The masks that LIME, KernelSHAP and RISE try on a sample.")
+    preamble: Text = Field(
+        "The train left the station at noon.", description="An unrelated sentence, to test context with. '' skips it."
+    )
+    transfer: Text | None = Field(None, description="A saved detector, to score on these data too.")
+    window: int = Field(510, ge=8, description="The most tokens of a text that the model reads at once.")
+    whole_image: bool = Field(False, description="Squeeze each image to the model's size, in place of cropping it.")
+    supercategories: bool = Field(False, description="Take COCO's supercategories as the concepts.")
+    text_column: Text | None = Field(None, description="The column with the text. Default: found.")
+    label_columns: Names = Field([], description="The columns with labels, or with a 0 or 1 each. Default: found.")
+    id_column: Text | None = Field(None, description="The column with each record's id. Default: id, or the like.")
+    encoding: Encoding | None = Field(None, description=ENCODING)
+    skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
+    seed: Seed = Field(0, description="Seeds the splits that are made, the clusters, the explainers and the intervals.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if ("sae" in self.vectors) != bool(self.sae):
+            raise ValueError("the vector sae and --sae go together.\nPass both: --vectors sae --sae FOLDER.")
+        if "prompt" in self.detectors and not self.prompt_model:
+            raise ValueError("the detector prompt needs a model to ask.\nPass --prompt-model.")
+        if self.question and "{concept}" not in self.question:
+            raise ValueError("--question does not name the concept.\nPut {concept} in it.")
+        return self
+
+    @property
+    def reading(self) -> Reading:
+        columns = self.text_column, self.id_column, tuple(self.label_columns)
+        return Reading(self.encoding, *columns, self.supercategories, self.skip_bad_records)
+
+    @property
+    def fitting(self) -> dict[str, Any]:
+        settings = self.model_dump(include={"alpha", "penalty", "clusters", "seed"})
+        return settings | {"sparsities": tuple(sorted(self.sparsities))}
+
+
+class SavedConfig(Config):
+    """Which parts of a saved detector to apply."""
+
+    saved: Text = Field(description="A detector: NAME, or NAME@VERSION.")
+    concepts: Names = Field([], description="The concepts to look for. Default: all.")
+    vector: Vector | None = Field(None, description="The kind of vector. Default: the first that was fitted.")
+    detector: TailDetector | None = Field(None, description="Whose thresholds. Default: superactivator, or else sweep.")
+    model: PathText | None = Field(None, description="Where the detector's model is now, if it has moved.")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = Field(
+        None, description="The model's precision. Default: the one that the detector was fitted in."
+    )
+
+
+class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):  # type: ignore[misc]
+    """Apply a saved detector to new texts or images, and write the spans or boxes that it finds."""
+
+    arguments = ("saved", "data")
+    data: Paths = Field(description="Text, JSONL, Parquet, CSV, CoNLL or images: files, folders or globs.")
+    negatives: Annotated[list[PathText], COMMA_SEPARATED] = Field(
+        [], description="Documents like yours that have none of the concepts, to choose new thresholds on."
+    )
+    alpha: Share = Field(0.05, description=_ALPHA)
+    name: Text | None = Field(None, description="What to call the run. Default: after its data.")
