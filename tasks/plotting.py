@@ -53,7 +53,7 @@ def write_shaded(
     from matplotlib import font_manager
     from matplotlib.patches import Rectangle
 
-    font, column = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(["monospace"]))), 0
+    font, column = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family="monospace"))), 0
     for number, (text, value) in enumerate(tokens):
         if column > LINE_CHARACTERS - 12 and (text.startswith(" ") or column + len(text) > LINE_CHARACTERS):
             column, line = 0, line + 1

@@ -1,9 +1,9 @@
-"""Small random language models, built from a config."""
+"""Small random models, built from a config."""
 
 from pathlib import Path
 
 
-def tiny_model(folder, tokenizer, architecture="gpt2"):
+def tiny_model(folder, tokenizer, architecture="gpt2", **changes):
     import torch
     from transformers import (
         AutoConfig,
@@ -23,8 +23,39 @@ def tiny_model(folder, tokenizer, architecture="gpt2"):
     wide = {"intermediate_size": 32, "num_key_value_heads": 1} if architecture != "gpt2" else {}
     torch.manual_seed(0)
     # Weights this large give distributions that differ from one position to the next.
-    config = AutoConfig.for_model(architecture, vocab_size=len(loaded), initializer_range=0.3, **sizes, **ends, **wide)
+    settings = {"vocab_size": len(loaded), "initializer_range": 0.3} | sizes | ends | wide | changes
+    config = AutoConfig.for_model(architecture, **settings)
     (AutoModelForMaskedLM if "bert" in architecture else AutoModelForCausalLM).from_config(config).save_pretrained(
         folder
     )
+    return folder
+
+
+def tiny_vision(folder, family, tokenizer=None):
+    """A tower with patches of 8 pixels, and its family's own image processor. Llama's also has a language model."""
+    import torch
+    import transformers as hf
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    vision, square = sizes | {"image_size": 32, "patch_size": 8}, {"height": 32, "width": 32}
+    cropping = {"size": {"shortest_edge": 40}, "crop_size": square}
+    if family == "mllama":
+        tower = {"num_global_layers": 1, "attention_heads": 2, "intermediate_layers_indices": [0]}
+        text = {"num_hidden_layers": 3, "cross_attention_layers": [1], "num_key_value_heads": 1, "vocab_size": 310}
+        config = hf.MllamaConfig(
+            vision_config=vision | tower | {"vision_output_dim": 32},
+            text_config=sizes | text | {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
+        )
+        loader, processor = hf.MllamaForConditionalGeneration._from_config, hf.MllamaImageProcessorPil(size=square)
+        hf.PreTrainedTokenizerFast(tokenizer_file=str(tokenizer), eos_token="</s>").save_pretrained(folder)
+    else:
+        two_towers = {"vision_config": vision, "text_config": sizes | {"vocab_size": 50}}
+        config = hf.AutoConfig.for_model(family, **two_towers if family in ("clip", "siglip") else vision)
+        loader, processor = hf.AutoModel.from_config, hf.BitImageProcessorPil(**cropping)
+        processor = hf.CLIPImageProcessorPil(**cropping) if family == "clip" else processor
+        processor = hf.ViTImageProcessorPil(size=square) if family == "vit" else processor
+        processor = hf.SiglipImageProcessorPil(size=square) if family == "siglip" else processor
+    torch.manual_seed(0)
+    loader(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
     return folder

@@ -82,14 +82,15 @@ def sinks(rows: Rows) -> Figure:
 
 
 def overlaps(rows: Rows) -> Figure:
-    figure, axes = panels(["Each pair of concepts"], "Tokens that two concepts share (Jaccard)", 4)
-    known = [row for row in rows if row["labels"] is not None and row["superactivators"] is not None]
-    (own,) = axes.values()
-    own.scatter(_of(known, "labels"), _of(known, "superactivators"), s=14)
-    own.axline((0, 0), slope=1, color="grey", linewidth=1)
-    for row in sorted(known, key=lambda row: row["labels"] - row["superactivators"])[:6:2]:
-        own.annotate(label(f"{row['concept']} + {row['other']}"), (row["labels"], row["superactivators"]), fontsize=8)
-    own.set(xlabel="Labelled tokens", ylabel="SuperActivators")
+    pairs = [row for row in rows if row["concept"] < row["other"]]
+    pairs = sorted(pairs, key=lambda row: -(row["superactivators"] or 0))[: 2 * _MOST_ROWS]
+    figure = blank(max(6.5, 2 + 0.8 * len(pairs)), 4.6, "The pairs of concepts that share most SuperActivators")
+    shares = [
+        {"pair": f"{row['concept']} + {row['other']}", "of": kind, "share": row[kind]}
+        for kind in ("labels", "superactivators")
+        for row in pairs
+    ]
+    _bars(tidy(figure.add_subplot(ylabel="Shared tokens (Jaccard)")), shares, "pair", "of", "share")
     return figure
 
 

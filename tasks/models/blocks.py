@@ -62,13 +62,13 @@ class Blocks:
 
 
 def _find_blocks(module: nn.Module) -> list[nn.Module]:
-    """Take the modules that transformers marks as blocks, or else the items of the largest list."""
+    """Take the modules that transformers marks as blocks, or else all that are like the largest item of any list."""
 
     def marked(parent: nn.Module) -> list[nn.Module]:
         if isinstance(parent, GradientCheckpointingLayer):
             return [parent]
         return [block for child in parent.children() for block in marked(child)]
 
-    lists = [each for each in module.modules() if isinstance(each, nn.ModuleList)]
-    largest = max(lists, key=lambda each: sum(weight.numel() for weight in each.parameters()), default=())
-    return marked(module) or list(largest)
+    listed = [item for each in module.modules() if isinstance(each, nn.ModuleList) for item in each]
+    largest = max(listed, key=lambda item: sum(weight.numel() for weight in item.parameters()), default=None)
+    return marked(module) or [item for item in listed if type(item) is type(largest)]

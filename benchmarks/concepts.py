@@ -1,0 +1,192 @@
+"""The speed, memory and false positives of concept detectors.
+
+python -m benchmarks.concepts DATA    # a folder with concepts-text/ and concepts-images/
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from threadpoolctl import threadpool_limits
+from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+
+import spanwise
+from benchmarks.measure import Report, run_spanwise, seconds
+from spanwise.storage.commits import UnitStore
+from spanwise.storage.corpus.files import find_files
+from spanwise.storage.location import Location
+from spanwise.storage.samples.datasets import read_dataset
+from spanwise.storage.samples.images import open_image
+from spanwise.storage.samples.sample import SPLITS, Reading
+from spanwise.tasks.concepts.activations import write_activations
+from spanwise.tasks.concepts.encoders import resolve_encoder
+from spanwise.tasks.concepts.fitted import Fitted
+from spanwise.tasks.concepts.recipe import SPARSITIES, Choice, Recipe, best_layers
+from spanwise.tasks.concepts.selection import fit_layer
+from spanwise.tasks.concepts.stream import Stream
+from spanwise.tasks.concepts.thresholds import conformal_rank, conformal_threshold
+from spanwise.workflows.concepts import data
+from spanwise.workflows.concepts.config import ConceptsConfig
+from spanwise.workflows.engine.job import Job
+
+TEXT, VISION = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+
+
+def samples_of(path):
+    return [sample for file in read_dataset(find_files([str(path)]), Reading()).files for sample in file]
+
+
+def embedding_speed(report, name, samples, model, store):
+    images = samples[0].image is not None
+    encoder, network = resolve_encoder(model, "float32", images, 510, False), AutoModel.from_pretrained(model)
+    prepare = (AutoImageProcessor if images else AutoTokenizer).from_pretrained(model)
+
+    def ours(some):
+        for shard in data.cut_shards(some, encoder):
+            write_activations(encoder, shard, encoder.choose_layers([]), store.attempt("states"))
+
+    @torch.inference_mode()
+    def plain(some):
+        kept = []
+        for start in range(0, len(some), 32):
+            batch = [open_image(each.image.location) if images else each.text for each in some[start : start + 32]]
+            inputs = prepare(batch, return_tensors="pt", **{} if images else {"padding": True})
+            kept.append(network(**inputs, output_hidden_states=True).hidden_states)
+
+    ours(samples[:2]), plain(samples[:2])
+    first, second = seconds(lambda: ours(samples)), seconds(lambda: plain(samples))
+    report.add(
+        f"Embedding {name}", f"{first:.1f} s", f"{second:.1f} s", f"{second / first:.2f}x", "1.5x", second > 1.5 * first
+    )
+
+
+def embedded(path, model, layers, **settings):
+    config = ConceptsConfig.parse({"data": path, "model": model, "name": "benchmark", **settings})
+    job, reading = Job("concepts", config), config.reading
+    dataset = read_dataset(find_files(config.data), reading)
+    with job.running(config.name):
+        files = data.make_splits(
+            job, data.inspect_images(job, dataset, reading) if dataset.has_images else dataset.files, 0
+        )
+        concepts, _ = data.find_concepts(files, data.concept_names(files, []), False)
+        encoder = resolve_encoder(model, "bfloat16", dataset.has_images, config.window, False)
+        return data.embed(job, encoder, files, concepts, layers, 0)
+
+
+def scikit_learn_layer(splits):
+    """Return each concept's best calibration F1, its sparsity, and its test verdicts."""
+    (train, labels, _), (calibration, inside, starts), (test, _, test_starts) = splits
+    centre, radius = train.mean(0), np.sqrt((train**2).sum(1).mean())
+    train, calibration, test = ((states - centre) / radius for states in (train, calibration, test))
+    for column in range(labels.shape[1]):
+        model = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(train, labels[:, column])
+        scores, truth = model.decision_function(calibration), inside[1][:, column]
+        highest, thresholds = (
+            np.maximum.reduceat(scores, starts),
+            np.quantile(scores[inside[0][:, column]], 1 - np.array(SPARSITIES)),
+        )
+        f1 = [2 * (fired & truth).sum() / (fired.sum() + truth.sum()) for fired in highest >= thresholds[:, None]]
+        verdicts = np.maximum.reduceat(model.decision_function(test), test_starts) >= thresholds[np.argmax(f1)]
+        yield -max(f1), SPARSITIES[np.argmax(f1)], verdicts
+
+
+def fitting_speed(report, name, embedding, layers, store):
+    parts, concepts, fits, theirs, first, second = embedding.parts, embedding.concepts, [], [], 0, 0
+    for layer in layers:
+        attempt, recipe = store.attempt(f"fit-{layer}"), Recipe("linear", ("superactivator",))
+        arguments = parts["train"], parts["calibration"], layer, concepts, recipe, attempt
+        first += seconds(lambda: fits.append(attempt.commit(fit_layer(*arguments))))  # noqa: B023
+        splits = []  # The loop is given its arrays in memory, and that is not timed.
+        for stream in (Stream(parts[split], layer) for split in SPLITS):
+            states, labels = (
+                torch.cat(each).numpy() for each in zip(*((b.states, b.labels == 1) for b in stream), strict=True)
+            )
+            labels = (labels, stream.sample_labels() == 1) if splits else labels
+            splits.append((states, labels, np.cumsum(stream.lengths()) - stream.lengths()))
+        second += seconds(lambda: theirs.append(list(scikit_learn_layer(splits))))  # noqa: B023
+    fitted = Fitted.read(fits, best_layers(Choice(**choice) for fit in fits for choice in fit.summary["choices"]))
+    truth = Stream(parts["test"], layers[0]).sample_labels() == 1
+    chosen = np.array([min(own, key=lambda each: each[:2])[2] for own in zip(*theirs, strict=True)]).T
+    f1 = [
+        f1_score(truth, found, average="weighted")
+        for found in (fitted.sample_scores(parts["test"]) >= fitted.cutoffs, chosen)
+    ]
+    cells = f"{first:.1f} s, F1 {f1[0]:.3f}", f"{second:.1f} s, F1 {f1[1]:.3f}", f"{second / first:.1f}x"
+    report.add(f"Fitting {name}", *cells, "5x, F1 within 0.01", second > 5 * first and abs(f1[0] - f1[1]) <= 0.01)
+
+
+def memory(report, folder, scratch):
+    samples, peaks = samples_of(folder)[:50_000], []
+    for count in (5000, 50_000):
+        records = ({"text": sample.text, "labels": sorted(sample.labels)} for sample in samples[:count])
+        (scratch / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
+        settings = "--layers", 1, "--dtype", "bfloat16", "--preamble", "", "--workspace", scratch / "workspace"
+        peaks.append(
+            run_spanwise(
+                "concepts", scratch / "data.jsonl", "--model", TEXT, "--name", "m", *settings
+            ).worker_peak_bytes
+        )
+    cells = f"{peaks[1] / 1e6:.0f} MB", f"{peaks[0] / 1e6:.0f} MB at a tenth", f"{peaks[1] / peaks[0]:.2f}x"
+    report.add("A worker's peak memory", *cells, "the same", peaks[1] < 1.05 * peaks[0])
+
+
+def conformal(report, run, splits=2000):
+    """The vector and the layer come from the train split, so any cut of the test negatives is a fair trial."""
+    verdicts, random = run.table("concept_predictions").to_pandas(), np.random.default_rng(0)
+    for concept, own in verdicts[verdicts.detector == "conformal"].groupby("concept"):
+        negatives, positives = own.score[~own.label].to_numpy(), own.score[own.label].to_numpy()
+        rates, recalls, half = [], [], len(negatives) // 2
+        for _ in range(splits):
+            calibration, test = np.split(random.permutation(negatives), [half])
+            threshold = conformal_threshold(calibration, 0.05)
+            rates.append(np.mean(test > threshold))
+            recalls.append(np.mean(positives > threshold))
+        exact = 1 - conformal_rank(half, 0.05) / (half + 1)
+        errors = (np.mean(rates) - exact) / (np.std(rates) / np.sqrt(splits))
+        cells = f"{np.mean(rates):.4f}, recall {np.mean(recalls):.2f}", f"{exact:.4f}", f"{errors:+.1f} standard errors"
+        report.add(f"Conformal, {concept}", *cells, "within 3", abs(errors) <= 3)
+
+
+def lengths(samples):
+    """Join random sentences that have no concept into longer documents."""
+    detector, random = spanwise.load_detector("benchmark"), np.random.default_rng(0)
+    negatives = [sample.text for sample in samples if not sample.concepts]
+    print(
+        "\n| Length | Documents | Windows that fire | Documents that fire | The same, recalibrated |\n|---|---|---|---|---|"
+    )
+    for times, count in ((1, 400), (10, 200), (100, 59)):
+        earlier, later = ([" ".join(random.choice(negatives, times)) for _ in range(count)] for _ in range(2))
+        found = detector.scores(later).to_pandas()
+        renewed = found.score > found.concept.map(detector.recalibrate(earlier).thresholds)
+        rates = found.windows_detected.sum() / found.windows.sum(), found.detected.mean(), renewed.mean()
+        print(f"| {times}x | {count} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |")
+
+
+def main(root):
+    report, wnut, coco = Report(), root / "concepts-text/wnut17", root / "concepts-images/coco-subset"
+    test = samples_of(wnut / "emerging.test.annotated")
+    with spanwise.connect():
+        run = spanwise.concepts(wnut, model=TEXT, name="benchmark", dtype="bfloat16", preamble="")
+        text, photos = embedded(wnut, TEXT, [2, 4, 6]), embedded(coco, VISION, [4, 8, 12], supercategories=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        store, threads = UnitStore(Location.parse(scratch)), torch.get_num_threads()
+        torch.set_num_threads(1)
+        with threadpool_limits(1):
+            embedding_speed(report, "1,287 sentences", test, TEXT, store)
+            embedding_speed(report, "64 photos", samples_of(coco)[:64], VISION, store)
+            fitting_speed(report, "wnut17, 6 concepts", text, [2, 4, 6], store)
+            fitting_speed(report, "COCO, 12 concepts", photos, [4, 8, 12], store)
+        torch.set_num_threads(threads)
+        memory(report, root / "concepts-text/goemotions", Path(scratch))
+    conformal(report, run)
+    report.print()
+    lengths(test)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

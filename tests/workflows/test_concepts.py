@@ -1,0 +1,233 @@
+"""`concepts` and `detect` on Ray, with concepts planted in simulated texts and photos."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import f1_score
+
+import spanwise
+from spanwise.cli import cli
+from tests import models, planted
+from tests.tracked import tracked_runs, tracking_client
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def rows(run, table, **where):
+    return [row for row in run.table(table).to_pylist() if where.items() <= row.items()]
+
+
+def fresh(run, stage):
+    return sum(row["units"] - row["reused"] for row in rows(run, "timings", stage=stage))
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, words, empty_mlflow_store):
+    folder = tmp_path_factory.mktemp("concepts")
+    models.tiny_model(folder / "model", words, hidden_size=96, initializer_range=0.02)
+    planted.write_texts(folder / "data")
+    (folder / "workspace").mkdir()
+    (folder / "workspace/mlflow.db").write_bytes(empty_mlflow_store)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def fit(home, cluster):
+    def run(data="data", **settings):
+        usual = {"model": home / "model", "name": "other", "workspace": home / "workspace", "preamble": ""}
+        return spanwise.concepts(home / data, **usual | settings)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def fitted(fit):
+    explained = {"explainers": "all", "explain_samples": 1, "perturbations": 64}
+    return fit(name="planted", vectors="mean,linear", layers="0,1", preamble="w200 w201", **explained)
+
+
+def test_a_concept_in_a_few_tokens_is_found_by_the_tail_and_missed_by_the_mean(fitted):
+    f1 = {row["detector"]: row["f1"] for row in rows(fitted, "concept_averages", vector="mean")}
+    assert min(f1["superactivator"], f1["sweep"], f1["conformal"]) > 0.9
+    assert max(f1["mean"], f1["last"], f1["random"]) < f1["superactivator"] - 0.2
+    found = rows(fitted, "superactivators", vector="mean")
+    assert np.mean([row["label"] and row["text"] == planted.WORDS[row["concept"]] for row in found]) > 0.95
+
+
+def test_the_tables_agree_with_each_other(fitted):
+    verdicts = fitted.table("concept_predictions").to_pandas().groupby(["concept", "vector", "detector"])
+    scores = rows(fitted, "concept_scores")
+    assert len(scores) == len(verdicts) == 3 * 2 * 8
+    for row in scores:
+        own = verdicts.get_group((row["concept"], row["vector"], row["detector"]))
+        assert (row["f1"], row["positives"], 90) == (
+            pytest.approx(f1_score(own.label, own.detected)),
+            own.label.sum(),
+            len(own),
+        )
+        assert row["ci_low"] <= row["f1"] <= row["ci_high"]
+    (lead,) = rows(fitted, "concept_scores", concept="a@b", vector="linear", detector="superactivator")
+    own = {"concept": "a@b", "vector": "linear"}
+    (point,) = rows(fitted, "concept_curves", **own, layer=lead["layer"], sparsity=lead["sparsity"])
+    assert (point["f1"], point["calibration_f1"]) == pytest.approx((lead["f1"], lead["selection_f1"]))
+    assert [row["layer"] for row in rows(fitted, "concept_tails", **own, chosen=True)] == [lead["layer"]]
+    assert rows(fitted, "concept_shifts", **own, condition="plain")[0]["f1"] == lead["f1"]
+    assert rows(fitted, "concept_shifts", **own, condition="preamble")[0]["samples"] == 90
+    missed = sum(row["missed"] for row in rows(fitted, "concept_errors", **own, measure="length"))
+    assert missed == round(lead["positives"] * (1 - lead["recall"]))
+    for measure in ("position", "norm"):
+        counted = sum(row["superactivators"] for row in rows(fitted, "concept_sinks", **own, measure=measure))
+        assert counted == len(rows(fitted, "superactivators", **own))
+    assert {row["labels"] for row in rows(fitted, "concept_overlaps")} == {0}
+
+
+def test_localisation_figures_and_metrics(fitted, home):
+    found = {(row["explainer"], row["target"]): row for row in fitted.summary["localisation"]}
+    assert len(found) == 14
+    assert found["cosine", "local"]["f1"] > 0.8 > found["random", "local"]["f1"]
+    assert found["integrated-gradients", "global"]["insertion"] > found["integrated-gradients", "global"]["deletion"]
+    (tracked,) = [run for run in tracked_runs(home / "workspace") if fitted.run_id in run.data.tags.values()]
+    assert len([key for key in tracked.data.metrics if key.startswith("concept_f1/")]) == 3
+    drawn = {file.path for file in tracking_client(home / "workspace").list_artifacts(tracked.info.run_id)}
+    assert {"detectors.png", "distributions.png", "sparsity.png", "gallery.png", "localisation.png"} <= drawn
+
+
+def test_other_test_labels_change_no_vector_layer_or_threshold(fitted, fit, home):
+    shutil.copytree(home / "data", home / "permuted")
+    records = [json.loads(line) for line in (home / "data/test.jsonl").read_text().splitlines()]
+    spans = [record["spans"] for record in records]
+    moved = [
+        r | {"spans": [s | {"start": 0, "end": 2} for s in own]} for r, own in zip(records, spans[::-1], strict=True)
+    ]
+    planted.write_jsonl(home / "permuted/test.jsonl", moved)
+    for folder in ("units/vectors", "units/labels"):
+        shutil.rmtree(home / "workspace" / folder)
+    again = fit("permuted", vectors="mean,linear", layers="0,1")
+    chosen = ["concept", "vector", "detector", "layer", "sparsity", "threshold"]
+    assert again.table("concept_scores").select(chosen) == fitted.table("concept_scores").select(chosen)
+    assert (fresh(again, "vectors"), fresh(again, "activations")) == (4, 0)
+    first, second = (
+        next(home.glob(f"workspace/artifacts/detector/{name}/parts/*/*/*")) for name in ("planted", "other")
+    )
+    assert first.read_bytes() == second.read_bytes()
+    assert again.summary["averages"][0]["f1"] < 0.6
+
+
+@pytest.mark.slow
+def test_sample_labels_transfer_a_prompt_and_concepts_that_cannot_be_scored(fitted, fit, home, tiny_teacher):
+    for seed, split in enumerate(("train", "dev", "test"), 5):
+        extra = {"train": ["untested", "lonely"], "dev": ["untested"], "test": ["late"]}[split]
+        records = [
+            {"text": record["text"], "labels": [span["label"] for span in record["spans"]] + extra * (number < 3)}
+            for number, record in enumerate(planted.planted_texts(150, seed, (8, 16)))
+        ]
+        planted.write_jsonl(home / f"samples/{split}.jsonl", records)
+    chat = shutil.copytree(tiny_teacher, home / "chat")
+    (chat / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    asked = {"prompt_model": chat, "prompt_samples": 20}
+    run = fit("samples", layers="1", detectors="superactivator,cls", transfer="planted", **asked)
+    assert {row["detector"] for row in run.summary["averages"]} == {"sweep", "cls", "prompt"}
+    assert rows(run, "concept_averages", detector="sweep", supervision="samples")[0]["f1"] > 0.9
+    assert {row["samples"] for row in rows(run, "concept_scores", detector="prompt")} == {20}
+    unscored = {
+        row["concept"]: row["note"] for row in rows(run, "concept_scores", f1=None) if row["detector"] != "prompt"
+    }
+    splits = {"late": "train", "lonely": "calibration", "untested": "test"}
+    assert unscored == {concept: f"no positives in the {split} split" for concept, split in splits.items()}
+    for condition in ("transferred", "recalibrated"):
+        assert [row["f1"] > 0.8 for row in rows(run, "concept_shifts", condition=condition)] == [True] * 3
+
+
+def test_detect_agrees_with_the_fit_and_with_python_in_a_new_process(fitted, home):
+    run = spanwise.detect("planted", home / "data/test.jsonl", workspace=home / "workspace")
+    expected = {
+        (r["document"], r["concept"]): r["score"]
+        for r in rows(fitted, "concept_predictions", vector="mean", detector="superactivator")
+    }
+    assert {(r["document"], r["concept"]): r["score"] for r in rows(run, "detection_scores")} == pytest.approx(
+        expected, abs=2e-3
+    )
+    assert run.warnings == []
+    texts = {record["id"]: record["text"] for record in planted.planted_texts(90, 2)}
+    found = rows(run, "detections")
+    assert len(found) > 60
+    assert all(texts[row["document"]][row["char_start"] : row["char_end"]] == row["text"] for row in found)
+    program = (
+        "import json, sys, spanwise;"
+        "found = spanwise.load_detector('planted', sys.argv[1]).detect(json.load(sys.stdin));"
+        "print(json.dumps(found['char_start'].to_pylist())); assert 'ray' not in sys.modules"
+    )
+    moved = shutil.copytree(home / "workspace/artifacts", home / "moved/artifacts").parent
+    printed = subprocess.check_output([sys.executable, "-c", program, moved], input=json.dumps(texts), text=True)
+    assert json.loads(printed) == [row["char_start"] for row in found]
+
+
+@pytest.mark.slow
+def test_long_documents_are_windowed_warned_of_and_can_be_recalibrated(fitted, home, capsys):
+    random = np.random.default_rng(9)
+    texts = [" ".join(f"w{word}" for word in random.integers(10, 290, 500)) for _ in range(40)]
+    planted.write_jsonl(home / "negatives.jsonl", ({"text": text} for text in texts[:20]))
+    (home / "long.csv").write_text("\n".join(["text", *texts[21:], texts[20] + " w1 w1"]))
+    run = spanwise.detect("planted", home / "long.csv", workspace=home / "workspace", concepts="a@b")
+    assert "the lengths have shifted" in run.warnings[0]
+    assert {row["windows"] for row in rows(run, "detection_scores")} <= {11, 12}
+    assert rows(run, "detections", document="long.csv:21")[-1]["text"] == "w1 w1"
+
+    arguments = ["detect", "planted", home / "long.csv", "--negatives", home / "negatives.jsonl", "--alpha", 0.1]
+    assert (
+        cli.main([*map(str, arguments), "--workspace", str(home / "workspace"), "--json"], standalone_mode=False) == 0
+    )
+    result, detector = json.loads(capsys.readouterr().out), spanwise.load_detector("planted", home / "workspace")
+    expected = np.sort(detector.scores(texts[:20])["score"].to_numpy().reshape(20, 3), axis=0)[18]
+    assert [row["threshold"] for row in result["concepts"]] == pytest.approx(expected, abs=1e-4)
+    assert list(detector.recalibrate(texts[:20], 0.1).thresholds.values()) == pytest.approx(expected)
+    assert result["warnings"] == []
+    with pytest.raises(spanwise.InputError, match="Pass at least 19"):
+        detector.recalibrate(texts[:18])
+
+
+def test_mistakes_come_before_any_run(fitted, fit, home):
+    before = len(spanwise.runs(workspace=home / "workspace"))
+    for settings, message in (
+        ({"concepts": "a@c"}, "Did you mean"),
+        ({"vectors": "sae"}, "--sae"),
+        ({"layers": 9}, "no layer 9"),
+    ):
+        with pytest.raises(spanwise.InputError, match=message):
+            fit(**settings)
+    with pytest.raises(spanwise.InputError, match="no vector 'kmeans'"):
+        spanwise.detect("planted", home / "data", workspace=home / "workspace", vector="kmeans")
+    assert len(spanwise.runs(workspace=home / "workspace")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "gpus", [0, pytest.param(1, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+)
+def test_squares_in_photos_are_detected_with_their_boxes(tmp_path, workspace, gpus):
+    boxes, model = planted.write_photos(tmp_path / "photos"), models.tiny_vision(tmp_path / "model", "vit")
+    (tmp_path / "photos/images/broken.png").write_bytes(b"not an image")
+    settings = {"workspace": workspace, "gpus": gpus, "skip_bad_records": True}
+    fitting = {"model": model, "name": "squares", "layers": 1, "vectors": "linear,kmeans", "clusters": 8}
+    run = spanwise.concepts(tmp_path / "photos", **fitting, **settings, explainers="rise", explain_samples=1)
+    assert (run.summary["samples"], run.summary["left_out"]) == (
+        {"train": 36, "calibration": 12, "test": 12},
+        {"bad": 1},
+    )
+    assert [row["f1"] for row in rows(run, "concept_averages", detector="sweep")] == [1, 1]
+    assert "conformal never fires" in run.warnings[-1]
+    assert not any(row["detected"] for row in rows(run, "concept_predictions", detector="conformal"))
+    found = rows(spanwise.detect("squares", tmp_path / "photos/images", detector="sweep", **settings), "detections")
+    assert {(f"images/{r['document']}", r["concept"]): (r["x0"], r["y0"], r["x1"], r["y1"]) for r in found} == boxes
+    name, concept = next(iter(boxes))
+    detector = spanwise.load_detector("squares", workspace, detector="sweep", concepts=[concept])
+    assert detector.scores([tmp_path / "photos" / name, Image.new("L", (9, 9), 128)])["detected"].to_pylist() == [
+        True,
+        False,
+    ]
