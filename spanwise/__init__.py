@@ -20,12 +20,14 @@ if TYPE_CHECKING:
         detect,
         distill,
         embed,
+        encode,
         evaluate,
         explain,
         finetune,
         index,
         load_adapter,
         load_detector,
+        load_encoding,
         open_index,
         runs,
         search,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from spanwise.storage.errors import InputError, SpanwiseError
     from spanwise.tasks.concepts.detector import Detector
     from spanwise.tasks.finetune.adapter import Adapter
+    from spanwise.tasks.fmri.saved import EncodingModel
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.twiker.attach import add_twikers, load_twikers, save_twikers
     from spanwise.workflows.engine.cluster import connect
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adapter",
     "Detector",
+    "EncodingModel",
     "Index",
     "InputError",
     "Run",
@@ -58,12 +62,14 @@ __all__ = [
     "detect",
     "distill",
     "embed",
+    "encode",
     "evaluate",
     "explain",
     "finetune",
     "index",
     "load_adapter",
     "load_detector",
+    "load_encoding",
     "load_twikers",
     "open_index",
     "runs",
@@ -79,6 +85,7 @@ __all__ = [
 _HOMES = {
     "Adapter": "tasks.finetune.adapter",
     "Detector": "tasks.concepts.detector",
+    "EncodingModel": "tasks.fmri.saved",
     "Index": "tasks.ngram.index",
     "InputError": "storage.errors",
     "Run": "workflows.engine.result",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, get_origin
 from spanwise.storage.errors import InputError
 from spanwise.workflows import configs
 from spanwise.workflows.concepts.config import ConceptsConfig, DetectConfig, SavedConfig
+from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.engine.config import Config
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
     from spanwise.tasks.concepts.detector import Detector
     from spanwise.tasks.finetune.adapter import Adapter
+    from spanwise.tasks.fmri.saved import EncodingModel
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.predict.explanation import Explanation
     from spanwise.workflows.demo import Tour
@@ -89,6 +91,7 @@ finetune: Callable[..., Run] = _command("finetune", configs.FinetuneConfig)
 style: Callable[..., Run] = _command("style", configs.StyleConfig)
 concepts: Callable[..., Run] = _command("concepts", ConceptsConfig, "concepts.fit")
 detect: Callable[..., Run] = _command("detect", DetectConfig, "concepts.detect")
+encode: Callable[..., Run] = _command("encode", EncodeConfig, "encode.fit")
 runs: Callable[..., pa.Table] = _command("runs", configs.RunsConfig, "browse")
 sql: Callable[..., pa.Table] = _command("sql", configs.SqlConfig, "browse")
 ui: Callable[..., dict[str, str]] = _command("ui", configs.UiConfig, "browse")
@@ -121,3 +124,13 @@ def load_detector(name: str, workspace: str | os.PathLike[str] | None = None, **
     from spanwise.workflows.concepts.detect import open_scanner
 
     return Detector(open_scanner(SavedConfig.parse({"saved": name, "workspace": workspace, **settings})))
+
+
+def load_encoding(name: str, workspace: str | os.PathLike[str] | None = None, **moved: Any) -> EncodingModel:
+    """Load the encoding model `name`, or `name@version`. It needs no Ray.
+
+    moved: `embeddings`, `llm` or `matcher`, if that file or folder is no longer where it was.
+    """
+    from spanwise.workflows.encode.sources import open_saved
+
+    return open_saved(name, workspace, moved)

@@ -9,6 +9,8 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from spanwise.storage.location import Location
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Vectors = NDArray[np.float32]
@@ -29,6 +31,16 @@ def map_array(path: Path) -> NDArray[Any]:
     """Map a `.npy` file read-only. Unlike `numpy.memmap`, this keeps no file descriptor open."""
     buffer, shape, dtype, offset = _map(path)
     return np.ndarray(shape, dtype, buffer, offset)
+
+
+def read_rows(file: Location, rows: range) -> NDArray[Any]:
+    """Read some neighbouring rows of a two-dimensional `.npy` file and no other bytes, on a disk or an object store."""
+    with file.open() as stream:
+        (_, width), dtype, offset = _header(stream.read(_HEADER_BYTES))
+        values = np.empty((len(rows), width), dtype)
+        stream.seek(offset + rows.start * width * dtype.itemsize)
+        stream.readinto(values.reshape(-1).view(np.uint8))
+    return values
 
 
 def pack(values: NDArray[np.integer[Any]], largest: int, *, big_endian: bool = False) -> NDArray[np.uint8]:
@@ -55,7 +67,11 @@ def map_packed(path: Path) -> tuple[NDArray[np.uint64], int]:
 def _map(path: Path) -> tuple[memoryview, tuple[int, ...], np.dtype[Any], int]:
     with pa.memory_map(str(path)) as file:
         buffer = memoryview(file.read_buffer())
-    header = io.BytesIO(buffer[:_HEADER_BYTES])
+    return buffer, *_header(buffer[:_HEADER_BYTES])
+
+
+def _header(data: bytes | memoryview) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    header = io.BytesIO(data)
     npy.read_magic(header)
     shape, _, dtype = npy.read_array_header_1_0(header)
-    return buffer, shape, dtype, header.tell()
+    return shape, dtype, header.tell()

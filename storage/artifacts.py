@@ -31,6 +31,11 @@ def check_name(name: str) -> str:
     return name
 
 
+def as_name(text: str) -> str:
+    """Return `text` if it can be a name, and otherwise a name like it that no other text gets."""
+    return text if _NAME.fullmatch(text) else f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:50]}-{content_key(text)[:6]}"
+
+
 @dataclass(frozen=True)
 class Manifest:
     """One version of an artifact."""

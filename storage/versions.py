@@ -12,6 +12,7 @@ FORMAT_VERSIONS = {
     "adapter": 1,
     "twikers": 1,
     "detector": 1,
+    "encoding": 1,
 }
 
 

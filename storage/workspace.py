@@ -50,6 +50,9 @@ class Workspace:
     def figures(self, run_id: str) -> Location:
         return self.root / "figures" / run_id
 
+    def maps(self, run_id: str) -> Location:
+        return self.root / "maps" / run_id
+
     def scratch(self, run_id: str) -> Location:
         """A folder that is removed when the run ends."""
         return self.root / "scratch" / run_id

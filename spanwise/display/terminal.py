@@ -15,6 +15,7 @@ from rich.text import Text
 
 from spanwise.display.concepts import show_concepts, show_detections
 from spanwise.display.data import column_names, rows
+from spanwise.display.encoding import show_encoding
 from spanwise.display.evidence import highlighted, show_explanation, span_line
 from spanwise.display.runs import footer, interval, shown
 from spanwise.display.tables import table
@@ -202,6 +203,7 @@ VIEWS: dict[str, Callable[[Console, Any], None]] = {
     "style": _style,
     "concepts": show_concepts,
     "detect": show_detections,
+    "encode": show_encoding,
     "runs": _runs,
     "sql": _sql,
     "ui": lambda console, result: None,

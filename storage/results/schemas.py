@@ -268,6 +268,71 @@ DETECTION_SCORES = _table(
     detector_name=TEXT,
 )
 
+_HEARD = {"subject": TEXT, "setting": TEXT, "story": TEXT}
+
+VOXEL_SCORES = _table(
+    "voxel_scores",
+    **_HEARD,
+    model=TEXT,
+    voxel=INT,
+    r=FLOAT,
+    p=FLOAT,
+    q=FLOAT,
+    ceiling=FLOAT,
+    r_normalised=FLOAT,
+    cv_r2=FLOAT,
+    **dict.fromkeys("ijk", INT),
+    **dict.fromkeys("xyz", FLOAT),
+    structure=TEXT,
+    vertex=INT,
+    region=TEXT,
+)
+
+ENCODING_SCORES = _table(
+    "encoding_scores",
+    **_HEARD,
+    model=TEXT,
+    voxels=INT,
+    r=FLOAT,
+    ci_low=FLOAT,
+    ci_high=FLOAT,
+    significant=INT,
+    r_normalised=FLOAT,
+    cv_r2=FLOAT,
+)
+
+ENCODING_DIFFERENCES = _table(
+    "encoding_differences", **_HEARD, model=TEXT, against=TEXT, difference=FLOAT, ci_low=FLOAT, ci_high=FLOAT
+)
+
+REGION_SCORES = _table("region_scores", **_HEARD, model=TEXT, region=TEXT, voxels=INT, r=FLOAT)
+
+FEATURE_SHARES = _table("feature_shares", **_HEARD, feature=TEXT, voxel=INT, unique_r2=FLOAT, penalty=FLOAT)
+
+INDUCTION_MATCHES = _table(
+    "induction_matches",
+    **_HEARD,
+    volume=INT,
+    text=TEXT,
+    rank=INT,
+    similarity=FLOAT,
+    match_story=TEXT,
+    match_volume=INT,
+    match_text=TEXT,
+    lag=INT,
+)
+
+STORY_TIMINGS = _table(
+    "story_timings",
+    subject=TEXT,
+    story=TEXT,
+    tr=FLOAT,
+    audio_onset=FLOAT,
+    **dict.fromkeys(("volumes", "rows", "repeats", "words", "words_before", "words_after"), INT),
+)
+
+BRAIN_MAPS = _table("brain_maps", subject=TEXT, story=TEXT, model=TEXT, measure=TEXT, path=TEXT)
+
 RESULT_TABLES = (
     TIMINGS,
     INPUT_FILES,
@@ -304,5 +369,13 @@ RESULT_TABLES = (
     CONCEPT_ATTRIBUTIONS,
     DETECTIONS,
     DETECTION_SCORES,
+    VOXEL_SCORES,
+    ENCODING_SCORES,
+    ENCODING_DIFFERENCES,
+    REGION_SCORES,
+    FEATURE_SHARES,
+    INDUCTION_MATCHES,
+    STORY_TIMINGS,
+    BRAIN_MAPS,
 )
 ALL_TABLES = (RUN_RECORDS, *RESULT_TABLES)

@@ -1,0 +1,1 @@
+"""Voxelwise encoding models of story listening."""

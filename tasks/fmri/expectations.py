@@ -1,0 +1,80 @@
+"""What GIM expects after each word of a story, from the story so far."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.tasks.fmri.features import Story, spell
+from spanwise.tasks.predict.batch import Batch
+from spanwise.tasks.predict.catalogue import NUMBER, Family, Tuning
+from spanwise.tasks.predict.evidence import gather
+from spanwise.tasks.predict.methods import gim_choice
+from spanwise.tasks.predict.sources import PinnedSources
+from spanwise.tasks.predict.windows import Window
+
+_SPARSE = "expected.npz"
+
+# A fuzzy distribution gives every earlier word something. Dropping shares this small keeps it sparse.
+_LEAST_SHARE = 1e-4
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """The method `gim` on the context alone: exact matches, and with a matcher fuzzy ones below `threshold`."""
+
+    sources: PinnedSources
+    tuning: Tuning
+    threshold: int
+
+    @property
+    def runs_model(self) -> bool:
+        return self.sources.matcher is not None
+
+    def key(self, story: Story) -> object:
+        matcher = self.sources.matcher
+        fuzzy = matcher and (matcher.key, self.tuning.temperature, self.threshold)
+        return self.sources.tokenizer.identity.key, fuzzy, story.words.texts
+
+    def values(self, story: Story) -> sparse.csr_array:
+        """Return (words, vocabulary): the distribution of the token after each word, scaled to unit length."""
+        sources = self.sources.open()
+        ids, firsts = spell(sources.tokenizer, story.words.texts)
+        text = np.append(ids, sources.tokenizer.end_of_text)  # So that there is a position after the last word.
+        vectors = sources.matcher.embed(ids) if sources.matcher else None
+        batch = Batch([Window(0, 0, 1, len(text))], [text], None if vectors is None else lambda _: vectors)
+        families: list[Family] = ["context"] if vectors is None else ["context", "fuzzy"]
+        parts = []
+        for block in gather(sources, batch, self.tuning, families):
+            exact, fuzzy = block.found["context"], block.found.get("fuzzy")
+            taken = gim_choice(None, exact.strength, fuzzy.top() >= 0 if fuzzy else None, self.threshold)
+            dense = np.zeros((len(taken), sources.tokenizer.identity.vocabulary), np.float32)
+            for name in families:
+                block.found[name].add_to(dense, (taken == NUMBER[name]).astype(float))
+            used = np.unique(ids)
+            own = sparse.csr_array(np.where(dense[:, used] < _LEAST_SHARE, 0, dense[:, used]))
+            parts.append(sparse.csr_array((own.data, used[own.indices], own.indptr), dense.shape))
+        return unit_rows(sparse.vstack(parts, "csr")[firsts[1:] - 1])
+
+    def write(self, story: Story, attempt: Attempt) -> Summary:
+        write_sparse(self.values(story), attempt)
+        return {}
+
+
+def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    lengths = np.sqrt(matrix.power(2).sum(axis=1))
+    return sparse.csr_array(matrix.multiply(1 / np.maximum(lengths, 1e-12)[:, None]), dtype=np.float32)
+
+
+def write_sparse(matrix: sparse.csr_array, attempt: Attempt) -> None:
+    buffer = io.BytesIO()
+    sparse.save_npz(buffer, matrix, compressed=False)
+    attempt.write(_SPARSE, buffer.getbuffer())
+
+
+def read_sparse(output: Output) -> sparse.csr_array:
+    return sparse.load_npz(output.local(_SPARSE))

@@ -1,0 +1,183 @@
+"""A value for each word of a story. None depends on a subject or on the timing, so all subjects share them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from spanwise.storage.arrays import Ints, Vectors
+from spanwise.storage.commits import Attempt, Summary
+from spanwise.storage.corpus.files import InputFile
+from spanwise.storage.errors import InputError
+from spanwise.storage.fmri.companions import read_array, read_vectors
+from spanwise.storage.fmri.words import Words
+from spanwise.tasks.fmri.timing import Timing
+from spanwise.tasks.models.causal import Model
+from spanwise.tasks.models.hub import load_tokenizer
+from spanwise.tasks.models.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from spanwise.tasks.concepts.scanner import Scanner
+
+# Raise this whenever the same words would give other values.
+ALGORITHM_VERSION = 1
+
+VALUES = "values.npy"
+
+
+@dataclass(frozen=True)
+class Story:
+    name: str
+    words: Words
+    timing: Timing
+
+    @property
+    def key(self) -> object:
+        return self.name, self.words.key, vars(self.timing)
+
+
+class Feature(ABC):
+    reduced: ClassVar[bool] = False  # Whether to keep only its principal components.
+    runs_model: ClassVar[bool] = True
+
+    @abstractmethod
+    def key(self, story: Story) -> object: ...
+
+    @abstractmethod
+    def values(self, story: Story) -> Vectors:
+        """Return (words, columns). Only a user's own array may have a row for each volume instead."""
+
+    def write(self, story: Story, attempt: Attempt) -> Summary:
+        attempt.write_array(VALUES, self.values(story))
+        return {}
+
+
+class Rate(Feature):
+    runs_model = False
+
+    def key(self, story: Story) -> object:
+        return len(story.words.texts)
+
+    def values(self, story: Story) -> Vectors:
+        return np.ones((len(story.words.texts), 1), np.float32)
+
+
+@dataclass(frozen=True)
+class InputEmbedding(Feature):
+    """The mean input embedding of a word's tokens."""
+
+    model: Model
+    reduced = True
+
+    def key(self, story: Story) -> object:
+        return self.model.key, story.words.texts
+
+    def values(self, story: Story) -> Vectors:
+        ids, firsts = spell(_tokenizer(self.model), story.words.texts)
+        table = _network(self.model).get_input_embeddings().weight[ids].detach().float().cpu().numpy()
+        return np.asarray(np.add.reduceat(table, firsts[:-1]) / np.diff(firsts)[:, None], np.float32)
+
+
+@dataclass(frozen=True)
+class VectorTable(Feature):
+    file: InputFile
+    reduced, runs_model = True, False
+
+    def key(self, story: Story) -> object:
+        return self.file.location.uri, self.file.fingerprint, story.words.texts
+
+    def values(self, story: Story) -> Vectors:
+        return read_vectors(self.file, story.words.texts)
+
+
+@dataclass(frozen=True)
+class HiddenState(Feature):
+    """A causal model's state at a word's last token. Windows of `context` tokens overlap by a quarter."""
+
+    model: Model
+    layer: int
+    context: int
+    reduced = True
+
+    def key(self, story: Story) -> object:
+        return self.model.key, self.layer, self.context, story.words.texts
+
+    def values(self, story: Story) -> Vectors:
+        import torch
+
+        from spanwise.tasks.matcher.matcher import with_start
+        from spanwise.tasks.models.blocks import Blocks
+
+        (ids, firsts), network = spell(_tokenizer(self.model), story.words.texts), _network(self.model)
+        blocks, states, overlap = Blocks(network), [], self.context // 4
+        for start in range(0, max(1, len(ids) - overlap), self.context - overlap):
+            window = torch.from_numpy(with_start(ids[None, start : start + self.context], self.model.tokenizer))
+            with torch.inference_mode():
+                found = blocks.states({"input_ids": window.to(network.device), "use_cache": False}, [self.layer])
+            states.append(found[self.layer][0, 1 + overlap * (start > 0) :].float().cpu().numpy())
+        return np.asarray(np.concatenate(states)[firsts[1:] - 1])
+
+
+@dataclass(frozen=True)
+class ConceptScores(Feature):
+    """Each concept's highest score among a word's tokens."""
+
+    scanner: Scanner
+
+    def key(self, story: Story) -> object:
+        return self.scanner.key, story.words.texts
+
+    def values(self, story: Story) -> Vectors:
+        (found,) = self.scanner.scan([(story.name, " ".join(story.words.texts))])
+        ends = np.cumsum([len(word) + 1 for word in story.words.texts])
+        values = np.tile(found.scores.min(axis=0), (len(ends), 1))
+        np.maximum.at(values, np.searchsorted(ends, found.places[:, 0], side="right"), found.scores)
+        return np.asarray(values, np.float32)
+
+
+@dataclass(frozen=True)
+class OwnArrays(Feature):
+    """A user's files by story, with a row for each word, for each volume of the scan, or for each that is kept."""
+
+    files: Mapping[str, InputFile]
+    runs_model = False
+
+    def key(self, story: Story) -> object:
+        return self.files[story.name].location.uri, self.files[story.name].fingerprint, story.key
+
+    def values(self, story: Story) -> Vectors:
+        file = self.files[story.name]
+        return own_rows(read_array(file), story, str(file.location))
+
+
+def own_rows(values: Vectors, story: Story, name: str) -> Vectors:
+    timing, words = story.timing, len(story.words.texts)
+    if len(values) not in (words, timing.volumes, timing.rows) or words in (timing.volumes, timing.rows):
+        raise InputError(
+            f"{name} has {len(values):,} rows, and {story.name} has {words:,} words and {timing.volumes:,} volumes.\n"
+            "Give it a row for each word or for each volume. The two counts must differ, to tell which it is."
+        )
+    return values[timing.trim[0] :][: timing.rows] if len(values) == timing.volumes else values
+
+
+def spell(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[Ints, Ints]:
+    """Return the tokens of the words, each after a space, and where each word starts and the last one ends."""
+    known = {word: tokenizer.encode(f" {word}").ids.tolist() or [tokenizer.end_of_text] for word in set(words)}
+    return np.array([token for word in words for token in known[word]]), np.cumsum([0, *(len(known[w]) for w in words)])
+
+
+@lru_cache(maxsize=2)
+def _tokenizer(model: Model) -> Tokenizer:
+    return load_tokenizer(model.source, model.revision)
+
+
+@lru_cache(maxsize=1)
+def _network(model: Model) -> Any:
+    from transformers import AutoModel
+
+    return model.load(AutoModel, model.config()).eval()

@@ -1,0 +1,171 @@
+"""Decomposing each model's design once, and fitting and scoring every model on one block of voxels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from spanwise.storage.arrays import Floats, read_rows
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.tasks.fmri import statistics
+from spanwise.tasks.fmri.groups import ROWS, delayed
+from spanwise.tasks.fmri.plan import Groups, Models, Split, weightings
+from spanwise.tasks.fmri.responses import VALID, read_voxels
+from spanwise.tasks.fmri.ridge import Basis, FoldedDesign, cross_validate
+from spanwise.tasks.models.pretrained import device
+
+SCORES, WEIGHTS = "scores.safetensors", "weights.npy"
+
+
+@dataclass(frozen=True)
+class Design:
+    split: Split
+    groups: Mapping[str, Output]
+    delays: Sequence[int]
+
+    def width(self, group: str) -> int:
+        return int(self.groups[group].summary["columns"] * len(self.delays))
+
+    def story(self, number: int, groups: Sequence[str]) -> Tensor:
+        rows = range(*self.split.starts[number : number + 2])
+        own = [delayed(read_rows(self.groups[group].folder / ROWS, rows), self.delays) for group in groups]
+        return torch.from_numpy(np.hstack(own)).to(device())
+
+    def columns(self, groups: Sequence[str], among: Sequence[str]) -> Tensor:
+        """Return where the columns of `groups` lie among those of `among`."""
+        starts = dict(zip(among, np.cumsum([0, *map(self.width, among)]).tolist(), strict=False))
+        return torch.cat([starts[group] + torch.arange(self.width(group), device=device()) for group in groups])
+
+
+@dataclass(frozen=True)
+class Search:
+    penalties: Sequence[float]
+    weightings: int
+    seed: int
+
+    def of(self, groups: Groups) -> Floats:
+        return weightings(groups, self.weightings, self.seed)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    block: int  # The volumes that stay together.
+    permutations: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """Each voxel's best fit of one set of groups."""
+
+    error: Tensor  # (voxels,) as `cross_validate` gives it.
+    weights: Tensor  # (features, voxels)
+    penalties: Tensor  # (groups, voxels)
+
+
+def write_bases(design: Design, groups: Groups, search: Search, attempt: Attempt) -> Summary:
+    features = torch.cat([design.story(number, groups) for number in range(len(design.split.train))])
+    folded = FoldedDesign(features, torch.from_numpy(design.split.row_folds()).to(device()))
+    for number, weighting in enumerate(search.of(groups)):
+        scales = torch.from_numpy(np.repeat(np.sqrt(weighting), list(map(design.width, groups))))
+        for fold, basis in enumerate(folded.bases(scales)):
+            tensors = {name: torch.as_tensor(value).cpu().contiguous() for name, value in vars(basis).items()}
+            attempt.write(f"{number}-{fold}.safetensors", save(tensors))
+    return {}
+
+
+def fit_block(
+    design: Design,
+    models: Models,
+    bases: Mapping[Groups, Output],
+    responses: Sequence[Output],
+    voxels: range,
+    search: Search,
+    scoring: Scoring,
+    attempt: Attempt,
+) -> Summary:
+    """Write the main model's weights, and for each model of `Models.fitted` and each test story the voxels' scores."""
+    split, every = design.split, models.groups
+    products, power = _products(design, every, responses, voxels)
+    fits = {
+        groups: _fit(bases[groups], products[:, design.columns(groups, every)], search.of(groups), search.penalties)
+        for groups in models.fitted
+    }
+    valid = np.all([np.load(story.local(VALID))[voxels.start : voxels.stop] for story in responses], axis=0)
+    tested = [
+        (n, design.story(n, every), _observed(responses[n], voxels)) for n in range(len(split.train), len(responses))
+    ]
+    found: dict[str, list[Tensor]] = {"cv_r2": [], "r": [], "p": [], "resampled": []}
+    for model in models.fitted:
+        weights, penalties, error = _best(design, model, {groups: fits[groups] for groups in models.within(model)})
+        if model == models.main:
+            attempt.write_array(WEIGHTS, (weights.cpu().numpy() * valid).T)
+            chosen = penalties
+        found["cv_r2"].append(-error / power.clamp_min(1e-30))
+        for number, features, observed in tested:
+            predicted, seed = (
+                features[:, design.columns(model, every)] @ weights,
+                scoring.seed ^ crc32(split.stories[number].name.encode()),
+            )
+            length = statistics.block_length(len(observed), scoring.block)
+            found["r"].append(statistics.correlation(predicted, observed))
+            resampled = statistics.resampled_correlations(predicted, observed, length, seed)
+            found["resampled"].append(resampled[:, torch.from_numpy(valid)].sum(1))
+            if model in models.reported:
+                found["p"].append(statistics.permutation_p(predicted, observed, length, scoring.permutations, seed))
+    scores = {name: torch.stack(rows) for name, rows in found.items()}
+    scores |= {name: scores[name].unflatten(0, (-1, len(tested))) for name in ("r", "p", "resampled")}
+    scores |= {"penalties": chosen, "valid": torch.from_numpy(valid)}
+    attempt.write(SCORES, save({name: tensor.cpu().contiguous() for name, tensor in scores.items()}))
+    return {}
+
+
+def _observed(story: Output, voxels: range) -> Tensor:
+    return torch.from_numpy(read_voxels(story, voxels)).to(device())
+
+
+def _products(
+    design: Design, groups: Sequence[str], responses: Sequence[Output], voxels: range
+) -> tuple[Tensor, Tensor]:
+    """Return each fold's X'y as (folds, features, voxels), and y'y, holding one story at a time."""
+    folds, starts = design.split.row_folds(), design.split.starts
+    products = torch.zeros(folds.max() + 1, sum(map(design.width, groups)), len(voxels), device=device())
+    power = torch.zeros(len(voxels), device=device())
+    for number in range(len(design.split.train)):
+        features, observed = design.story(number, groups), _observed(responses[number], voxels)
+        own = folds[starts[number] : starts[number + 1]]
+        for fold in np.unique(own):
+            rows = slice(*np.searchsorted(own, [fold, fold + 1]))
+            products[fold].addmm_(features[rows].T, observed[rows])
+        power += observed.square().sum(0)
+    return products, power
+
+
+def _fit(bases: Output, products: Tensor, tried: Floats, listed: Sequence[float]) -> _Fit:
+    def basis(number: int, fold: int) -> Basis:
+        tensors = load((bases.folder / f"{number}-{fold}.safetensors").read_bytes())
+        return Basis(**{name: bool(each) if name == "is_gram" else each.to(device()) for name, each in tensors.items()})
+
+    penalties, total, folds = products.new_tensor(listed), products.sum(0), len(products)
+    errors = [cross_validate((basis(n, fold) for fold in range(folds)), products, penalties) for n in range(len(tried))]
+    error, best = torch.cat(errors).min(0)
+    weighting, penalty, weights = best // len(penalties), penalties[best % len(penalties)], torch.empty_like(total)
+    for number in weighting.unique().tolist():
+        own = weighting == number
+        weights[:, own] = basis(number, folds).weights(total[:, own], penalty[own])
+    return _Fit(error, weights, penalty / products.new_tensor(tried)[weighting].T)
+
+
+def _best(design: Design, model: Groups, fits: Mapping[Groups, _Fit]) -> tuple[Tensor, Tensor, Tensor]:
+    """Give each voxel the fit with the least error. A group that this leaves out has no weights, and a NaN penalty."""
+    error, best = torch.stack([fit.error for fit in fits.values()]).min(0)
+    weights, penalties = torch.zeros_like(fits[model].weights), torch.full_like(fits[model].penalties, torch.nan)
+    for number, (groups, fit) in enumerate(fits.items()):
+        weights[design.columns(groups, model)] += fit.weights * (best == number)
+        rows = [model.index(group) for group in groups]
+        penalties[rows] = torch.where(best == number, fit.penalties, penalties[rows])
+    return weights, penalties, error

@@ -1,0 +1,114 @@
+"""Each group of features as rows by volume, before its delays. All that is fitted here, is fitted on training stories."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spanwise.storage.arrays import Ints, Vectors
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.errors import InputError
+from spanwise.tasks.fmri.features import VALUES, Story
+from spanwise.tasks.fmri.matching import FOLLOWING, moments_file
+from spanwise.tasks.fmri.plan import AUTOREGRESSION, Split
+from spanwise.tasks.fmri.responses import read_voxels, standardise
+
+ROWS, PROJECTION, SCALE = "rows.npy", "projection.npy", "scale.npy"
+
+# Up to this many voxels the components are exact. Beyond, they come from a few rounds of subspace iteration.
+_EXACT_VOXELS, _ROUNDS, _SPARE_COMPONENTS = 2048, 3, 20
+
+
+def write_word_group(split: Split, values: Sequence[Output], dimensions: int, attempt: Attempt) -> Summary:
+    """dimensions: how many principal components of the training words to keep, or 0 to leave the values as they are."""
+    widths = {
+        story.name: np.load(own.local(VALUES), mmap_mode="r").shape[1]
+        for story, own in zip(split.stories, values, strict=True)
+    }
+    narrow, wide = min(widths, key=widths.__getitem__), max(widths, key=widths.__getitem__)
+    if widths[narrow] != widths[wide]:
+        raise InputError(
+            f"an array has {widths[narrow]} columns for {narrow}, but {widths[wide]} for {wide}.\nGive all the same."
+        )
+    projection = None
+    if 0 < dimensions < widths[wide]:
+        count, total, gram = 0, np.zeros(widths[wide]), np.zeros((widths[wide], widths[wide]))
+        for own in (np.load(output.local(VALUES)).astype(np.float64) for output in values[: len(split.train)]):
+            count, total, gram = count + len(own), total + own.sum(axis=0), gram + own.T @ own
+        axes = _leading(gram - np.outer(total, total) / count, dimensions)
+        attempt.write_array(PROJECTION, projection := np.vstack([axes, -total / count @ axes]).astype(np.float32))
+    rows = [
+        word_rows(story, np.load(own.local(VALUES)), projection)
+        for story, own in zip(split.stories, values, strict=True)
+    ]
+    return _write_rows(np.vstack(rows), attempt)
+
+
+def word_rows(story: Story, values: Vectors, projection: Vectors | None) -> Vectors:
+    """Project, resample to volumes, and z-score within the story. The projection's last row is its offset."""
+    values = values if projection is None else values @ projection[:-1] + projection[-1]
+    by_word = len(values) == len(story.words.texts)
+    rows = np.array(story.timing.resampler(story.words) @ values if by_word else values, np.float32)
+    standardise(rows)
+    return rows
+
+
+def write_components(train: Sequence[Output], later: Sequence[Output], count: int, attempt: Attempt) -> Summary:
+    """Write the principal components of the responses to `train` and then `later`, each of unit variance on `train`."""
+    voxels = train[0].summary["voxels"]
+    random = np.random.default_rng(0)
+    basis = (
+        np.eye(voxels, dtype=np.float32)
+        if voxels <= _EXACT_VOXELS
+        else random.standard_normal((voxels, count + _SPARE_COMPONENTS), np.float32)
+    )
+    for _ in range(0 if voxels <= _EXACT_VOXELS else _ROUNDS):
+        basis = np.linalg.qr(sum(own.T @ (own @ basis) for own in map(read_voxels, train)))[0]
+    gram = sum(own.T.astype(np.float64) @ own for own in (read_voxels(story) @ basis for story in train))
+    loadings = (basis @ _leading(gram, count)).astype(np.float32)
+    rows = [read_voxels(story) @ loadings for story in [*train, *later]]
+    scale = _scale(np.vstack(rows[: len(train)]))
+    attempt.write_array(PROJECTION, loadings / scale)
+    return _write_rows(np.vstack(rows) / scale, attempt)
+
+
+def write_response_group(
+    split: Split, group: str, components: Output, matches: Output, forecast: bool, delays: int, attempt: Attempt
+) -> Summary:
+    """Such features are never z-scored within a story, which would tell each volume of the later ones."""
+    reduced = np.load(components.local(ROWS))
+    if group == AUTOREGRESSION:  # Once delayed, these are all the volumes back to three times the number of delays.
+        stories = np.split(reduced, split.starts[1:-1])
+        rows = np.vstack([delayed(own, range(0, FOLLOWING * delays, delays)) for own in stories])
+    else:
+        moments = np.load(matches.local(moments_file(group)))
+        rows = sum(what_followed(reduced, column, forecast) for column in moments.T) / (moments >= 0).sum(
+            axis=1, keepdims=True
+        ).clip(1)
+    attempt.write_array(SCALE, scale := _scale(rows[: split.starts[len(split.train)]]))
+    return _write_rows(rows / scale, attempt)
+
+
+def what_followed(reduced: Vectors, moments: Ints, forecast: bool) -> Vectors:
+    """Return the next few responses after each moment, or zeros. In `forecast` they are changes from its own."""
+    later = [reduced[moments + step] - (reduced[moments] if forecast else 0) for step in range(1, FOLLOWING + 1)]
+    return np.asarray(np.hstack(later) * (moments >= 0)[..., None])
+
+
+def delayed(rows: Vectors, delays: Sequence[int]) -> Vectors:
+    """Put copies of one story's rows side by side, each so many volumes later, with zeros before the start."""
+    return np.hstack([np.pad(rows, ((delay, 0), (0, 0)))[: len(rows)] for delay in delays])
+
+
+def _leading(gram: np.ndarray, count: int) -> np.ndarray:
+    values, axes = np.linalg.eigh(gram)
+    return axes[:, values > 1e-9 * values[-1]][:, ::-1][:, :count]
+
+
+def _scale(rows: Vectors) -> Vectors:
+    spread = rows.std(axis=0, dtype=np.float64)
+    return np.where(spread > 0, spread, 1).astype(np.float32)
+
+
+def _write_rows(rows: np.ndarray, attempt: Attempt) -> Summary:
+    attempt.write_array(ROWS, rows.astype(np.float32))
+    return {"columns": rows.shape[1]}

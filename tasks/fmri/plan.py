@@ -1,0 +1,124 @@
+"""Which stories train and which test, which models are fitted, and which penalties each may choose from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+
+from spanwise.storage.arrays import Floats, Ints
+from spanwise.tasks.fmri.features import Story
+
+# Raise this whenever the same features and responses would give another design, fit or score.
+ALGORITHM_VERSION = 1
+
+INDUCTION, AUTOREGRESSION = "induction", "autoregression"
+CONTROLS = (AUTOREGRESSION, "fixed-lag", "lag-matched", "uniform", "ngram")
+
+# One group's penalty is at most this many times another's, unless the group is left out.
+_WIDEST_RATIO = 1000
+
+Groups = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Sequence[Story]
+    test: Sequence[Story]
+    folds: int
+
+    @property
+    def stories(self) -> list[Story]:
+        return [*self.train, *self.test]
+
+    @property
+    def lengths(self) -> list[int]:
+        return [story.timing.rows for story in self.stories]
+
+    @property
+    def starts(self) -> list[int]:
+        """Each story's first row, and last the number of rows."""
+        return np.cumsum([0, *self.lengths]).tolist()  # type: ignore[no-any-return]
+
+    @property
+    def key(self) -> object:
+        return ALGORITHM_VERSION, [story.key for story in self.train], [story.key for story in self.test], self.folds
+
+    def row_folds(self) -> Ints:
+        """Return each training row's fold: whole stories, dealt out evenly, or the long blocks of a single story."""
+        lengths = self.lengths[: len(self.train)]
+        if len(lengths) == 1:
+            return np.arange(lengths[0]) * min(self.folds, lengths[0]) // lengths[0]
+        sizes, folds = np.zeros(min(self.folds, len(lengths)), int), np.zeros(len(lengths), int)
+        for story in np.argsort(lengths, kind="stable")[::-1]:
+            folds[story] = sizes.argmin()
+            sizes[folds[story]] += lengths[story]
+        return np.repeat(folds, lengths)
+
+
+@dataclass(frozen=True)
+class Models:
+    """Each model is some groups of features. It may also give any voxel the fit of a smaller model within it."""
+
+    main: Groups
+    forecast: bool
+
+    @property
+    def words(self) -> Groups:
+        return tuple(group for group in self.main if group != INDUCTION)
+
+    @property
+    def reported(self) -> list[Groups]:
+        models = [self.main, self.words]
+        if self.forecast:
+            models += [*((*self.words, control) for control in CONTROLS), (*self.words, AUTOREGRESSION, INDUCTION)]
+        return [model for model in dict.fromkeys(models) if model]
+
+    @property
+    def fitted(self) -> list[Groups]:
+        """Those that are reported, and the main one without each of its groups, which gives that group's share."""
+        return [model for model in dict.fromkeys([*self.reported, *map(self.without, self.main)]) if model]
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(group for model in self.reported for group in model))
+
+    @property
+    def comparisons(self) -> list[tuple[Groups, Groups]]:
+        """Each model against the words alone; induction against each control; and induction on top of autoregression."""
+        pairs = [(model, self.words) for model in self.reported if self.words and model != self.words]
+        if self.forecast:
+            pairs += [(self.main, (*self.words, control)) for control in CONTROLS]
+            pairs += [((*self.words, AUTOREGRESSION, INDUCTION), (*self.words, AUTOREGRESSION))]
+        return pairs + [(self.main, self.without(g)) for g in self.words if len(self.main) > 1]
+
+    def without(self, group: str) -> Groups:
+        return tuple(other for other in self.main if other != group)
+
+    def within(self, model: Groups) -> list[Groups]:
+        """Return the fits that a voxel of `model` chooses among. Induction has no more of them than a control has."""
+        among = self.reported if INDUCTION in self.main else self.fitted
+        return [other for other in dict.fromkeys([model, *among]) if {*other} <= {*model}]
+
+
+def model_name(groups: Groups) -> str:
+    return "+".join(groups)
+
+
+def weightings(groups: Groups, count: int, seed: int) -> Floats:
+    """Return (weightings, groups): what divides each group's penalty. The first is all ones, and each has a one.
+
+    The others are a Latin hypercube. A group's draws do not depend on its company, and a control has those of
+    induction, so models are compared on equal terms.
+    """
+
+    def draws(group: str) -> Floats:
+        stands_for = INDUCTION if group in CONTROLS and INDUCTION not in groups else group
+        steps = np.random.default_rng([seed, crc32(stands_for.encode())]).permutation(count - 1)
+        return np.append(1, float(_WIDEST_RATIO) ** (steps / max(1, count - 2)))
+
+    drawn = np.column_stack([draws(group) for group in groups])
+    drawn = (drawn / drawn.max(axis=1, keepdims=True)).round(9)
+    return np.asarray(drawn[np.sort(np.unique(drawn, axis=0, return_index=True)[1])])

@@ -1,0 +1,130 @@
+"""One subject's responses to one story, cleaned and stored so that a block of voxels is one read.
+
+responses.npy   (voxels, rows) float32, z-scored; zeros for a voxel that is NaN or constant
+valid.npy       (voxels,)
+ceiling.npy     (voxels,) if there are repeats
+space.*         a map of ones in the input's format
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spanwise.storage.arrays import Floats, Vectors, read_rows
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.corpus.files import InputFile, find_files
+from spanwise.storage.errors import InputError
+from spanwise.storage.fmri.companions import read_confounds
+from spanwise.storage.fmri.pairing import Recording
+from spanwise.storage.fmri.scans import read_mask, read_scan
+from spanwise.storage.fmri.spaces import Space, Volume, load_space
+
+# Raise this whenever the same files would give other responses.
+ALGORITHM_VERSION = 1
+
+RESPONSES, VALID, CEILING, SPACE = "responses.npy", "valid.npy", "ceiling.npy", "space"
+
+_LOWEST_CEILING = 0.25
+_FEWEST_ROWS = 8
+_VOXELS_AT_ONCE = 4096
+
+
+def write_mask(files: Sequence[InputFile], attempt: Attempt) -> Summary:
+    write_space(read_mask(files), attempt)
+    return {"name": files[0].location.uri}
+
+
+def write_responses(
+    recordings: Sequence[Recording],
+    mask: Output | None,
+    trim: tuple[int, int],
+    confounds: Sequence[str],
+    attempt: Attempt,
+) -> Summary:
+    """Trim each repeat, regress out its confounds and z-score it; then average the repeats, and z-score that."""
+    brain, total, count = read_space(mask) if mask else None, None, 0
+    assert brain is None or isinstance(brain, Volume)
+    shapes, trs, valid = {}, {}, np.array(True)
+    for recording in recordings:
+        scan, name = read_scan(recording.files, brain, mask.summary["name"] if mask else ""), recording.location.uri
+        volumes, trs[name] = len(scan.repeats[0]), scan.tr
+        shapes[name] = f"{volumes} volumes of {scan.space.describe()}"
+        if shapes[name] != (first := shapes[recordings[0].location.uri]):
+            raise InputError(
+                f"{recordings[0].location} has {first}, but its repeat {name} has {shapes[name]}.\n"
+                "Bring the repeats to one length and one space."
+            )
+        if volumes - sum(trim) < _FEWEST_ROWS:
+            raise InputError(f"{name} has {volumes} volumes, too few after trimming {trim}.\nPass whole time series.")
+        kept, nuisance = slice(trim[0], volumes - trim[1]), _nuisance(recording, confounds, volumes)
+        for repeat in scan.repeats:
+            valid = valid & standardise(repeat[kept], nuisance[kept])
+            total, count = repeat[kept] if total is None else np.add(total, repeat[kept], out=total), count + 1
+    assert total is not None
+    if count > 1:
+        attempt.write_array(
+            CEILING, noise_ceiling(np.einsum("tv,tv->v", total, total) / (len(total) * count**2), count)
+        )
+        valid &= standardise(total)
+    total[:, ~valid] = 0
+    attempt.write_array(RESPONSES, total.T)
+    attempt.write_array(VALID, valid)
+    write_space(scan.space, attempt)
+    files = [file for recording in recordings for file in recording.files]
+    inputs = [{"path": file.location.uri, "bytes": file.size, "sha256": file.location.checksum()} for file in files]
+    about = {"space": scan.space.describe(), "voxels": scan.space.count, "is_volume": isinstance(scan.space, Volume)}
+    return about | {"volumes": volumes, "repeats": count, "trs": trs, "files": inputs}
+
+
+def standardise(values: NDArray[Any], nuisance: Floats | None = None) -> NDArray[np.bool_]:
+    """Z-score each column in place, after regressing out `nuisance`. Return which could be; the others become zeros."""
+    from scipy.linalg import orth
+
+    centred = np.zeros((len(values), 0)) if nuisance is None else nuisance - nuisance.mean(axis=0)
+    basis = orth(centred / np.maximum(centred.std(axis=0), 1e-30)) if centred.size else centred
+    valid = np.empty(values.shape[1], bool)
+    for start in range(0, len(valid), _VOXELS_AT_ONCE):
+        own = slice(start, start + _VOXELS_AT_ONCE)
+        block = np.where(np.isfinite(values[:, own]).all(axis=0), values[:, own], 0).astype(np.float64)
+        size = np.abs(block).max(axis=0)
+        block -= block.mean(axis=0)
+        block -= basis @ (basis.T @ block)
+        spread = block.std(axis=0)
+        valid[own] = spread > 1e-7 * size  # What is left below that is float32's rounding.
+        values[:, own] = block / np.where(valid[own], spread, np.inf)
+    return valid
+
+
+def noise_ceiling(variance_of_mean: NDArray[Any], repeats: int) -> NDArray[Any]:
+    """Return the highest r that the mean of z-scored repeats allows (Schoppe et al. 2016), and at least 0.25."""
+    signal = (repeats * variance_of_mean - 1) / (repeats - 1)
+    return np.asarray(np.sqrt((signal / np.maximum(variance_of_mean, 1e-30)).clip(_LOWEST_CEILING**2, 1)))
+
+
+def read_voxels(story: Output, voxels: range | None = None) -> Vectors:
+    """Return (rows, voxels), reading no others."""
+    return read_rows(story.folder / RESPONSES, voxels or range(story.summary["voxels"])).T
+
+
+def write_space(space: Space, attempt: Attempt) -> None:
+    for ending, data in space.template().items():
+        attempt.write(SPACE + ending, data)
+
+
+def read_space(output: Output) -> Space:
+    names = [name for name in output.files if name.startswith(SPACE)]
+    return load_space({name.removeprefix(SPACE): (output.folder / name).read_bytes() for name in names})
+
+
+def _nuisance(recording: Recording, patterns: Sequence[str], volumes: int) -> Floats:
+    if not patterns or not recording.confounds:
+        return np.zeros((volumes, 0))
+    values = read_confounds(find_files([recording.confounds.uri])[0], patterns)
+    if len(values) != volumes:
+        raise InputError(
+            f"{recording.confounds} has {len(values)} rows, but {recording.location} has {volumes} volumes.\n"
+            "Pass the confounds of that very run."
+        )
+    return values

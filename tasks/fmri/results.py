@@ -1,0 +1,129 @@
+"""Joining the blocks of one fit: its tables by voxel, and its maps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from safetensors.numpy import load
+from scipy.stats import false_discovery_control
+
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.corpus.files import InputFile
+from spanwise.storage.errors import InputError
+from spanwise.storage.fmri.companions import read_regions
+from spanwise.tasks.fmri.fitting import SCORES
+from spanwise.tasks.fmri.matching import SIMILARITIES, moments_file
+from spanwise.tasks.fmri.plan import INDUCTION, Models, Split, model_name
+from spanwise.tasks.fmri.responses import CEILING, read_space
+
+VOXELS, SHARES, REGIONS, MATCHES = "voxels.parquet", "shares.parquet", "regions.parquet", "matches.parquet"
+RESAMPLED = "resampled.npy"
+
+FALSE_DISCOVERY_RATE = 0.05
+_MATCHES_LISTED = 5
+
+
+def write_results(
+    about: Mapping[str, str],
+    split: Split,
+    models: Models,
+    blocks: Sequence[Output],
+    tested: Sequence[Output],
+    atlas: Sequence[InputFile],
+    matches: Output | None,
+    attempt: Attempt,
+) -> Summary:
+    """about: the subject and the setting. tested: the responses to the test stories."""
+    read = [load((block.folder / SCORES).read_bytes()) for block in blocks]
+    valid, space = np.concatenate([each["valid"] for each in read]), read_space(tested[0])
+    if not valid.any():
+        raise InputError(
+            f"every voxel of {about['subject']} is NaN or constant in some story.\nCheck the files and --mask."
+        )
+    found = {
+        name: np.concatenate([each[name] for each in read], -1)[..., valid] for name in ("r", "p", "cv_r2", "penalties")
+    }
+    q = false_discovery_control(found["p"].clip(0, 1), axis=-1)
+    regions = {"region": pa.array(read_regions(atlas, space), pa.string())} if atlas else {}
+    places = {name: pa.array(values, from_pandas=True) for name, values in space.coordinates().items()}
+    places = {
+        name: values.filter(valid)
+        for name, values in ({"voxel": pa.array(np.arange(len(valid)))} | places | regions).items()
+    }
+    voxels, shares, means, maps = [], [], [], []
+
+    def add_map(story: str, model: str, measure: str, values: np.ndarray, outside: float = 0) -> None:
+        whole = np.full(len(valid), outside, np.float32)
+        whole[valid] = values
+        for ending, data in space.encode(whole, outside).items():
+            maps.append({"story": story, "model": model, "measure": measure, "file": f"{len(maps)}{ending}"})
+            attempt.write(maps[-1]["file"], data)
+
+    for number, (story, responses) in enumerate(zip(split.test, tested, strict=True)):
+        own, main = {**about, "story": story.name}, model_name(models.main)
+        r = dict(zip(models.fitted, found["r"][:, number], strict=True))
+        ceiling = {"ceiling": np.load(responses.local(CEILING))[valid]} if CEILING in responses.files else {}
+        for at, model in enumerate(models.fitted):
+            scores, named = {"r": r[model], "cv_r2": found["cv_r2"][at]}, own | {"model": model_name(model)}
+            scores |= {"r_normalised": r[model] / ceiling["ceiling"]} if ceiling else {}
+            means.append(
+                named | {"voxels": int(valid.sum())} | {n: float(v.mean(dtype=float)) for n, v in scores.items()}
+            )
+            if model in models.reported:
+                means[-1]["significant"] = int((q[at, number] <= FALSE_DISCOVERY_RATE).sum())
+                voxels.append(
+                    _table(named, places | scores | ceiling | {"p": found["p"][at, number], "q": q[at, number]})
+                )
+                add_map(story.name, model_name(model), "r", r[model])
+        add_map(story.name, main, "q", q[0, number], 1)
+        for name, values in ceiling.items():
+            add_map(story.name, main, name, values)
+        for group, penalty in zip(models.main, found["penalties"], strict=True):
+            unique = _signed_square(r[models.main]) - _signed_square(r.get(models.without(group), 0))
+            shares.append(
+                _table(own | {"feature": group}, {"voxel": places["voxel"], "unique_r2": unique, "penalty": penalty})
+            )
+            add_map(story.name, main, f"unique-{group}", unique)
+
+    attempt.write_table(VOXELS, table := pa.concat_tables(voxels, promote_options="default"))
+    attempt.write_table(SHARES, pa.concat_tables(shares))
+    attempt.write_array(RESAMPLED, sum(each["resampled"].astype(np.float64) for each in read) / valid.sum())
+    if atlas:
+        grouped = table.filter(table["region"].is_valid()).group_by(
+            [*about, "story", "model", "region"], use_threads=False
+        )
+        averaged = grouped.aggregate([("r", "mean"), ("r", "count")])
+        attempt.write_table(REGIONS, averaged.rename_columns({"r_mean": "r", "r_count": "voxels"}))
+    if matches and (rows := [{**about, **row} for row in _matches(split, matches)]):
+        attempt.write_table(MATCHES, pa.Table.from_pylist(rows))
+    return {"means": means, "maps": maps, "left_out": int((~valid).sum())}
+
+
+def _signed_square(r: Any) -> Any:
+    return r * np.abs(r)
+
+
+def _table(constants: Mapping[str, str], columns: Mapping[str, Any]) -> pa.Table:
+    return pa.table(
+        {name: pa.repeat(value, len(columns["voxel"])) for name, value in constants.items()} | dict(columns)
+    )
+
+
+def _matches(split: Split, matches: Output) -> Iterator[dict[str, Any]]:
+    """Yield the best few matches of each volume of the test stories."""
+    moments, similarities = (
+        np.load(matches.local(name))[:, :_MATCHES_LISTED] for name in (moments_file(INDUCTION), SIMILARITIES)
+    )
+    rows = [(story.name, *row) for story in split.stories for row in enumerate(story.timing.passages(story.words))]
+    first = split.starts[len(split.train)]
+    for row, rank in np.argwhere(moments[first:] >= 0) + np.array([first, 0]):
+        own, other = rows[row], rows[moments[row, rank]]
+        found = {"rank": int(rank) + 1, "similarity": float(similarities[row, rank])}
+        found |= {"lag": own[1] - other[1] if own[0] == other[0] else None}
+        yield (
+            dict(
+                zip(("story", "volume", "text", "match_story", "match_volume", "match_text"), own + other, strict=True)
+            )
+            | found
+        )

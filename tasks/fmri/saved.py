@@ -1,0 +1,186 @@
+"""A saved encoding model: predicting the responses to a new story, and the passages behind a prediction."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.arrays import Vectors, read_rows
+from spanwise.storage.artifacts import Manifest
+from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.corpus.files import find_files
+from spanwise.storage.errors import InputError
+from spanwise.storage.fmri.words import WordReading, read_words
+from spanwise.storage.location import Location
+from spanwise.tasks.fmri import groups, matching
+from spanwise.tasks.fmri.expectations import Expectations, read_sparse, write_sparse
+from spanwise.tasks.fmri.features import Feature, Story, own_rows
+from spanwise.tasks.fmri.fitting import WEIGHTS, Design
+from spanwise.tasks.fmri.plan import INDUCTION
+from spanwise.tasks.fmri.responses import read_space, write_space
+from spanwise.tasks.fmri.timing import Timing
+
+KIND = "encoding"
+
+_PASSAGES, _LOADINGS = "passages.parquet", "loadings.npy"
+
+PathLike = str | os.PathLike[str]
+
+
+def write_recipe(
+    design: Design, main: Sequence[str], story: Output, induction: tuple[Output, Output] | None, attempt: Attempt
+) -> Summary:
+    """Keep all but the weights that a prediction needs. induction: the response's components, and the matches."""
+    write_space(read_space(story), attempt)
+    for number, group in enumerate(main):
+        for name in design.groups[group].files.keys() & {groups.PROJECTION, groups.SCALE}:
+            attempt.write(f"{number}-{name}", (design.groups[group].folder / name).read_bytes())
+    summary = {"widths": list(map(design.width, main))}
+    if not induction:
+        return summary
+    components, matches = induction
+    if "cutoff" in matches.summary:
+        attempt.write(_LOADINGS, (components.folder / groups.PROJECTION).read_bytes())
+        return summary | matches.summary
+    attempt.write(groups.ROWS, (components.folder / groups.ROWS).read_bytes())
+    attempt.write_table(_PASSAGES, _passages(design.split.train))
+    write_sparse(read_sparse(matches), attempt)
+    return summary | {"lengths": design.split.lengths[: len(design.split.train)]}
+
+
+class EncodingModel:
+    """One subject's model. `features` names its groups, and `setting` says whether it also reads responses.
+
+    A story is a file of words, as `encode` takes them, with these settings:
+
+    volumes: how many to predict. Default: up to the last word, or as many as `responses` has.
+    audio_onset: when the audio starts, in seconds after the first of them does. Default: as in the training stories.
+    responses: in `forecast`, the story's own, z-scored, as (volumes, voxels). Only earlier rows bear on a prediction.
+    arrays: the values of each of the user's own features, by word or by volume.
+    """
+
+    def __init__(self, manifest: Manifest, features: Mapping[str, Feature], expectations: Expectations | None) -> None:
+        self._details, self._features, self._expectations = manifest.details, features, expectations
+        self._recipe, *self._blocks = manifest.parts
+        self.reference, self.subject, self.setting = (
+            manifest.reference,
+            self._details["subject"],
+            self._details["setting"],
+        )
+        self.features, self.tr, self.voxels = self._details["features"], self._details["tr"], self._details["voxels"]
+
+    def __repr__(self) -> str:
+        return f"EncodingModel({self.reference!r}, features={self.features})"
+
+    @property
+    def weights(self) -> Vectors:
+        """(features, voxels): for each group in turn, all its columns at the first delay, then at the next."""
+        return np.vstack([np.load(block.local(WEIGHTS)) for block in self._blocks]).T
+
+    def predict(self, words: PathLike, **story: Any) -> Vectors:
+        """Return (volumes, voxels), in standard deviations of the response."""
+        responses, arrays = story.pop("responses", None), story.pop("arrays", None) or {}
+        heard, rows = self._story(words, responses, **story), []
+        for number, name in enumerate(self.features):
+            if name == INDUCTION:
+                rows.append(sum(self._induction(heard, responses)[1]))
+                continue
+            if name not in self._features and name not in arrays:
+                raise InputError(f"{self.reference} was fitted with your own {name!r}.\nPass arrays={{{name!r}: ...}}.")
+            given = np.asarray(arrays.get(name, []), np.float32)
+            values = (
+                own_rows(given.reshape(len(given), -1), heard, name)
+                if name in arrays
+                else self._features[name].values(heard)
+            )
+            rows.append(groups.word_rows(heard, values, self._stored(f"{number}-{groups.PROJECTION}")))
+        design = np.hstack([groups.delayed(own, self._details["delays"]) for own in rows])
+        return np.hstack([design @ np.load(block.local(WEIGHTS)).T for block in self._blocks])
+
+    def explain(self, words: PathLike, voxel: int, volume: int, **story: Any) -> pa.Table:
+        """Return the matched passages behind one prediction, largest first. They add up to induction's part of it."""
+        if INDUCTION not in self.features:
+            raise InputError(f"{self.reference} matches no passages.\nFit it with induction among its --features.")
+        responses = story.pop("responses", None)
+        heard, number = self._story(words, responses, **story), self.features.index(INDUCTION)
+        if not (0 <= voxel < self.voxels and 0 <= volume < heard.timing.rows):
+            raise InputError(f"there are {self.voxels:,} voxels and {heard.timing.rows} volumes.\nCount both from 0.")
+        block, row = divmod(voxel, self._details["block_voxels"])
+        weights = read_rows(self._blocks[block].folder / WEIGHTS, range(row, row + 1))[0]
+        weights = np.split(weights, np.cumsum(self._recipe.summary["widths"]))[number].reshape(
+            len(self._details["delays"]), -1
+        )
+        (matches, parts), texts = self._induction(heard, responses), heard.timing.passages(heard.words)
+        passages = (
+            _passages([heard]) if self.setting == "forecast" else self._recipe.read_table(_PASSAGES)
+        ).to_pylist()
+        rows = [
+            {"contribution": float(part[at] @ own), "volume": at, "text": texts[at]}
+            | passages[matches.moments[at, rank]]
+            | {"similarity": float(matches.similarities[at, rank])}
+            for rank, part in enumerate(parts)
+            for at, own in zip((volume - delay for delay in self._details["delays"]), weights, strict=True)
+            if at >= 0 and matches.moments[at, rank] >= 0
+        ]
+        return pa.Table.from_pylist(sorted(rows, key=lambda row: -abs(row["contribution"])))
+
+    def save_map(self, values: Any, stem: PathLike) -> list[str]:
+        """Write a value for each voxel in the responses' own format, to `stem` with that format's ending."""
+        if np.shape(values) != (self.voxels,):
+            raise InputError(f"a map cannot have the shape {np.shape(values)}.\nPass {self.voxels:,} values.")
+        files = {
+            f"{os.fspath(stem)}{end}": data
+            for end, data in read_space(self._recipe).encode(np.asarray(values, np.float32)).items()
+        }
+        for name, data in files.items():
+            Location.parse(name).write_bytes(data)
+        return list(files)
+
+    def _story(
+        self, words: PathLike, responses: Any, volumes: int | None = None, audio_onset: float | None = None
+    ) -> Story:
+        (file, *others), details = find_files([os.fspath(words)]), self._details
+        if others:
+            raise InputError(f"{words} is several files.\nPass one story's.")
+        read = read_words(file, WordReading(**details["reading"]), Counter())
+        if read.seconds and not self.tr:
+            raise InputError(f"{self.reference} does not know its TR.\nPass words by volume, as it was fitted on.")
+        onset = details["audio_onset"] if audio_onset is None else audio_onset
+        last = max(int(Timing(self.tr, onset, 0).positions(read).max()), read.last_row or 0)
+        timing = Timing(self.tr, onset, volumes or (last + 1 if responses is None else len(responses)))
+        if last > 100 * (timing.volumes if volumes or responses is not None else 1e4) or last < 0:
+            raise InputError(
+                f"the words of {file.location} end in volume {last:,}.\nCheck their unit, and audio_onset."
+            )
+        return Story(file.dataset, read, timing)
+
+    def _induction(self, story: Story, responses: Any) -> tuple[matching.Matches, list[Vectors]]:
+        """Return the story's matches, and what each rank of them adds to the features."""
+        assert self._expectations
+        keys, forecast = matching.volume_keys(story, self._expectations.values(story)), self.setting == "forecast"
+        if forecast and np.shape(responses) != (story.timing.rows, self.voxels):
+            raise InputError(
+                f"a forecast reads the story's own responses.\nPass them as responses=, (volumes, {self.voxels})."
+            )
+        if forecast:
+            reduced = np.nan_to_num(np.asarray(responses, np.float32)) @ self._stored(_LOADINGS)
+            matches = matching.earlier(keys).above(self._recipe.summary["cutoff"])
+        else:
+            reduced, usable = self._stored(groups.ROWS), matching.followed(self._recipe.summary["lengths"])
+            matches = matching.nearest(keys, read_sparse(self._recipe), usable, self._details["neighbours"])
+        scale = self._stored(f"{self.features.index(INDUCTION)}-{groups.SCALE}")
+        scale = scale * (matches.moments >= 0).sum(axis=1, keepdims=True).clip(1).astype(np.float32)
+        return matches, [groups.what_followed(reduced, column, forecast) / scale for column in matches.moments.T]
+
+    def _stored(self, name: str) -> Any:
+        return np.load(self._recipe.local(name)) if name in self._recipe.files else None
+
+
+def _passages(stories: Sequence[Story]) -> pa.Table:
+    rows = [(story.name, *row) for story in stories for row in enumerate(story.timing.passages(story.words))]
+    return pa.table(list(map(list, zip(*rows, strict=True))), ["match_story", "match_volume", "match_text"])

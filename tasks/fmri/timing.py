@@ -1,0 +1,99 @@
+"""When each volume was taken, measured against the audio, and so which volumes each word falls in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.fmri.words import Words
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_LOBES = 3
+# A header's TR above this is in milliseconds, whatever unit it names.
+_LONGEST_TR = 50
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The audio starts `audio_onset` seconds after the file's first volume does. `trim` volumes go from each end."""
+
+    tr: float | None
+    audio_onset: float
+    volumes: int
+    trim: tuple[int, int] = (0, 0)
+
+    @property
+    def rows(self) -> int:
+        return self.volumes - sum(self.trim)
+
+    def positions(self, words: Words) -> np.ndarray:
+        """Return where each word lies among the kept rows: row r runs from r to r + 1."""
+        if words.rows is not None:
+            return np.array(words.rows) + 0.5 - self.trim[0]
+        return (np.array(words.seconds) + self.audio_onset) / (self.tr or math.nan) - self.trim[0]
+
+    def resampler(self, words: Words) -> csr_array:
+        """Return (rows, words): a Lanczos window around each word's midpoint, or a 1 where only its volume is known."""
+        from scipy.sparse import csr_array
+
+        at = self.positions(words)
+        rows = np.floor(at).astype(int)[:, None] + (0 if words.rows is not None else np.arange(-_LOBES, _LOBES + 1))
+        x = rows + 0.5 - at[:, None]
+        word, near = np.nonzero((np.abs(x) < _LOBES) & (rows >= 0) & (rows < self.rows))
+        weights = (np.sinc(x) * np.sinc(x / _LOBES))[word, near].astype(np.float32)
+        return csr_array((weights, (rows[word, near], word)), (self.rows, len(at)))
+
+    def passages(self, words: Words) -> list[str]:
+        """Return the words of each row."""
+        found: list[list[str]] = [[] for _ in range(self.rows)]
+        for row, word in zip(np.floor(self.positions(words)).astype(int).tolist(), words.texts, strict=True):
+            if 0 <= row < self.rows:
+                found[row].append(word)
+        return [" ".join(own) for own in found]
+
+    def check(self, words: Words, scan: str, slack: float) -> None:
+        """Refuse words that end more than `slack` seconds from where the scan does, or start so long before it."""
+        if words.rows is not None:
+            last = words.last_row or 0
+            if (
+                not self.volumes - 1 - slack / (self.tr or 2) <= last < self.volumes
+                or min(words.rows) * (self.tr or 2) < -slack
+            ):
+                raise InputError(
+                    f"{words.place} lists the rows {min(words.rows)} to {last}, but {scan} has {self.volumes} volumes.\n"
+                    "Check that they belong together, and that rows count from 0. --slack allows a longer silence."
+                )
+            return
+        assert words.seconds and self.tr
+        first, last, length = (
+            words.seconds[0] + self.audio_onset,
+            words.seconds[-1] + self.audio_onset,
+            self.volumes * self.tr,
+        )
+        if first < -slack or abs(last - length) > slack:
+            remedy = "Check that they belong together, and --tr and --audio-onset. --slack allows a wider gap."
+            if 0.1 < words.seconds[-1] / 1000 / length < 10:
+                remedy = "Its times look like milliseconds: pass --milliseconds."
+            raise InputError(
+                f"the words of {words.place} run from {first:,.1f} s to {last:,.1f} s of the scan, but {scan} lasts "
+                f"{length:,.1f} s ({self.volumes} volumes of {self.tr:g} s).\n{remedy}"
+            )
+
+
+def settle_tr(sources: Mapping[str, float | None]) -> float | None:
+    """Return the TR that all of `sources` give, each under its name. None is no statement."""
+    given = {name: tr / 1000 if tr > _LONGEST_TR else tr for name, tr in sources.items() if tr is not None}
+    if not given:
+        return None
+    low, high = min(given, key=given.__getitem__), max(given, key=given.__getitem__)
+    if not given[low] > 0 or given[high] > 1.001 * given[low]:
+        listed = ", but ".join(f"{name} gives {given[name]:g} s" for name in dict.fromkeys((low, high)))
+        raise InputError(f"the TR is not known: {listed}.\nState it with --tr.")
+    return round(given[low], 6)

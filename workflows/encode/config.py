@@ -1,0 +1,118 @@
+"""The settings of `encode`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from spanwise.workflows.configs import DEFAULT_THRESHOLD, Rates
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, PathText, Text
+from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, PrecisionConfig, Seed
+
+Counts = Annotated[list[Annotated[int, Field(ge=0, le=1000)]], COMMA_SEPARATED]
+
+_GPT2 = "openai-community/gpt2"
+# The TR, and the audio's onset. LeBel's files lack their first 20 s, and the audio began 10 s into those.
+_PRESETS = {"lebel": (2.0, -10.0)}
+
+
+class FeaturesConfig(PrecisionConfig):
+    """How words become features. A saved model keeps these."""
+
+    features: Annotated[
+        list[Literal["rate", "embedding", "llm", "induction", "concepts"]], COMMA_SEPARATED, WITHOUT_REPEATS
+    ] = Field(["rate", "embedding"], description="The groups of features. Each has a penalty of its own.")
+    embeddings: PathText = Field(_GPT2, description="For embedding: a model, or a table of vectors such as Eng1000.")
+    llm: PathText = Field(_GPT2, description=f"For llm: a causal model, as {MODEL}.")
+    layer: int | None = Field(None, ge=0, description="The block whose output llm takes. Default: two thirds up.")
+    context: int = Field(256, ge=4, description="The most tokens that llm reads at once.")
+    matcher: PathText | None = Field(None, description="For induction: a matcher or a model. Default: exact matches.")
+    threshold: int = Field(DEFAULT_THRESHOLD, ge=0, description="The shortest exact match that is preferred to fuzzy.")
+    detector: Text | None = Field(None, description="For concepts: a saved detector of texts.")
+
+
+class EncodeConfig(FeaturesConfig, DeviceConfig):
+    """Predict each voxel's response from the words that were heard, and score that on held-out stories."""
+
+    responses: PathText | None = Field(None, description="NIfTI, CIFTI, GIFTI or HDF5 files: a folder or a glob.")
+    words: PathText | None = Field(None, description="TextGrids, BIDS events or words by volume. Default: --responses.")
+    test: Annotated[Names, Field(min_length=1)] = Field(description="The stories to hold out, or each.")
+    pairs: PathText | None = Field(None, description="A table that pairs the files, in place of their names.")
+    subjects: Names = Field([], description="The subjects to fit. Default: all.")
+    train: Names = Field([], description="The stories to train on. Default: all the others.")
+    exclude: Names = Field([], description="Stories to leave out.")
+    setting: Literal["text", "forecast"] = Field(
+        "text", description="forecast also reads a story's own past responses."
+    )
+    arrays: Names = Field([], description="Your own features, each as NAME=FOLDER with a STORY.npy for every story.")
+    dimensions: int = Field(100, ge=0, description="The principal components kept of embedding and llm. 0 keeps all.")
+    components: int = Field(100, gt=0, le=2000, description="The principal components of responses, for induction.")
+    neighbours: int = Field(50, gt=0, description="The moments that induction averages, in the setting text.")
+    delays: Annotated[Counts, WITHOUT_REPEATS, Field(min_length=1)] = Field([1, 2, 3, 4], description="In volumes.")
+    preset: Literal["lebel"] | None = Field(None, description="A data set's TR and audio onset.")
+    tr: float | None = Field(
+        None, gt=0, le=50, description="The seconds between volumes. Default: read from the files."
+    )
+    audio_onset: float | None = Field(None, description="The seconds from a file's first volume to the audio's start.")
+    trim: Annotated[Counts, Field(min_length=1, max_length=2)] = Field([0], description="Volumes to drop: START,END.")
+    slack: float = Field(30, ge=0, description="The seconds by which the words and the scan may differ at either end.")
+    milliseconds: bool = Field(False, description="The times in the tables of words are milliseconds.")
+    tier: Text | None = Field(None, description="The TextGrid tier with the words. Default: found.")
+    word_column: Text | None = Field(None, description="The column with the words. Default: found.")
+    mask: PathText | None = Field(None, description="A NIfTI mask; {subject} stands for each. Default: found.")
+    atlas: PathText | None = Field(None, description="A region for each voxel, in the responses' format; likewise.")
+    confounds: Names = Field([], description="The confounds to regress out, by name or pattern, such as 'trans_*'.")
+    penalties: Rates = Field([10 ** (n / 2) for n in range(13)], description="Ridge's. Default: 13, from 1 to 1e6.")
+    weightings: int = Field(10, gt=0, le=1000, description="How many ratios between the groups' penalties to try.")
+    folds: int = Field(5, ge=2, description="The folds of whole training stories that choose the penalties.")
+    block_volumes: int = Field(10, gt=0, description="The volumes that stay together in a permutation or a resample.")
+    permutations: Amount = Field(5000, description="For each voxel's p, which cannot be less than one over this.")
+    block_voxels: Amount = Field(2048, description="The voxels in one task.")
+    encoding: Encoding | None = Field(None, description=ENCODING)
+    skip_bad_records: bool = Field(False, description="Leave out words that cannot be placed, and count them.")
+    seed: Seed = Field(0, description="Seeds the ratios, the random controls, the permutations and the resamples.")
+    name: Text | None = Field(None, description="What to call the run and its saved models. Default: the subject.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for wrong, message in (
+            (not (self.responses or self.pairs), "there are no responses.\nPass --responses, or a table as --pairs."),
+            (not self.groups, "there are no features.\nPass --features or --arrays."),
+            ("concepts" in self.features and not self.detector, "concepts needs a detector.\nPass --detector."),
+            (
+                self.forecast and 0 in self.delays,
+                "a forecast with no delay would read its own answer.\nStart --delays at 1.",
+            ),
+            (not all("=" in each.strip("=") for each in self.arrays), "--arrays lacks a name.\nWrite NAME=FOLDER."),
+        ):
+            if wrong:
+                raise ValueError(message)
+        return self
+
+    @property
+    def forecast(self) -> bool:
+        return self.setting == "forecast"
+
+    @property
+    def own_arrays(self) -> dict[str, str]:
+        return {name: folder for name, _, folder in (each.partition("=") for each in self.arrays)}
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Induction comes last, and a forecast always has it."""
+        words = [name for name in self.features if name != "induction"]
+        return (*words, *self.own_arrays, *["induction"] * (self.forecast or "induction" in self.features))
+
+    @property
+    def trimmed(self) -> tuple[int, int]:
+        return self.trim[0], self.trim[-1]
+
+    @property
+    def stated_timing(self) -> tuple[float | None, float | None]:
+        tr, onset = _PRESETS.get(self.preset or "", (None, None))
+        return self.tr or tr, onset if self.audio_onset is None else self.audio_onset
+
+    @property
+    def word_reading(self) -> dict[str, Any]:
+        return self.model_dump(include={"encoding", "tier", "milliseconds", "skip_bad_records"}) | {
+            "column": self.word_column
+        }

@@ -1,0 +1,129 @@
+"""From the fits of `encode` to its tables, maps, metrics and figures."""
+
+import gzip
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.arrays import Floats
+from spanwise.storage.artifacts import as_name
+from spanwise.storage.commits import Output
+from spanwise.storage.results import schemas
+from spanwise.tasks.fmri import figures, results
+from spanwise.tasks.fmri.plan import Models, model_name
+from spanwise.tasks.plotting import MOST_PANELS, grouped
+from spanwise.workflows.engine.job import Job
+
+Row = dict[str, Any]
+
+_FILES = {
+    results.VOXELS: schemas.VOXEL_SCORES,
+    results.SHARES: schemas.FEATURE_SHARES,
+    results.REGIONS: schemas.REGION_SCORES,
+    results.MATCHES: schemas.INDUCTION_MATCHES,
+}
+_AVERAGED = ("r", "cv_r2", "r_normalised")
+
+
+def report(job: Job, models: Models, fits: Sequence[tuple[str, Output]]) -> None:
+    """fits: each subject's name with what `write_results` wrote, once for each of its splits."""
+    for file, table in _FILES.items():
+        job.publish_outputs(table, [output for _, output in fits if file in output.files], file)
+    job.publish(schemas.BRAIN_MAPS, [row for subject, output in fits for row in _copy_maps(job, subject, output)])
+    job.summary["maps"] = str(job.workspace.maps(job.run_id))
+
+    scores, differences, subjects = list[Row](), list[Row](), dict[str, list[Output]]()
+    for subject, output in fits:
+        subjects.setdefault(subject, []).append(output)
+    job.summary |= {"scores": [], "differences": [], "voxels_left_out": {}}
+    for subject, outputs in subjects.items():
+        for means, resampled in _stories(outputs):
+            own = [row | _interval(drawn) for row, drawn in zip(means, resampled, strict=True)][: len(models.reported)]
+            paired = list(_differences(models, means, resampled))
+            scores, differences = scores + own, differences + paired
+        # The last are those over all the subject's test stories.
+        job.summary["scores"] += own
+        job.summary["differences"] += paired
+        job.summary["voxels_left_out"][subject] = count = outputs[0].summary["left_out"]
+        if count:
+            job.warn(f"{subject}: voxels left out, as NaN or constant in some story: {count:,}.")
+    job.publish(schemas.ENCODING_SCORES, scores)
+    job.publish(schemas.ENCODING_DIFFERENCES, differences)
+    for row in job.summary["scores"]:
+        job.metric("subject_r", row["subject"], row["model"].replace("+", "-"), value=row["r"])
+    for name in ("r", "cv_r2"):
+        job.metric(
+            name, value=fmean(row[name] for row in grouped(job.summary["scores"], "model")[model_name(models.main)])
+        )
+    _draw(job, models, {subject: outputs[0] for subject, outputs in list(subjects.items())[:MOST_PANELS]})
+
+
+def _stories(outputs: Sequence[Output]) -> Iterator[tuple[list[Row], Floats]]:
+    """Yield each test story's means by model, with their (models, resamples); then, if there are several, of all."""
+    stories = list(grouped((row for output in outputs for row in output.summary["means"]), "story").values())
+    resampled = np.concatenate([np.load(output.local(results.RESAMPLED)) for output in outputs], axis=1)
+    yield from zip(stories, resampled.swapaxes(0, 1), strict=True)
+    if len(stories) > 1:
+        means = [
+            {name: rows[0][name] for name in ("subject", "setting", "model", "voxels")}
+            | {"story": None}
+            | {name: fmean(row[name] for row in rows) for name in _AVERAGED if all(name in row for row in rows)}
+            for rows in zip(*stories, strict=True)
+        ]
+        yield means, resampled.mean(axis=1)
+
+
+def _differences(models: Models, means: Sequence[Row], resampled: Floats) -> Iterator[Row]:
+    for first, second in (map(models.fitted.index, pair) for pair in models.comparisons):
+        about = {name: means[first][name] for name in ("subject", "setting", "story", "model")}
+        found = {"against": means[second]["model"], "difference": means[first]["r"] - means[second]["r"]}
+        yield about | found | _interval(resampled[first] - resampled[second])
+
+
+def _interval(drawn: Floats) -> Row:
+    return dict(zip(("ci_low", "ci_high"), np.quantile(drawn, [0.025, 0.975]).tolist(), strict=True))
+
+
+def _copy_maps(job: Job, subject: str, output: Output) -> Iterator[Row]:
+    for row in output.summary["maps"]:
+        folder = job.workspace.maps(job.run_id) / as_name(subject) / as_name(row["story"])
+        name = f"{as_name(row['model'].replace('+', '_'))}.{as_name(row['measure'])}.{row['file'].partition('.')[2]}"
+        (output.folder / row["file"]).copy_to(folder / name)
+        path = (folder / name).uri.removeprefix(f"{job.workspace.root}/")
+        yield {"subject": subject, "path": path} | {name: row[name] for name in ("story", "model", "measure")}
+
+
+def _draw(job: Job, models: Models, fits: Mapping[str, Output]) -> None:
+    """Draw each subject's first test story."""
+    words = model_name(models.words)
+    short = {name: name.replace(f"{words}+", "words+", bool(words)) for name in map(model_name, models.reported)}
+    job.figure("mean_r", figures.means(job.summary["scores"], short))
+    scores = {}
+    for subject, output in fits.items():
+        table = output.read_table(results.VOXELS, ["story", "model", "r"]).to_pandas()
+        scores[subject] = {
+            short[name]: own.r.to_numpy()
+            for name, own in table[table.story == table.story[0]].groupby("model", sort=False)
+        }
+    job.figure("histograms", figures.histograms(scores))
+    joined = {name: np.concatenate([own[name] for own in scores.values()]) for name in short.values()}
+    pairs = [(short.get(model_name(first)), short.get(model_name(second))) for first, second in models.comparisons]
+    if shown := {(first, second): (joined[first], joined[second]) for first, second in pairs if first and second}:
+        job.figure("model_against_model", figures.model_against_model(shown))
+    if matched := [
+        output.read_table(results.MATCHES, ["lag"])
+        for output in fits.values()
+        if results.MATCHES in output.files and models.forecast
+    ]:
+        job.figure("match_lags", figures.lags(pa.concat_tables(matched)["lag"].to_numpy()))
+    for subject, output in fits.items():
+        if (file := output.summary["maps"][0]["file"]).endswith(".nii.gz"):
+            import nibabel
+
+            image = nibabel.Nifti1Image.from_bytes(gzip.decompress((output.folder / file).read_bytes()))
+            image = nibabel.as_closest_canonical(image)
+            if (volume := image.get_fdata()).any():
+                job.figure(f"slices_{as_name(subject)}", figures.slices(volume, image.header.get_zooms(), subject))

@@ -1,0 +1,88 @@
+"""Opening what the features are computed from, for a run or for a saved model."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spanwise.storage.corpus.files import find_files
+from spanwise.storage.errors import InputError
+from spanwise.storage.fmri.names import stem
+from spanwise.storage.fmri.scans import HDF5_SUFFIXES
+from spanwise.storage.location import Location
+from spanwise.storage.workspace import Workspace
+from spanwise.tasks.fmri import features
+from spanwise.tasks.fmri.expectations import Expectations
+from spanwise.tasks.fmri.features import Feature
+from spanwise.tasks.fmri.plan import CONTROLS, INDUCTION
+from spanwise.tasks.fmri.saved import KIND, EncodingModel
+from spanwise.tasks.models.causal import resolve_model
+from spanwise.workflows.configs import SourcesConfig
+from spanwise.workflows.encode.config import EncodeConfig, FeaturesConfig
+from spanwise.workflows.sources import resolve_sources, tuning_of
+
+
+@dataclass(frozen=True)
+class Opened:
+    features: dict[str, Feature]
+    expectations: Expectations | None
+    pinned: dict[str, Any]  # The settings that open exactly these again.
+
+
+def open_features(workspace: Workspace, config: FeaturesConfig, groups: Collection[str]) -> Opened:
+    found, expectations = dict[str, Feature](rate=features.Rate()), None
+    pinned = config.model_dump(include=FeaturesConfig.model_fields.keys() - {"workspace"})
+    if "embedding" in groups and Location.parse(config.embeddings).is_file():
+        found["embedding"] = features.VectorTable(find_files([config.embeddings])[0])
+        pinned["embeddings"] = Location.parse(config.embeddings).uri
+    elif "embedding" in groups:
+        model = resolve_model(config.embeddings, encoders=True)[0]
+        found["embedding"], pinned["embeddings"] = features.InputEmbedding(model), model.locator
+    if "llm" in groups:
+        model = resolve_model(config.llm, config.dtype)[0]
+        layer = round(model.layers * 2 / 3) if config.layer is None else config.layer
+        if layer > model.layers:
+            raise InputError(f"{config.llm!r} has no layer {layer}.\nChoose from 0 to {model.layers}.")
+        found["llm"], pinned["llm"] = (
+            features.HiddenState(model, layer, min(config.context, model.max_positions - 1)),
+            model.locator,
+        )
+    if "concepts" in groups:
+        from spanwise.tasks.concepts.scanner import Scanner
+
+        scanner = Scanner(workspace, str(config.detector))
+        if scanner.reads_images:
+            raise InputError(f"{config.detector!r} reads images.\nPass a detector of texts.")
+        found["concepts"], pinned["detector"] = features.ConceptScores(scanner), scanner.reference
+    if INDUCTION in groups:
+        settings = SourcesConfig.parse({"matcher": config.matcher, "dtype": config.dtype})
+        sources = resolve_sources(workspace, settings)
+        stored = sources.pinned(sources.tokenizer.save(workspace.tokenizers))
+        expectations = Expectations(stored, tuning_of(settings, sources.matcher), config.threshold)
+        pinned["matcher"] = sources.matcher and sources.matcher.locator
+    return Opened({name: feature for name, feature in found.items() if name in groups}, expectations, pinned)
+
+
+def open_arrays(config: EncodeConfig, stories: Collection[str]) -> Mapping[str, Feature]:
+    found = {}
+    for name, folder in config.own_arrays.items():
+        if name in ("rate", "embedding", "llm", "concepts", INDUCTION, *CONTROLS) or "+" in name:
+            raise InputError(f"your own feature cannot be called {name!r}.\nChoose another name, with no plus sign.")
+        files = {
+            stem(file.location).casefold(): file
+            for file in find_files([folder])
+            if file.suffix in (".npy", *HDF5_SUFFIXES)
+        }
+        if absent := [story for story in stories if story.casefold() not in files]:
+            raise InputError(f"{folder} has no {absent[0]}.npy.\nGive it an array for every story.")
+        found[name] = features.OwnArrays({story: files[story.casefold()] for story in stories})
+    return found
+
+
+def open_saved(name: str, where: str | os.PathLike[str] | None, moved: Mapping[str, Any]) -> EncodingModel:
+    workspace = Workspace.at(where)
+    manifest = workspace.artifacts(KIND).open(name).require_sound()
+    opened = open_features(
+        workspace, FeaturesConfig.parse(manifest.details["sources"] | dict(moved)), manifest.details["features"]
+    )
+    return EncodingModel(manifest, opened.features, opened.expectations)

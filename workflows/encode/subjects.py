@@ -1,0 +1,232 @@
+"""From a user's files to subjects: paired, decoded once, and timed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from statistics import fmean
+
+from spanwise.storage.commits import Output
+from spanwise.storage.corpus.files import InputFile, find_files
+from spanwise.storage.corpus.tables import describe_file
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.fmri import names
+from spanwise.storage.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
+from spanwise.storage.fmri.words import WordReading, Words, read_words
+from spanwise.storage.hashing import content_key
+from spanwise.storage.results.schemas import INPUT_FILES, STORY_TIMINGS
+from spanwise.tasks.fmri import responses
+from spanwise.tasks.fmri.features import Story
+from spanwise.tasks.fmri.plan import Split
+from spanwise.tasks.fmri.timing import Timing, settle_tr
+from spanwise.workflows.encode.config import EncodeConfig
+from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.reading import count_left_out
+
+_EACH = ["each"]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One subject's files, checked as far as can be done without decoding a scan."""
+
+    name: str
+    repeats: Mapping[str, Sequence[Recording]]  # By story.
+    words: Mapping[str, Words]
+    tests: Sequence[Sequence[str]]  # The stories that each fit holds out.
+    masks: Sequence[InputFile]
+    atlas: Sequence[InputFile]
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    stories: Mapping[str, Story]
+    responses: Mapping[str, Output]
+    splits: Sequence[Split]
+    atlas: Sequence[InputFile]
+
+
+def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[Inputs]:
+    read = cache(partial(read_words, reading=WordReading(**config.word_reading), left_out=left_out))
+    if config.pairs:
+        recordings = pair_by_table(
+            find_files([config.pairs])[0], [*filter(None, (config.responses, config.words))], config.encoding
+        )
+    else:
+        scans, texts = (
+            find_files([str(path)], job.workspace.root) for path in (config.responses, config.words or config.responses)
+        )
+        recordings = pair_by_name(scans, texts, read)
+    subjects = defaultdict[str, dict[str, list[Recording]]](dict)
+    for recording in recordings:
+        subjects[recording.subject].setdefault(recording.story, []).append(recording)
+    chosen = _known(
+        [name if name in subjects else name.removeprefix("sub-") for name in config.subjects], list(subjects), "subject"
+    )
+    stories = sorted({story for name in chosen or subjects for story in subjects[name]})
+    test, train, exclude = (
+        _known(own, stories, "story") for own in (config.test * (config.test != _EACH), config.train, config.exclude)
+    )
+
+    found = []
+    for name in chosen or subjects:
+        kept = {s: own for s, own in subjects[name].items() if s not in exclude and (not train or s in (*train, *test))}
+        tests = [_known(test, list(kept), f"story of {name}")] if test else [[story] for story in kept]
+        if len(kept) - len(tests[0] if tests else ()) < 1 + ("induction" in config.groups and not config.forecast):
+            raise InputError(f"{name} has too few stories left to train on.\nPass more: induction in `text` needs two.")
+        every = [recording for own in kept.values() for recording in own]
+        _require_companions(every, config)
+        masks = _for_subject(config.mask, name) or find_files([mask.uri for mask in find_masks(every)])
+        words = {story: _same_words([read(each.words) for each in own]) for story, own in kept.items()}
+        found.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name)))
+    return found
+
+
+def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs], left_out: Counter[str]) -> list[Subject]:
+    count_left_out(job, left_out)
+    units = {
+        own.name: Unit(content_key(_versions(own.masks)), partial(responses.write_mask, own.masks))
+        for own in inputs
+        if own.masks
+    }
+    masks = dict(zip(units, job.compute("masks", list(units.values())), strict=True))
+    work = [_response_unit(config, repeats, masks.get(own.name)) for own in inputs for repeats in own.repeats.values()]
+    outputs = job.compute("responses", work)
+    texts = {recording.words for own in inputs for repeats in own.repeats.values() for recording in repeats}
+    described = [describe_file(file, config.encoding) for file in texts if file]
+    job.publish(INPUT_FILES, [*(file for output in outputs for file in output.summary["files"]), *described])
+
+    subjects, remaining = [], iter(outputs)
+    for own in inputs:
+        decoded = {story: next(remaining) for story in own.repeats}
+        _check_space(job, own, decoded)
+        stories = {story.name: story for story in _timed(job, config, own, decoded)}
+        splits = [
+            Split(
+                [story for name, story in stories.items() if name not in test],
+                [stories[name] for name in test],
+                config.folds,
+            )
+            for test in own.tests
+        ]
+        subjects.append(Subject(own.name, stories, decoded, splits, own.atlas))
+    return subjects
+
+
+def _known(wanted: Sequence[str], there: Sequence[str], kind: str) -> list[str]:
+    """Return `wanted` as the files spell them."""
+    spelled = {name.casefold(): name for name in there} | {name: name for name in there}
+    if absent := [name for name in wanted if name not in spelled and name.casefold() not in spelled]:
+        raise InputError(f"there is no {kind} called {absent[0]!r}.\n{suggest(absent[0], there)}")
+    return list(dict.fromkeys(spelled.get(name) or spelled[name.casefold()] for name in wanted))
+
+
+def _for_subject(pattern: str | None, subject: str) -> list[InputFile]:
+    return sorted(find_files([pattern.replace("{subject}", subject)]), key=names.hemisphere) if pattern else []
+
+
+def _require_companions(recordings: Sequence[Recording], config: EncodeConfig) -> None:
+    if lone := [each for each in recordings if not each.words]:
+        raise InputError(
+            f"{lone[0].location} has no words: no file in {config.words or config.responses} is named for {lone[0].story}.\n"
+            f"Add one, pair the files with --pairs, or pass --exclude {','.join(dict.fromkeys(each.story for each in lone[:5]))}"
+            + ",..." * (len(lone) > 5)
+            + " or --train."
+        )
+    if config.confounds and (lone := [each for each in recordings if not each.confounds]):
+        raise InputError(f"{lone[0].location} has no table of confounds.\nPut one beside it, or name it in --pairs.")
+
+
+def _same_words(repeats: Sequence[Words]) -> Words:
+    first = repeats[0]
+    for other in repeats:
+        apart = max((abs(a - b) for a, b in zip(first.seconds or (), other.seconds or (), strict=False)), default=0)
+        if (other.texts, other.rows) != (first.texts, first.rows) or apart > 0.5:
+            raise InputError(
+                f"{first.place} and {other.place} differ, so they are not repeats.\nName them as two stories in --pairs."
+            )
+    return first
+
+
+def _versions(files: Sequence[InputFile]) -> object:
+    return [(file.location.uri, file.fingerprint) for file in files]
+
+
+def _response_unit(config: EncodeConfig, repeats: Sequence[Recording], mask: Output | None) -> Unit:
+    tables = [(r.confounds.uri, r.confounds.fingerprint()) for r in repeats if r.confounds and config.confounds]
+    settings = responses.ALGORITHM_VERSION, mask and mask.key, config.trimmed, config.confounds, tables
+    work = partial(responses.write_responses, repeats, mask, config.trimmed, config.confounds)
+    return Unit(content_key(settings, [_versions(recording.files) for recording in repeats]), work)
+
+
+def _check_space(job: Job, inputs: Inputs, decoded: Mapping[str, Output]) -> None:
+    (first, one), *others = ((inputs.repeats[story][0].location, output.summary) for story, output in decoded.items())
+    for file, other in others:
+        if other["space"] != one["space"]:
+            raise InputError(
+                f"{first} has {one['space']}, but {file} has {other['space']}.\nPass one space for each subject."
+            )
+    if one["is_volume"] and not inputs.masks:
+        job.warn(f"{inputs.name} has no mask, so every voxel that varies is fitted. Pass --mask.")
+    if inputs.masks and not one["is_volume"]:
+        raise InputError(
+            f"{first} is not a NIfTI volume, so {inputs.masks[0].location} cannot mask it.\nLeave out --mask."
+        )
+
+
+def _timed(job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str, Output]) -> Iterator[Story]:
+    tr, stated_onset = config.stated_timing
+    if not tr:
+        sources = {
+            f"the header of {file}": own for output in decoded.values() for file, own in output.summary["trs"].items()
+        }
+        sources |= {words.place: words.tr for words in inputs.words.values()}
+        sidecars = (names.sidecar_tr(each.location) for own in inputs.repeats.values() for each in own)
+        tr = settle_tr(sources | {found[1]: found[0] for found in sidecars if found})
+    rows = []
+    for name, repeats in inputs.repeats.items():
+        words, summary = inputs.words[name], decoded[name].summary
+        if words.seconds and not tr:
+            raise InputError(
+                f"{repeats[0].location} does not give its TR.\nPass --tr and --audio-onset, or a --preset."
+            )
+        onsets = [each.audio_onset for each in repeats if each.audio_onset is not None]
+        if onsets and words.seconds and max(onsets) - min(onsets) > (tr or 0) / 4:
+            raise InputError(
+                f"the repeats of {name} start their audio at {min(onsets):g} s and at {max(onsets):g} s.\nAlign them first."
+            )
+        onset = fmean(onsets) if onsets else stated_onset
+        if onset is None and words.seconds and not words.from_scan:
+            job.warn("the audio is taken to start with each file's first volume. If it does not, pass --audio-onset.")
+        if onset is not None and words.rows and words.audio_onset not in (None, onset):
+            job.warn("words by volume stay in the rows that their tables give, whatever the audio onset.")
+        timing = Timing(
+            tr, (words.audio_onset or 0.0) if words.rows else onset or 0.0, summary["volumes"], config.trimmed
+        )
+        timing.check(words, repeats[0].location.uri, config.slack)
+        at = timing.positions(words)
+        counts = {"words": len(at), "words_before": int((at < 0).sum()), "words_after": int((at >= timing.rows).sum())}
+        rows.append(
+            {
+                "subject": inputs.name,
+                "story": name,
+                "tr": tr,
+                "audio_onset": timing.audio_onset,
+                "volumes": timing.volumes,
+            }
+            | {"rows": timing.rows, "repeats": summary["repeats"]}
+            | counts
+        )
+        yield Story(name, words, timing)
+    job.publish(STORY_TIMINGS, rows)
+    totals = {name: sum(row[name] for row in rows) for name in ("rows", "words", "words_before", "words_after")}
+    onsets = sorted({row["audio_onset"] for row in rows})
+    timed = {
+        "subject": inputs.name,
+        "stories": len(rows),
+        "tr": tr,
+        "trim": config.trimmed,
+        "audio_onset": [onsets[0], onsets[-1]],
+    }
+    job.summary.setdefault("timing", []).append(timed | totals)
