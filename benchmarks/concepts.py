@@ -156,9 +156,7 @@ def lengths(samples):
     """Join random sentences that have no concept into longer documents."""
     detector, random = spanwise.load_detector("benchmark"), np.random.default_rng(0)
     negatives = [sample.text for sample in samples if not sample.concepts]
-    print(
-        "\n| Length | Documents | Windows that fire | Documents that fire | The same, recalibrated |\n|---|---|---|---|---|"
-    )
+    print("\n| Length | Documents | Windows that fire | Documents that fire | Recalibrated |\n" + "|---" * 5 + "|")
     for times, count in ((1, 400), (10, 200), (100, 59)):
         earlier, later = ([" ".join(random.choice(negatives, times)) for _ in range(count)] for _ in range(2))
         found = detector.scores(later).to_pandas()

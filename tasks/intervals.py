@@ -8,7 +8,7 @@ import numpy as np
 from spanwise.storage.arrays import Floats
 
 RESAMPLES = 1000
-_WEIGHTS_AT_ONCE = 1 << 22
+_WEIGHTS_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def atlas_version(files: Sequence[InputFile]) -> object:
 
 
 def read_vectors(file: InputFile, wanted: Sequence[str]) -> Vectors:
-    """Return a vector for each word, or zeros. The file is HDF5 with `vocab` and `data`, or GloVe's or fastText's text."""
+    """Return each word's vector, or zeros. The file is HDF5 with `vocab` and `data`, or text such as GloVe's."""
     known = _hdf5_vectors(file) if file.suffix in HDF5_SUFFIXES else _text_vectors(file, set(wanted))
     if not known.keys() & set(wanted):
         raise InputError(f"{file.location} has none of the stories' words, such as {wanted[0]!r}.\nCheck --embeddings.")

@@ -54,7 +54,7 @@ class Recording:
 def pair_by_name(
     responses: Sequence[InputFile], words: Sequence[InputFile], read: Callable[[InputFile], Words]
 ) -> list[Recording]:
-    """A BIDS name gives the subject and the story. Otherwise the folder gives the one, and the file's name the other."""
+    """A BIDS name gives the subject and the story. Otherwise they are the folder's name and the file's."""
     scans = [
         file for file in responses if file.suffix in SCAN_SUFFIXES and not _NOT_A_RESPONSE.search(file.location.name)
     ]

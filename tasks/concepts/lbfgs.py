@@ -12,6 +12,8 @@ Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 _HISTORY = 20
 _MOST_PASSES = 150
 _SUFFICIENT = 1e-4
+# A rare class, weighted up, bends the loss more than the data's covariance says, so a whole first step overshoots.
+_FIRST_STEP = 0.25
 
 
 def minimise(objective: Objective, curvature: Tensor, ridge: Tensor, tolerance: float) -> Tensor:
@@ -28,7 +30,7 @@ def minimise(objective: Objective, curvature: Tensor, ridge: Tensor, tolerance: 
     x, active = torch.zeros_like(curvature), torch.arange(curvature.shape[1], device=curvature.device)
     solution, history = x.clone(), deque[tuple[Tensor, Tensor, Tensor]](maxlen=_HISTORY)
     loss, gradient = evaluate(x, active)
-    scale, step = torch.ones_like(loss), torch.ones_like(loss)
+    scale, step = torch.ones_like(loss), torch.full_like(loss, _FIRST_STEP)
     for _ in range(_MOST_PASSES):
         direction = -_inverse_hessian(gradient, history, scale * curvature + ridge)
         slope = (gradient * direction).sum(0)

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from spanwise.tasks.concepts.lbfgs import minimise
-from spanwise.tasks.concepts.probe import Scaling
+from spanwise.tasks.concepts.probe import Scaling, skinny_product
 from spanwise.tasks.concepts.stream import Block
 
 # A sample's score in multiple-instance learning is logsumexp(4 s) / 4: its highest, shared with any close behind.
 _SHARPNESS = 4.0
-_TOLERANCE = 1e-4
+_TOLERANCE = 3e-4
 
 # (block, its scores, the columns, their biases) -> (losses, gradients by score, gradients by bias)
 _Loss = Callable[[Block, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -70,7 +70,7 @@ class Regression:
             total, along, shift, bias = (points.new_zeros(size, len(columns)) for size in (1, len(axes), 1, 1))
             for block in self.blocks:
                 losses, slopes, bias_slopes = loss(
-                    block, (block.directions @ weights).mul_(block.norms).sub_(offsets), columns, biases
+                    block, skinny_product(block.directions, weights).mul_(block.norms).sub_(offsets), columns, biases
                 )
                 total, shift, bias = total + losses, shift + slopes.sum(0), bias + bias_slopes
                 along += (slopes.mul_(block.norms).T @ block.directions).T

@@ -24,7 +24,7 @@ class Scaling:
     radius: Tensor
 
     def __call__(self, states: Tensor) -> Tensor:
-        return (states - self.centre) / self.radius
+        return (states - self.centre).div_(self.radius)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Probe:
     def __call__(self, states: Tensor) -> Tensor:
         """(tokens, width) -> (tokens, scores)"""
         scaled = self.scaling(states.to(self.centre.device))
-        scores = (functional.normalize(scaled, dim=1) if self.cosine else scaled) @ self.vectors
+        scores = skinny_product(functional.normalize(scaled, dim=1) if self.cosine else scaled, self.vectors)
         if self.gate is not None:
             scores += self.bias
             least = scores.topk(self.top, dim=1).values[:, -1:] if self.top else -torch.inf
@@ -70,6 +70,11 @@ class Probe:
 
     def direction(self, column: int) -> Tensor:
         return functional.normalize(self.vectors[:, column if self.columns is None else self.columns[column]], dim=0)
+
+
+def skinny_product(states: Tensor, vectors: Tensor) -> Tensor:
+    """Return states @ vectors. For six vectors, MKL was five times faster at the transposed product."""
+    return (vectors.T.contiguous() @ states.T).T if vectors.shape[1] < 32 else states @ vectors
 
 
 def write_probes(attempt: Attempt, probes: Mapping[str, Probe]) -> None:

@@ -79,7 +79,7 @@ class Stream:
             for first, last in pairwise(bounds):
                 own = slice(starts[first], starts[last])
                 yield Block(
-                    _tensor(directions.take(rows[own], axis=0)).float(),
+                    _rows_of(directions, rows[own]),
                     _tensor(norms[rows[own], None]),
                     _tensor(tokens[own]),
                     _tensor(samples[first:last]),
@@ -147,6 +147,12 @@ class Stream:
             return starts[-1] + members, np.ones_like(members)
         lengths = np.diff(starts)[members]
         return np.repeat(starts[members] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()), lengths
+
+
+def _rows_of(mapped: NDArray[Any], rows: Ints) -> Tensor:
+    """Rows that are neighbours, as they are wherever the files give the splits, are converted with no copy first."""
+    own = mapped[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else mapped.take(rows, axis=0)
+    return torch.from_dlpack(own).to(device()).float()
 
 
 def _tensor(array: NDArray[Any]) -> Tensor:

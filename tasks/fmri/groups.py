@@ -1,4 +1,4 @@
-"""Each group of features as rows by volume, before its delays. All that is fitted here, is fitted on training stories."""
+"""Each group of features as rows by volume, before its delays. Only training stories fit anything here."""
 
 from collections.abc import Sequence
 

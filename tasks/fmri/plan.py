@@ -87,7 +87,7 @@ class Models:
 
     @property
     def comparisons(self) -> list[tuple[Groups, Groups]]:
-        """Each model against the words alone; induction against each control; and induction on top of autoregression."""
+        """Each model against the words; induction against its controls; and the main model without each group."""
         pairs = [(model, self.words) for model in self.reported if self.words and model != self.words]
         if self.forecast:
             pairs += [(self.main, (*self.words, control)) for control in CONTROLS]

@@ -21,7 +21,7 @@ def correlation(predicted: Tensor, observed: Tensor) -> Tensor:
 def permutation_p(predicted: Tensor, observed: Tensor, length: int, count: int, seed: int) -> Tensor:
     """Return the one-sided p of each voxel's r, among `count` orders of the observed blocks.
 
-    The rows after the last whole block stay in place. Every pair of blocks is multiplied once, and an order adds up some.
+    The rows after the last whole block stay in place. Each pair of blocks is multiplied once, for all the orders.
     """
     blocks = len(observed) // length
     first, second = (_unit(each)[: blocks * length].reshape(blocks, length, -1) for each in (predicted, observed))
@@ -34,7 +34,7 @@ def permutation_p(predicted: Tensor, observed: Tensor, length: int, count: int, 
 
 
 def resampled_correlations(predicted: Tensor, observed: Tensor, length: int, seed: int) -> Tensor:
-    """Return (resamples, voxels). One seed draws the same blocks for every model and voxel, so differences are paired."""
+    """Return (resamples, voxels). A seed draws the same blocks for every model, so differences are paired."""
     x, y = _unit(predicted), _unit(observed)
     block = torch.arange(len(x), device=x.device) // length
     moments = torch.stack([torch.ones_like(x), x, y, x * x, y * y, x * y])

@@ -67,11 +67,12 @@ class Timing:
                 or min(words.rows) * (self.tr or 2) < -slack
             ):
                 raise InputError(
-                    f"{words.place} lists the rows {min(words.rows)} to {last}, but {scan} has {self.volumes} volumes.\n"
-                    "Check that they belong together, and that rows count from 0. --slack allows a longer silence."
+                    f"{words.place} lists the rows {min(words.rows)} to {last}, but {scan} has {self.volumes} volumes."
+                    "\nCheck that they belong together, and that rows count from 0. --slack allows a longer silence."
                 )
             return
-        assert words.seconds and self.tr
+        if not (words.seconds and self.tr):
+            raise InputError(f"{scan} does not give its TR.\nPass --tr and --audio-onset, or a --preset.")
         first, last, length = (
             words.seconds[0] + self.audio_onset,
             words.seconds[-1] + self.audio_onset,

@@ -129,10 +129,9 @@ def _for_subject(pattern: str | None, subject: str) -> list[InputFile]:
 def _require_companions(recordings: Sequence[Recording], config: EncodeConfig) -> None:
     if lone := [each for each in recordings if not each.words]:
         raise InputError(
-            f"{lone[0].location} has no words: no file in {config.words or config.responses} is named for {lone[0].story}.\n"
-            f"Add one, pair the files with --pairs, or pass --exclude {','.join(dict.fromkeys(each.story for each in lone[:5]))}"
-            + ",..." * (len(lone) > 5)
-            + " or --train."
+            f"{lone[0].location} has no words: nothing in {config.words or config.responses} is named {lone[0].story}. "
+            f"Stories without words: {len({each.story for each in lone})}.\n"
+            "Add them, pair the files with --pairs, or choose stories with --exclude or --train."
         )
     if config.confounds and (lone := [each for each in recordings if not each.confounds]):
         raise InputError(f"{lone[0].location} has no table of confounds.\nPut one beside it, or name it in --pairs.")
@@ -144,7 +143,7 @@ def _same_words(repeats: Sequence[Words]) -> Words:
         apart = max((abs(a - b) for a, b in zip(first.seconds or (), other.seconds or (), strict=False)), default=0)
         if (other.texts, other.rows) != (first.texts, first.rows) or apart > 0.5:
             raise InputError(
-                f"{first.place} and {other.place} differ, so they are not repeats.\nName them as two stories in --pairs."
+                f"{first.place} and {other.place} differ, so they are no repeats.\nMake them two stories in --pairs."
             )
     return first
 
@@ -187,14 +186,10 @@ def _timed(job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str,
     rows = []
     for name, repeats in inputs.repeats.items():
         words, summary = inputs.words[name], decoded[name].summary
-        if words.seconds and not tr:
-            raise InputError(
-                f"{repeats[0].location} does not give its TR.\nPass --tr and --audio-onset, or a --preset."
-            )
         onsets = [each.audio_onset for each in repeats if each.audio_onset is not None]
-        if onsets and words.seconds and max(onsets) - min(onsets) > (tr or 0) / 4:
+        if onsets and tr and max(onsets) - min(onsets) > tr / 4:
             raise InputError(
-                f"the repeats of {name} start their audio at {min(onsets):g} s and at {max(onsets):g} s.\nAlign them first."
+                f"the repeats of {name} start their audio at {min(onsets):g} s and {max(onsets):g} s.\nAlign them."
             )
         onset = fmean(onsets) if onsets else stated_onset
         if onset is None and words.seconds and not words.from_scan:
