@@ -122,7 +122,7 @@ def _nifti(stream: io.BufferedReader, file: InputFile, mask: Volume | None, mask
 def _cifti(image: Any) -> Scan:
     rows = image.header.get_axis(0)
     names = {int(key): str(name) for key, (name, _) in rows.label[0].items()} if hasattr(rows, "label") else {}
-    values = np.array(image.dataobj, np.float32)
+    values = np.asarray(image.dataobj).astype(np.float32)
     return Scan([values], Grayordinates(image.header.get_axis(1)), getattr(rows, "step", None), names)
 
 

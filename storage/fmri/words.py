@@ -22,7 +22,7 @@ from spanwise.storage.labelled.layouts import as_number
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
 # What aligners and transcribers write for silence and noise, and any label in brackets, however they are mistyped.
-_NOT_SPEECH = re.compile(r"sp|sil|spn|br|lg|ls|ns|sentence_start|sentence_end|n/a|[{(\[<].*[})\]>]")
+_NOT_SPEECH = re.compile(r"sp|sil|spn|br|lg|ls|ns|sentence_start|sentence_end|n/a|\{.*|[(\[<].*[})\]>]")
 _TEXTS = ("word", "words", "text", "token", "transcript", "trialtype")
 _ONSETS = ("onset", "start", "starttime", "wordonset", "xmin")
 _ENDS = ("offset", "end", "endtime", "wordoffset", "xmax")
@@ -129,6 +129,6 @@ def _implied_timing(lines: np.ndarray) -> tuple[float | None, float | None]:
     """Return the TR and the audio onset, if the (row, onset) pairs lie on a line."""
     if len(np.unique(lines[:, 0])) < 2 or np.isnan(lines).any():
         return None, None
-    tr, first = np.polyfit(*lines.T, 1)
+    tr, first = np.polyfit(lines[:, 0], lines[:, 1], 1)
     exact = np.allclose(lines[:, 0] * tr + first, lines[:, 1], rtol=0, atol=0.01 * abs(tr)) and tr > 0
     return (round(float(tr), 4), round(float(-first), 3) + 0.0) if exact else (None, None)

@@ -61,14 +61,14 @@ class ImageFinder:
 
 def open_image(file: Location) -> Image:
     """Decode an image, turned as its EXIF data says that it is shown."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     with open_plain(file) as stream:
         data = stream.read()
     try:
         return ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise UnreadableFileError(
             f"{file} cannot be read as an image ({reason}).\nReplace it, or pass --skip-bad-records to leave it out."
         ) from None

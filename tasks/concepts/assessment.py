@@ -1,6 +1,7 @@
 """One kind of vector on the whole test split: its scores, where it fails, and what its concepts share."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import permutations
 
 import numpy as np
@@ -57,7 +58,9 @@ def assess(
     examples = list(_examples(leaders, scores[:, own], led, stream.about()))
     return summary | {
         "sinks": _sum_sinks(scored),
-        "overlaps": list(_overlaps(leaders, sum(np.load(output.local(scoring.OVERLAPS)) for output in scored))),
+        "overlaps": list(
+            _overlaps(leaders, reduce(np.add, (np.load(each.local(scoring.OVERLAPS)) for each in scored)))
+        ),
         "errors": list(_errors(leaders, led, stream.lengths(), sizes)),
         "examples": [row for _, row in examples],
         "gallery": list(_gallery(test, fitted.only(leaders), concepts, led, examples)),

@@ -69,7 +69,8 @@ def _photo(axes: Axes, example: Mapping[str, Any]) -> None:
         PolyCollection(list(corners), array=heat, cmap="inferno", clim=(0, 0.8), alpha=0.45, linewidths=0)
     )
     axes.add_collection(PolyCollection(list(corners[heat == 1]), facecolors="none", edgecolors="red", linewidths=0.9))
-    axes.scatter(*corners[example["inside"]].mean(axis=1).T, s=2, color="white", linewidths=0)
+    x, y = corners[example["inside"]].mean(axis=1).T
+    axes.scatter(x, y, s=2, color="white", linewidths=0)
     axes.set_title(f"{label(example['concept'])}: {example['outcome']}", fontsize=10)
 
 

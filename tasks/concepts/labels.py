@@ -60,7 +60,7 @@ def write_labels(
     for (number, sample), own in zip(members.items(), labels, strict=True):
         where = places[starts[number] : starts[number + 1]]
         tokens.append(np.tile(own, (len(where), 1)))
-        for column in np.flatnonzero(own == 1):
+        for column in np.flatnonzero(own == 1).tolist():
             name, located = concepts[column].name, concepts[column].located
             if located and name in sample.located:
                 tokens[-1][:, column] = encoder.token_labels(sample, where, name)

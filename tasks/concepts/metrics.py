@@ -52,9 +52,8 @@ class Verdicts:
 
 def _weighted_sums(weights: Floats, outcomes: NDArray[np.bool_]) -> Floats:
     step = 4096  # So that the outcomes are never all floats at once.
-    return np.sum(
-        [weights[:, at : at + step] @ outcomes[at : at + step] for at in range(0, len(outcomes), step)], axis=0
-    )
+    parts = [weights[:, at : at + step] @ outcomes[at : at + step] for at in range(0, len(outcomes), step)]
+    return np.asarray(np.sum(parts, axis=0))
 
 
 def _f1(hits: Any, alarms: Any, positives: Any) -> Floats:

@@ -152,7 +152,7 @@ class Scanner:
         for found in self.encoder.embed(windows, sorted({choice.layer for choice in self.choices})):
             for numbers, probe in probes:
                 states = found.states[self.choices[numbers[0]].layer]
-                scores[np.ix_(found.tokens, numbers)] = probe(states).cpu().numpy()
+                scores[found.tokens[:, None], numbers] = probe(states).cpu().numpy()
         for name, content, own in batch:
             starts = np.cumsum([0, *(len(window.places) for window in own)])
             text, places = "" if self.reads_images else content, np.concatenate([window.places for window in own])

@@ -38,8 +38,7 @@ def score_part(
     fitted, stream = Fitted.read(fits, choices), Stream([part], choices[0].layer)
     scores = fitted.sample_scores([part], seed)
     truth = stream.sample_labels()[:, columns_of(choices, concepts)]
-    about = [{"concept": c.concept, "vector": c.vector, "detector": c.detector} for c in choices]
-    about = [row | {"threshold": choice.threshold} for row, choice in zip(about, choices, strict=True)]
+    about = [{name: getattr(c, name) for name in ("concept", "vector", "detector", "threshold")} for c in choices]
     attempt.write_array(SCORES, scores)
     attempt.write_table(PREDICTIONS, predictions(stream.about()["id"], about, scores, scores >= fitted.cutoffs, truth))
     if leaders := leading(choices):

@@ -47,7 +47,7 @@ def describe_layer(
         if not (len(inside[number]) and len(outside[number]) and len(usual[number])):
             continue
         about, positive = {"concept": choice.concept, "vector": choice.vector, "layer": choice.layer}, truth[1] == 1
-        tokens = reduced[0].inside.get(column, ())
+        tokens = reduced[0].inside.get(column, np.empty(0))
         thresholds = tail_thresholds(tokens if len(tokens) else highest[0][truth[0] == 1], sparsities)
         p99 = float(np.quantile(usual[number], 1 - _TAIL))
         earlier, later = (

@@ -64,7 +64,7 @@ def write_components(train: Sequence[Output], later: Sequence[Output], count: in
     for _ in range(0 if voxels <= _EXACT_VOXELS else _ROUNDS):
         basis = np.linalg.qr(sum(own.T @ (own @ basis) for own in map(read_voxels, train)))[0]
     gram = sum(own.T.astype(np.float64) @ own for own in (read_voxels(story) @ basis for story in train))
-    loadings = (basis @ _leading(gram, count)).astype(np.float32)
+    loadings = (basis @ _leading(np.asarray(gram), count)).astype(np.float32)
     rows = [read_voxels(story) @ loadings for story in [*train, *later]]
     scale = _scale(np.vstack(rows[: len(train)]))
     attempt.write_array(PROJECTION, loadings / scale)

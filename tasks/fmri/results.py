@@ -51,7 +51,7 @@ def write_results(
         name: values.filter(valid)
         for name, values in ({"voxel": pa.array(np.arange(len(valid)))} | places | regions).items()
     }
-    voxels, shares, means, maps = [], [], [], []
+    voxels, shares, means, maps = [], [], list[dict[str, Any]](), list[dict[str, str]]()
 
     def add_map(story: str, model: str, measure: str, values: np.ndarray, outside: float = 0) -> None:
         whole = np.full(len(valid), outside, np.float32)
@@ -119,7 +119,7 @@ def _matches(split: Split, matches: Output) -> Iterator[dict[str, Any]]:
     first = split.starts[len(split.train)]
     for row, rank in np.argwhere(moments[first:] >= 0) + np.array([first, 0]):
         own, other = rows[row], rows[moments[row, rank]]
-        found = {"rank": int(rank) + 1, "similarity": float(similarities[row, rank])}
+        found: dict[str, Any] = {"rank": int(rank) + 1, "similarity": float(similarities[row, rank])}
         found |= {"lag": own[1] - other[1] if own[0] == other[0] else None}
         yield (
             dict(

@@ -88,7 +88,7 @@ class EncodingModel:
         heard, rows = self._story(words, responses, **story), []
         for number, name in enumerate(self.features):
             if name == INDUCTION:
-                rows.append(sum(self._induction(heard, responses)[1]))
+                rows.append(np.sum(self._induction(heard, responses)[1], axis=0))
                 continue
             if name not in self._features and name not in arrays:
                 raise InputError(f"{self.reference} was fitted with your own {name!r}.\nPass arrays={{{name!r}: ...}}.")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _LOBES = 3
 # A header's TR above this is in milliseconds, whatever unit it names.
 _LONGEST_TR = 50
+# Words by volume need no TR, except to turn the slack into volumes.
+_USUAL_TR = 2
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Timing:
     def positions(self, words: Words) -> np.ndarray:
         """Return where each word lies among the kept rows: row r runs from r to r + 1."""
         if words.rows is not None:
-            return np.array(words.rows) + 0.5 - self.trim[0]
-        return (np.array(words.seconds) + self.audio_onset) / (self.tr or math.nan) - self.trim[0]
+            return np.array(words.rows, float) + (0.5 - self.trim[0])
+        return np.asarray((np.array(words.seconds) + self.audio_onset) / (self.tr or math.nan) - self.trim[0])
 
     def resampler(self, words: Words) -> csr_array:
         """Return (rows, words): a Lanczos window around each word's midpoint, or a 1 where only its volume is known."""
@@ -61,14 +63,11 @@ class Timing:
     def check(self, words: Words, scan: str, slack: float) -> None:
         """Refuse words that end more than `slack` seconds from where the scan does, or start so long before it."""
         if words.rows is not None:
-            last = words.last_row or 0
-            if (
-                not self.volumes - 1 - slack / (self.tr or 2) <= last < self.volumes
-                or min(words.rows) * (self.tr or 2) < -slack
-            ):
+            first_row, last_row, spare = min(words.rows), words.last_row or 0, slack / (self.tr or _USUAL_TR)
+            if first_row < -spare or not self.volumes - 1 - spare <= last_row < self.volumes:
                 raise InputError(
-                    f"{words.place} lists the rows {min(words.rows)} to {last}, but {scan} has {self.volumes} volumes."
-                    "\nCheck that they belong together, and that rows count from 0. --slack allows a longer silence."
+                    f"{words.place} lists the rows {first_row} to {last_row}, but {scan} has {self.volumes} volumes.\n"
+                    "Check that they belong together, and that rows count from 0. --slack allows a longer silence."
                 )
             return
         if not (words.seconds and self.tr):

@@ -28,8 +28,9 @@ class Blocks:
     ) -> dict[int, Tensor]:
         """Return (batch, positions, width) for each of `layers`. `edit` replaces layer 0."""
         found, depth = dict[int, Tensor](), 0
-        # XLNet alone keeps its batch second.
-        turn = (lambda state: state.transpose(0, 1)) if self.network.config.model_type == "xlnet" else (lambda s: s)
+
+        def turn(state: Tensor) -> Tensor:  # XLNet alone keeps its batch second.
+            return state.transpose(0, 1) if self.network.config.model_type == "xlnet" else state
 
         def keep(state: Tensor) -> None:
             if depth in layers:

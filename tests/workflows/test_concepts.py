@@ -14,13 +14,9 @@ from sklearn.metrics import f1_score
 import spanwise
 from spanwise.cli import cli
 from tests import models, planted
-from tests.tracked import tracked_runs, tracking_client
+from tests.tracked import rows, tracked_runs, tracking_client
 
 pytestmark = pytest.mark.usefixtures("cluster")
-
-
-def rows(run, table, **where):
-    return [row for row in run.table(table).to_pylist() if where.items() <= row.items()]
 
 
 def fresh(run, stage):

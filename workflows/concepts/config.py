@@ -98,7 +98,7 @@ class SavedConfig(Config):
     )
 
 
-class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):  # type: ignore[misc]
+class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):
     """Apply a saved detector to new texts or images, and write the spans or boxes that it finds."""
 
     arguments = ("saved", "data")

@@ -1,6 +1,6 @@
 """`concepts`: fit a detector for each concept, score it on the test split, and save it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
 
@@ -17,7 +17,7 @@ from spanwise.tasks.concepts import scoring
 from spanwise.tasks.concepts.assessment import assess
 from spanwise.tasks.concepts.encoders import resolve_encoder
 from spanwise.tasks.concepts.fitted import bundle
-from spanwise.tasks.concepts.recipe import ALGORITHM_VERSION, KIND, Choice, Recipe, best_layers, leading
+from spanwise.tasks.concepts.recipe import ALGORITHM_VERSION, KIND, Choice, Recipe, Vector, best_layers, leading
 from spanwise.tasks.concepts.sae import Autoencoder, find_sae
 from spanwise.tasks.concepts.selection import fit_layer
 from spanwise.tasks.concepts.stream import Stream
@@ -73,13 +73,13 @@ def concepts(config: ConceptsConfig) -> Run:
 
 
 def _fit(
-    job: Job, config: ConceptsConfig, embedding: Embedding, layers: dict[str, list[int]], sae: Autoencoder | None
+    job: Job, config: ConceptsConfig, embedding: Embedding, layers: Mapping[Vector, list[int]], sae: Autoencoder | None
 ) -> dict[tuple[str, int], Output]:
     """Fit each kind of vector at each of its layers. Only the train and calibration splits are in the key."""
     detectors = [name for name in config.detectors if name != "prompt"]
     if not detectors or ("superactivator" in detectors and not all(each.located for each in embedding.concepts)):
         detectors.append("sweep")
-    units, parts = {}, (embedding.parts["train"], embedding.parts["calibration"])
+    units, parts = dict[tuple[str, int], Unit](), (embedding.parts["train"], embedding.parts["calibration"])
     for vector, layer in ((vector, layer) for vector, own in layers.items() for layer in own):
         recipe = Recipe(vector, tuple(dict.fromkeys(detectors)), **config.fitting, sae=sae)
         key = content_key(ALGORITHM_VERSION, embedding.key("train"), embedding.key("calibration"), layer, recipe.key)

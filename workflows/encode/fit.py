@@ -11,7 +11,8 @@ from spanwise.storage.commits import Attempt, Output, Summary
 from spanwise.storage.fmri.companions import atlas_version
 from spanwise.storage.hashing import content_key
 from spanwise.tasks.fmri import features, groups, matching, saved
-from spanwise.tasks.fmri.features import Story
+from spanwise.tasks.fmri.expectations import Expectations
+from spanwise.tasks.fmri.features import Feature, Story
 from spanwise.tasks.fmri.fitting import WEIGHTS, Design, Scoring, Search, fit_block, write_bases
 from spanwise.tasks.fmri.plan import ALGORITHM_VERSION, CONTROLS, INDUCTION, Groups, Models, Split
 from spanwise.tasks.fmri.responses import RESPONSES
@@ -94,7 +95,9 @@ def _compute_features(
     job: Job, config: EncodeConfig, opened: Opened, stories: Sequence[Story]
 ) -> dict[str, dict[Story, Output]]:
     found = {}
-    sources = {**opened.features, **({INDUCTION: opened.expectations} if opened.expectations else {})}
+    sources: dict[str, Feature | Expectations] = {**opened.features}
+    if opened.expectations:
+        sources[INDUCTION] = opened.expectations
     for name, source in sources.items():
         settings = features.ALGORITHM_VERSION, type(source).__name__
         units = [Unit(content_key(settings, source.key(story)), partial(source.write, story)) for story in stories]
@@ -107,6 +110,7 @@ def _from_words(
     config: EncodeConfig, opened: Opened, values: Mapping[str, Mapping[Story, Output]], fit: _Fit
 ) -> Iterator[tuple[object, Unit]]:
     split = fit.split
+    work: Callable[..., Summary]
     for name, by_story in values.items():
         own = [by_story[story] for story in split.stories]
         if name != INDUCTION:

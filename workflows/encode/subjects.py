@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from statistics import fmean
+from typing import Any
 
 from spanwise.storage.commits import Output
 from spanwise.storage.corpus.files import InputFile, find_files
@@ -183,7 +184,7 @@ def _timed(job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str,
         sources |= {words.place: words.tr for words in inputs.words.values()}
         sidecars = (names.sidecar_tr(each.location) for own in inputs.repeats.values() for each in own)
         tr = settle_tr(sources | {found[1]: found[0] for found in sidecars if found})
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, repeats in inputs.repeats.items():
         words, summary = inputs.words[name], decoded[name].summary
         onsets = [each.audio_onset for each in repeats if each.audio_onset is not None]

@@ -1,0 +1,213 @@
+"""`encode` on Ray, with simulated stories and simulated brains."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+import torch
+
+import spanwise
+from spanwise.cli import cli
+from tests import planted
+from tests import simulated_scans as simulated
+from tests.tracked import rows
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+VOLUMES, DRIVEN = 120, {(1, 2, 0): slice(0, 4), (3, 0, 2): slice(4, 16)}
+QUICK = {"permutations": 999, "weightings": 3}
+
+
+def correlations(predicted, observed):
+    return [np.corrcoef(first, second)[0, 1] for first, second in zip(predicted.T, observed.T, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def brain(tmp_path_factory):
+    """A simulated BIDS folder: one voxel follows the word rate, one the words' vectors, and the others nothing."""
+    folder, random = tmp_path_factory.mktemp("bids"), np.random.default_rng(0)
+    vectors = dict(zip(simulated.VOCABULARY, random.normal(size=(30, 3)), strict=True))
+    (folder / "vectors.txt").write_text("".join(f"{word} {' '.join(map(str, own))}\n" for word, own in vectors.items()))
+    weights, mask = random.normal(size=16), np.ones((4, 3, 3), np.uint8)
+    mask[0] = 0
+    for seed, task in ((0, "a"), (1, "b"), (2, "c"), (3, "d_run-1"), (3, "d_run-2")):
+        words, stem = simulated.story_words(seed, VOLUMES), f"data/sub-7/func/sub-7_task-{task}"
+        features, values = simulated.slow_features(words, VOLUMES, vectors), random.normal(size=(4, 3, 3, VOLUMES)) / 3
+        for voxel, columns in DRIVEN.items():
+            values[voxel] += features[:, columns] @ weights[columns]
+        values[1, 0, 0], values[1, 0, 1, 5] = 1, np.nan if task == "b" else 0
+        drift = np.linspace(-9, 9, VOLUMES)
+        simulated.write_nifti(folder / f"{stem}_bold.nii.gz", (values + drift + 500).astype(np.float32), 2000, "msec")
+        simulated.write_events(folder / f"{stem}_events.tsv", words)
+        (folder / f"{stem}_desc-confounds_timeseries.tsv").write_text("\n".join(["drift", *map(str, drift)]))
+    simulated.write_nifti(folder / "mask-7.nii", mask)
+    simulated.write_nifti(folder / "atlas.nii", np.indices(mask.shape, np.int16)[0])
+    return folder, weights
+
+
+@pytest.mark.parametrize(
+    "gpus", [0, pytest.param(1, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+)
+def test_planted_weights_come_back_at_their_voxels(brain, workspace, gpus):
+    folder, weights = brain
+    files = {"responses": folder / "data", "mask": folder / "mask-{subject}.nii", "embeddings": folder / "vectors.txt"}
+    settings = {"test": "d", "confounds": "dri*", "atlas": folder / "atlas.nii", "workspace": workspace, "gpus": gpus}
+    run = spanwise.encode(**files, **settings, **QUICK, block_voxels=10)
+    scores = {(row["i"], row["j"], row["k"]): row for row in rows(run, "voxel_scores")}
+    assert (len(scores), run.summary["voxels_left_out"]) == (25, {"7": 2})
+    assert {voxel for voxel, row in scores.items() if row["q"] < 0.05} == DRIVEN.keys()
+    assert [scores[1, 2, 0][name] for name in ("x", "y", "z", "region", "story")] == [6, 0, 2, "1", "d"]
+    assert [row["r"] for row in rows(run, "region_scores", region="3")] == pytest.approx(
+        [np.mean([row["r"] for voxel, row in scores.items() if voxel[0] == 3])]
+    )
+    (mapped,) = rows(run, "brain_maps", measure="r")
+    image, model = nibabel.load(workspace / mapped["path"]), spanwise.load_encoding("7", workspace)
+    assert (image.get_data_dtype(), image.affine.tolist()) == (np.float32, simulated.AFFINE.tolist())
+    for (voxel, columns), feature in zip(DRIVEN.items(), ("rate", "embedding"), strict=True):
+        row, expected = scores[voxel], np.zeros(16)
+        expected[columns] = weights[columns]
+        assert np.corrcoef(model.weights[:, row["voxel"]], expected)[0, 1] > 0.98
+        assert (image.get_fdata()[voxel], row["r_normalised"]) == (pytest.approx(row["r"]), pytest.approx(1, abs=0.06))
+        shares = {each["feature"]: each["unique_r2"] for each in rows(run, "feature_shares", voxel=row["voxel"])}
+        assert shares.pop(feature) > 0.4 > 0.02 > abs(*shares.values())
+    assert (workspace / f"figures/{run.run_id}/slices_7.png").exists()
+    assert not any((workspace / "units/decompositions").iterdir())
+
+    whole = spanwise.encode(**files, **settings, **QUICK)
+    assert whole.table("voxel_scores")["r"].to_pylist() == pytest.approx(
+        [row["r"] for row in scores.values()], abs=1e-4
+    )
+    assert {row["stage"] for row in rows(whole, "timings") if row["units"] and row["reused"] == row["units"]} >= {
+        "responses",
+        "features",
+        "designs",
+    }
+    program = "import spanwise, sys; print(spanwise.load_encoding('7', sys.argv[1]).predict(sys.argv[2]).tolist())"
+    words = folder / "data/sub-7/func/sub-7_task-d_run-1_events.tsv"
+    assert json.loads(subprocess.check_output([sys.executable, "-c", program, workspace, words])) == pytest.approx(
+        model.predict(words), abs=1e-3
+    )
+
+
+@pytest.fixture
+def noise(tmp_path, workspace):
+    folder = simulated.write_study(tmp_path, "abcde", volumes=150, voxels=20)
+    with h5py.File(folder / "S1/e.hf5") as file:
+        observed = file["data"][()]
+    files = {"responses": folder / "S1", "words": folder / "words", "workspace": workspace}
+    return (
+        folder,
+        (observed - observed.mean(0)) / observed.std(0),
+        files | QUICK | {"test": "e", "features": "rate,induction"},
+    )
+
+
+def test_in_text_no_test_response_changes_any_prediction(noise, workspace):
+    folder, observed, settings = noise
+    run = spanwise.encode(**settings, neighbours=5)
+    model = spanwise.load_encoding("S1", workspace)
+    predicted = model.predict(folder / "words/e.tsv")
+    assert correlations(predicted, observed) == pytest.approx(
+        [row["r"] for row in rows(run, "voxel_scores", model="rate+induction")], abs=1e-3
+    )
+    assert {row["match_story"] for row in rows(run, "induction_matches")} == {*"abcd"}
+
+    voxel = int(np.abs(model.weights[4:]).sum(0).argmax())
+    rate = model.predict(folder / "words/e.tsv")[60, voxel] - sum(
+        model.explain(folder / "words/e.tsv", voxel, 60)["contribution"].to_pylist()
+    )
+    counts = np.bincount([int(start // 2) for start, *_ in simulated.story_words(4, 150)], minlength=150)
+    assert rate == pytest.approx(
+        ((counts - counts.mean()) / counts.std())[59:55:-1] @ model.weights[:4, voxel], abs=1e-5
+    )
+
+    simulated.write_hdf5(folder / "S1/e.hf5", observed[::-1] * 3)
+    other = spanwise.encode(**settings, neighbours=5)
+    assert other.summary["scores"][0]["r"] != run.summary["scores"][0]["r"]
+    assert np.array_equal(spanwise.load_encoding("S1", workspace).predict(folder / "words/e.tsv"), predicted)
+
+
+def test_a_forecast_reads_only_the_past_and_does_not_beat_its_control_on_noise(noise, workspace):
+    folder, observed, settings = noise
+    run = spanwise.encode(**settings, setting="forecast")
+    means = {row["model"]: row["r"] for row in run.summary["scores"]}
+    assert len(means) == 8
+    assert means["rate+autoregression"] > 0.6 > means["rate+fixed-lag"] > abs(means["rate"])
+    (against,) = rows(run, "encoding_differences", model="rate+induction", against="rate+lag-matched")
+    assert against["ci_low"] < 0 < against["ci_high"]
+    assert min(row["lag"] for row in rows(run, "induction_matches")) == 4
+
+    model, changed = spanwise.load_encoding("S1", workspace), observed.copy()
+    changed[70:] = 100
+    before, after = (model.predict(folder / "words/e.tsv", responses=each) for each in (observed, changed))
+    assert correlations(before, observed) == pytest.approx(
+        [row["r"] for row in rows(run, "voxel_scores", model="rate+induction")], abs=1e-3
+    )
+    assert np.array_equal(before[:71], after[:71])
+    assert not np.allclose(before[71:], after[71:])
+
+
+@pytest.mark.slow
+def test_each_story_in_turn_for_two_subjects_with_every_other_feature(tmp_path, workspace, tiny_model, capsys):
+    folder = simulated.write_study(tmp_path)
+    shutil.copytree(folder / "S1", folder / "S 2")
+    for name in ("own", "by-word"):
+        (folder / name).mkdir()
+    for seed, story in enumerate(("first", "second", "third")):
+        with h5py.File(folder / f"S1/{story}.hf5") as file:
+            np.save(folder / f"own/{story}.npy", np.roll(file["data"][:, 0], -1))
+        np.save(folder / f"by-word/{story}.npy", np.ones((len(simulated.story_words(seed, 80)), 2)))
+    spanwise.concepts(
+        planted.write_texts(folder / "labelled", (30, 20, 20)),
+        model=tiny_model,
+        name="d",
+        workspace=workspace,
+        preamble="",
+    )
+    arguments = ["encode", "--responses", folder / "S*", "--words", folder / "words", "--test", "each", "--trim", "2,1"]
+    arguments += [
+        "--features",
+        "llm,concepts",
+        "--llm",
+        tiny_model,
+        "--detector",
+        "d",
+        "--dimensions",
+        3,
+        "--workspace",
+        workspace,
+    ]
+    arguments += ["--arrays", f"own={folder / 'own'},ones={folder / 'by-word'}", "--weightings", 4]
+    assert cli.main(list(map(str, arguments)), standalone_mode=False) == 0
+    assert "S 2: 3 stories, 231 volumes kept; words by volume, trimmed by 2 and 1" in capsys.readouterr().out
+    found = spanwise.sql(
+        "select subject, story, r from voxel_scores where voxel = 0 order by all", workspace=workspace
+    ).to_pylist()
+    assert [(row["story"], row["r"] > 0.9) for row in found] == [("first", True), ("second", True), ("third", True)] * 2
+    means = spanwise.sql(
+        "select story, r from encoding_scores where subject = 'S1' order by story", workspace=workspace
+    )["r"].to_pylist()
+    assert means[3] == pytest.approx(np.mean(means[:3]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"test": "thrid"}, "Did you mean 'third'"),
+        ({"test": "first,second,third"}, "too few stories"),
+        ({"words": "words/first.tsv"}, r"second\.hf5 has no words"),
+        ({"confounds": "x"}, "no table of confounds"),
+        ({"setting": "forecast", "delays": "0,1"}, "read its own answer"),
+        ({"arrays": "own=words"}, r"has no first\.npy"),
+    ],
+)
+def test_mistakes_come_before_any_run(tmp_path, monkeypatch, settings, message):
+    monkeypatch.chdir(simulated.write_study(tmp_path))
+    with pytest.raises(spanwise.InputError, match=message):
+        spanwise.encode(**{"responses": "S1", "words": "words", "test": "third", "workspace": "workspace"} | settings)
+    assert not (tmp_path / "workspace/results").exists()
