@@ -12,6 +12,8 @@ import spanwise
 from spanwise.cli import cli
 from spanwise.storage.results.schemas import RESULT_TABLES
 from tests.corpora import GPT2
+from tests.planted import write_texts
+from tests.simulated_scans import write_study
 from tests.tasks_on_disk import write_task
 
 ROOT = Path(__file__).parents[2]
@@ -38,6 +40,11 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     for page in PAGES[:2]:
         shutil.copy(page, "translations")
 
+    write_texts(Path("labelled"), (30, 20, 20))
+    study = write_study(Path("study"), ("souls", "life", "wheretheressmoke"))
+    shutil.move(study / "words", "words_by_tr")
+    shutil.move(study / "S1", "responses/UTS03")
+
     lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("spanwise ")]
     commands = [shlex.split(line, comments=True)[1:] for line in lines]
     assert len(commands) > 12
@@ -49,6 +56,8 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
             arguments += ["--teacher", str(tiny_teacher), "--layers", "1", "--tokens", "1k", "--steps", "2"]
         if arguments[0] in ("finetune", "style"):
             arguments += ["--model", str(tiny_teacher), "--steps", "2"]
+        if arguments[0] in ("concepts", "encode"):
+            arguments += ["--model" if arguments[0] == "concepts" else "--embeddings", str(tiny_teacher)]
         if arguments != ["ui"]:  # It serves until it is stopped, and has a test of its own.
             assert cli.main(arguments, standalone_mode=False) == 0, arguments
     for program in blocks("python"):
