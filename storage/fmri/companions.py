@@ -1,6 +1,7 @@
 """What comes beside a scan: its confounds, an atlas, and tables of vectors for words."""
 
 import io
+import string
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -19,6 +20,8 @@ from spanwise.storage.fmri.scans import HDF5_SUFFIXES, read_scan
 from spanwise.storage.fmri.spaces import Grayordinates, Space, Volume
 from spanwise.storage.labelled.layouts import as_number
 from spanwise.storage.location import Location
+
+_PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"
 
 
 def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
@@ -65,16 +68,21 @@ def atlas_version(files: Sequence[InputFile]) -> object:
 
 def read_vectors(file: InputFile, wanted: Sequence[str]) -> Vectors:
     """Return each word's vector, or zeros. The file is HDF5 with `vocab` and `data`, or text such as GloVe's."""
-    known = _hdf5_vectors(file) if file.suffix in HDF5_SUFFIXES else _text_vectors(file, set(wanted))
-    if not known.keys() & set(wanted):
+    bare = [word.strip(_PUNCTUATION) for word in wanted]
+    known = _hdf5_vectors(file) if file.suffix in HDF5_SUFFIXES else _text_vectors(file, {*wanted, *bare})
+    if not known.keys() & {*wanted, *bare}:
         raise InputError(f"{file.location} has none of the stories' words, such as {wanted[0]!r}.\nCheck --embeddings.")
     zeros = np.zeros_like(next(iter(known.values())))
-    return np.array([known.get(word, zeros) for word in wanted], np.float32)
+    return np.array(
+        [known.get(word, known.get(own, zeros)) for word, own in zip(wanted, bare, strict=True)], np.float32
+    )
 
 
 def read_array(file: InputFile) -> Vectors:
     """Return a user's own features, as (rows, columns)."""
-    values = read_scan([file]).repeats[0]
+    values, *more = read_scan([file]).repeats
+    if more:
+        raise InputError(f"{file.location} has three dimensions.\nStore it as (rows, columns).")
     if not np.isfinite(values).all():
         raise InputError(f"{file.location} holds NaN or infinity.\nReplace those values, with zeros for instance.")
     return values.T if len(values) == 1 else values

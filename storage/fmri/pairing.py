@@ -55,8 +55,16 @@ def pair_by_name(
     responses: Sequence[InputFile], words: Sequence[InputFile], read: Callable[[InputFile], Words]
 ) -> list[Recording]:
     """A BIDS name gives the subject and the story. Otherwise they are the folder's name and the file's."""
+    listed = {file.location: file for file in words if file.suffix in WORD_SUFFIXES}
+    by_name = defaultdict(list)
+    for location in listed:
+        by_name[_ROLE.sub("", names.stem(location)).casefold()].append(location)
+    # A story may be called "cloud_atlas", but an atlas's own table of names is no story.
+    scans = [file for file in responses if file.suffix in SCAN_SUFFIXES]
+    folders = {file.location.parent for file in scans}
+    told = {name for name, own in by_name.items() if own[0].parent not in folders or not own[0].name.endswith(".tsv")}
     scans = [
-        file for file in responses if file.suffix in SCAN_SUFFIXES and not _NOT_A_RESPONSE.search(file.location.name)
+        f for f in scans if not _NOT_A_RESPONSE.search(f.location.name) or names.stem(f.location).casefold() in told
     ]
     if any(names.is_bids(file.location) for file in scans):
         scans = [file for file in scans if names.stem(file.location).endswith("_bold")]
@@ -64,10 +72,6 @@ def pair_by_name(
         raise InputError(
             f"{responses[0].location.parent} has no NIfTI, CIFTI, GIFTI or HDF5 responses.\nCheck --responses."
         )
-    listed = {file.location: file for file in words if file.suffix in WORD_SUFFIXES}
-    by_name = defaultdict(list)
-    for location in listed:
-        by_name[_ROLE.sub("", names.stem(location)).casefold()].append(location)
 
     recordings = []
     for scan in scans:
@@ -133,11 +137,8 @@ def find_masks(recordings: Sequence[Recording]) -> list[Location]:
             file for file in names.beside(recording.location) if ".nii" in file.name and "mask" in file.name.lower()
         ]
         if recording.mask or names.is_bids(recording.location):
-            found += (
-                [recording.mask]
-                if recording.mask
-                else names.applying(recording.location, near, "(desc-brain_)?mask")[:1]
-            )
+            near = [file for file in near if "desc-" not in file.name or "desc-brain_" in file.name]
+            found += [recording.mask] if recording.mask else names.applying(recording.location, near, "mask")[:1]
         elif len(near) > 1:
             raise InputError(f"{near[0]} and {near[1]} could each be the mask.\nPass one as --mask.")
         else:
@@ -163,14 +164,14 @@ def _joined(recordings: Sequence[Recording]) -> list[Recording]:
 
 
 def _told_apart(recordings: Sequence[Recording], read: Callable[[InputFile], Words]) -> list[Recording]:
-    """The runs of a BIDS task are repeats if they have the same words, and otherwise stories of their own."""
-    heard = defaultdict(set)
-    for each in recordings:
-        heard[each.subject, each.story].add(each.words)
-    several = {
-        story for (_, story), files in heard.items() if len(files) > 1 and len({f and read(f).texts for f in files}) > 1
-    }
+    """The runs of a BIDS task that have the same words are repeats. If some differ, a story is named by a run."""
+    heard = defaultdict[tuple[str, str], dict[object, str]](dict)
+    for each in (each for each in recordings if each.words and each.repeat):
+        heard[each.subject, each.story].setdefault(each.words and read(each.words).texts, each.repeat)
+    several = {story for (_, story), firsts in heard.items() if len(firsts) > 1}
     return [
-        replace(each, story=f"{each.story}_{each.repeat}", repeat="") if each.story in several and each.repeat else each
+        replace(each, story=f"{each.story}_{heard[each.subject, each.story][read(each.words).texts]}")
+        if each.story in several and each.words and each.repeat
+        else each
         for each in recordings
     ]

@@ -167,4 +167,4 @@ def _channels(stream: Any, file: InputFile) -> Scan:
             f"{file.location} is {values.dtype} of shape {values.shape}.\nStore numbers as (volumes, voxels)."
         )
     repeats = values.astype(np.float32, copy=False).reshape(-1, *np.atleast_2d(values).shape[-2:])
-    return Scan(list(repeats), Channels(repeats.shape[2], file.suffix), None if tr is None else float(tr))
+    return Scan(list(repeats), Channels(repeats.shape[2], file.suffix), None if tr is None else float(np.ravel(tr)[0]))

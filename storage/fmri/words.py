@@ -22,8 +22,9 @@ from spanwise.storage.labelled.layouts import as_number
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
 # What aligners and transcribers write for silence and noise, and any label in brackets, however they are mistyped.
-_NOT_SPEECH = re.compile(r"sp|sil|spn|br|lg|ls|ns|sentence_start|sentence_end|n/a|\{.*|[(\[<].*[})\]>]")
-_TEXTS = ("word", "words", "text", "token", "transcript", "trialtype")
+_NOT_SPEECH = re.compile(r"sp|sil|spn|br|lg|ls|ns|sentence_start|sentence_end|n/a|\{.*")
+_ASIDE = re.compile(r"[{(\[<][^{}()\[\]<>]{1,30}[})\]>]")
+_TEXTS = ("word", "words", "text", "token", "transcript", "value", "trialtype")
 _ONSETS = ("onset", "start", "starttime", "wordonset", "xmin")
 _ENDS = ("offset", "end", "endtime", "wordoffset", "xmax")
 _ROWS = ("row", "volume", "tr", "trindex")
@@ -45,6 +46,14 @@ class Words:
     @cached_property
     def key(self) -> str:
         return content_key(self.texts, self.seconds, self.rows)
+
+    def repeats(self, other: Words) -> bool:
+        """Whether both have the same words, in the same volumes or within half a second."""
+        if (self.texts, self.rows) != (other.texts, other.rows):
+            return False
+        return all(
+            abs(first - second) <= 0.5 for first, second in zip(self.seconds or (), other.seconds or (), strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,8 @@ def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) ->
 
 
 def spoken(label: object) -> list[str]:
-    return [word for word in ("" if label is None else str(label)).lower().split() if not _NOT_SPEECH.fullmatch(word)]
+    text = _ASIDE.sub(" ", "" if label is None else str(label).lower())
+    return [word for word in text.split() if not _NOT_SPEECH.fullmatch(word)]
 
 
 def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], unit: float, from_scan: bool) -> Words:
@@ -112,7 +122,9 @@ def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None)
         start = number(record, onset)
         return start, number(record, end, start) if end else start + number(record, duration, 0.0), record.fields[text]
 
-    if not row:
+    # Onsets that differ within a row say more than the rows do.
+    placed = {(str(record.fields.get(row or "")), str(record.fields.get(onset or ""))) for record in records}
+    if not row or len(placed) > len(dict(placed)):
         said = [record for record in records if spoken(record.fields.get(text))]
         return _timed(file, list(convert(file, said, interval, bad)), unit, "_events." in file.name.lower())
     lines = sorted(

@@ -66,14 +66,17 @@ def _is_universal(row: list[str]) -> bool:
 
 def _tagged(name: str, lines: _Lines) -> Sample:
     text, spans, open_concept = "", list[Span](), None
+    counted = [row[0] for _, row in lines if not row[0].startswith("#")]
+    # Some data sets number the words in a first column.
+    numbered = any(counted == [str(n + first) for n in range(len(counted))] for first in (0, 1))
     for number, row in lines:
         tag = _TAG.fullmatch(row[-1]) if len(row) > 1 else None
         if not tag and row[0].startswith("#") and not text:  # With a tag, it is a hashtag and not a comment.
             continue
         if not tag:
             raise _LineError(number, f"{' '.join(row)[:60]!r} does not end with a tag such as O, B-person or I-person")
-        start = len(text) + bool(text)
-        text = f"{text} {row[0]}" if text else row[0]
+        start, word = len(text) + bool(text), row[numbered and len(row) > 2]
+        text = f"{text} {word}" if text else word
         if tag[2] and tag[1] in "IEL" and tag[2] == open_concept:
             spans[-1] = replace(spans[-1], end=len(text))
         elif tag[2]:

@@ -43,6 +43,10 @@ def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Locati
     sources = [file for file in files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)]
     finder = ImageFinder(pictures, workspace)
     groups = [read_samples(file, reading, finder) for file in sources] or [read_folders(pictures) if pictures else []]
+    if any(reading.named_classes & (group[0].judged or set()) for group in groups if group):
+        # An earlier file had only the classes 0 and 1, which looked like a yes and a no.
+        reading.left_out.clear()
+        groups = [read_samples(file, reading, finder) for file in sources]
     groups = [group for group in groups if group]
     if not groups:
         raise InputError(f"{files[0].location} holds no samples.\nCheck that it is the right file.")

@@ -11,7 +11,7 @@ import numpy as np
 from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.streams import UnreadableFileError
 from spanwise.storage.errors import InputError
-from spanwise.storage.samples.images import mask_values, open_image, require_size
+from spanwise.storage.samples.images import COLOUR, mask_values, open_image, require_size
 from spanwise.storage.samples.sample import Mask, Sample, Split, split_of
 
 _MASK_FOLDER = re.compile(r"masks?|segmentations?|segmentationclass|annotations", re.IGNORECASE)
@@ -69,12 +69,19 @@ def inspected(sample: Sample, found: dict[str, Any], names: Sequence[str]) -> Sa
             masks += [mask] * bool(values)
         elif values == [_VOID] and not names:
             masks.append(replace(mask, concept="mask"))
+        elif _VOID in values and not names and mask.file:
+            raise InputError(
+                f"{mask.file.location} has {_VOID} and other values, which may be classes or soft edges.\n"
+                "Name the classes in labels.txt, or put the masks of one concept in masks/CONCEPT/."
+            )
         else:
             masks += [replace(mask, concept=_name(mask, v, names), value=v) for v in values if v != _VOID]
     return replace(sample, masks=tuple(masks), digest=found["digest"], size=tuple(found["size"]))
 
 
 def _name(mask: Mask, value: int, names: Sequence[str]) -> str:
+    if value >= COLOUR:
+        return f"#{value - COLOUR:06x}"
     if names and value >= len(names) and mask.file:
         raise InputError(
             f"{mask.file.location} has the value {value}, but the list of names has {len(names)} lines.\n"

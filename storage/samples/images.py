@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+COLOUR = 1 << 24
 
 
 class ImageFinder:
@@ -86,16 +87,18 @@ def as_rgb(image: Image) -> Image:
 
 
 def mask_values(file: Location) -> NDArray[Any]:
-    """Return a mask file's (height, width) values. A palette gives its indices, and colours give 0 or 255."""
+    """Return a mask file's (height, width) values. A palette gives indices, and a colour is `COLOUR` + 0xRRGGBB."""
     image = open_image(file)
+    if file.name.lower().endswith((".jpg", ".jpeg")):  # JPEG rings around every edge.
+        return (np.asarray(image.convert("RGB")).max(axis=2) > 127) * 255
     if len(image.getbands()) == 1:
-        values = np.asarray(image)
+        values = np.asarray(image.convert("L") if image.mode == "1" else image)
     else:
         channels = np.asarray(image.convert("RGBA"))
         colours = channels[..., :3] * (channels[..., 3:] > 0)
-        values = colours[..., 0] if (colours == colours[..., :1]).all() else colours.any(axis=2) * 255
-    # JPEG rings around every edge.
-    return (values > 127) * 255 if file.name.lower().endswith((".jpg", ".jpeg")) else values.astype(np.int64)
+        values = colours[..., 0] if (colours == colours[..., :1]).all() else COLOUR + colours @ [65536, 256, 1]
+        values = values * colours.any(axis=2)
+    return values.astype(np.int64)
 
 
 def mask_pixels(masks: Sequence[Mask], size: tuple[int, int]) -> NDArray[np.bool_]:

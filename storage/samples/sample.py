@@ -14,9 +14,11 @@ Split = Literal["train", "calibration", "test"]
 SPLITS: tuple[Split, ...] = ("train", "calibration", "test")
 
 _SPLIT_WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("calibration", "calib", "dev", "val", "valid", "validation", "testa"), "calibration"),
-    **dict.fromkeys(("test", "testing", "testb"), "test"),
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(
+        ("calibration", "calib", "dev", "devset", "val", "valid", "validation", "eval", "testa"), "calibration"
+    ),
+    **dict.fromkeys(("test", "testing", "testset", "devtest", "holdout", "heldout", "testb"), "test"),
 }
 
 
@@ -86,6 +88,7 @@ class Reading:
     skip_bad_records: bool = False
     labelled: bool = True  # False where only the texts are wanted.
     left_out: Counter[str] = field(default_factory=Counter)
+    named_classes: set[str] = field(default_factory=set)  # Columns in which some file has more than a yes and a no.
 
     @property
     def bad(self) -> Counter[str] | None:

@@ -18,6 +18,8 @@ _IMAGES = ("image", "imagepath", "filename", "file", "path")
 _SPANS = ("spans", "entities")
 _LABELS = ("labels", "label", "concepts", "concept", "tags", "classes", "class", "categories", "category", "emotion")
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+_WHOLE = re.compile(r"^(\d+)\.0$")
+_UNKNOWN = {"na", "n/a", "nan"}
 # GoEmotions has no header: a text, the numbers of its labels, and an id.
 _HEADERLESS = re.compile(r'\s*[^\t\r\n]+\t"?\d+(,\d+)*"?(\t(?=\w*[a-z])"?\w+"?)?[\t ]*(?![^\r\n])')
 
@@ -55,6 +57,7 @@ def table_samples(
         content.encode()  # Half of a surrogate pair is not a character.
         labels = {name for column in columns.lists for name in _names(value_at(fields, column), names)}
         labels |= {column for column in columns.flags if _flag(value_at(fields, column))}
+        unknown = {column for column in columns.flags if str(value_at(fields, column)).strip().lower() in _UNKNOWN}
         given = value_at(fields, columns.id) if columns.id else None
         unnamed = content if columns.is_image else f"{file.name}:{record.number}"
         return Sample(
@@ -65,7 +68,7 @@ def table_samples(
             frozenset(labels),
             _spans(fields.get(columns.spans), content, names) if columns.spans else (),
             split=split_named(fields[columns.split]) if columns.split in fields and columns.split else None,
-            judged=judged,
+            judged=judged - unknown if judged and unknown else judged,
         )
 
     return list(convert(file, records, sample, reading.bad))
@@ -78,7 +81,8 @@ def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading
         return named_column(stated, names, file.location) if stated else first_column(usual, names)
 
     def is_flag(name: str) -> bool:
-        values = {str(value).strip().lower() for row in rows if (value := value_at(row, name)) is not None} - {""}
+        values = {str(value).strip().lower() for row in rows if (value := value_at(row, name)) is not None}
+        values -= {"", *_UNKNOWN}
         return bool(values) and values <= _FLAGS.keys()
 
     def holds_spans(name: str) -> bool:
@@ -106,6 +110,8 @@ def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading
             "Pass --label-columns, or add `spans`, `labels`, or a column of 0 and 1 for each concept."
         )
     flags = [name for name in chosen if is_flag(name) and not (known and name == usual)]
+    reading.named_classes.update(name for name in chosen if name not in flags)
+    flags = [name for name in flags if name not in reading.named_classes]
     lists = [name for name in chosen if name not in flags]
     return _Columns(content, not text, identifier, first_column(["split"], names), spans, lists, flags)
 
@@ -123,7 +129,7 @@ def _names(value: Any, known: Sequence[str]) -> list[str]:
     items = value if isinstance(value, list) else [] if value is None else str(value).strip("[] ").split(",")
     if any(isinstance(item, dict | list) for item in items):
         raise ValueError(f"the labels {str(value)[:60]} are not all names or numbers")
-    labels = [label for item in items if (label := str(item).strip(" '\""))]
+    labels = [label for item in items if (label := _WHOLE.sub(r"\1", str(item).strip(" '\"")))]
     if known and (beyond := [label for label in labels if label.isdecimal() and int(label) >= len(known)]):
         raise ValueError(f"the label {beyond[0]} has no name: the list of names has {len(known)} lines, counted from 0")
     return [known[int(label)] if known and label.isdecimal() else label for label in labels]

@@ -125,8 +125,7 @@ class Encoder(ABC):
 
     def choose_layers(self, wanted: Sequence[int | str], most: int = 6) -> list[int]:
         """Check the layers that a user asked for. With none, spread a few evenly, up to the last."""
-        if "all" in wanted:
-            return list(range(1, self.depth + 1))
+        wanted = [layer for each in wanted for layer in (range(1, self.depth + 1) if each == "all" else [each])]
         if beyond := [layer for layer in map(int, wanted) if not -self.depth - 1 <= layer <= self.depth]:
             raise InputError(f"{self.model.name!r} has no layer {beyond[0]}.\nChoose from 0 to {self.depth}.")
         spread = (-(-self.depth * step // most) for step in range(1, most + 1))

@@ -47,7 +47,14 @@ def describe(sample: Sample) -> object:
     masks = [(mask.concept, mask.segmentation, mask.digest, mask.value) for mask in sample.masks]
     spans = [(span.concept, span.start, span.end) for span in sample.spans]
     path = sample.image and sample.image.location.uri
-    return sample.id, path, sorted(sample.labels), spans, masks, sample.judged and sorted(sample.judged)
+    return (
+        sample.id,
+        path,
+        sorted(sample.labels),
+        spans,
+        masks,
+        None if sample.judged is None else sorted(sample.judged),
+    )
 
 
 def write_labels(

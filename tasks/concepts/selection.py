@@ -62,15 +62,15 @@ def choose(
         for number, some in own.items():
             known, part = labels[:, number] != UNKNOWN, slice(some.start, some.stop)
             samples = {name: scores[known, part] for name, scores in reduced.samples.items()}
-            for detector in recipe.detectors:
+            # Without labelled calibration tokens, `sweep` stands in for `superactivator`.
+            usable = ("sweep" if d == "superactivator" and number not in inside else d for d in recipe.detectors)
+            for detector in dict.fromkeys(usable):
                 if detector == "conformal" and earlier is not None:
                     chosen = _conformal(
                         earlier[:, part], train_labels[:, number], samples["max"][labels[known, number] == 0], recipe
                     )
-                elif detector != "superactivator" or number in inside:
-                    chosen = _best(detector, samples, labels[known, number] == 1, reduced.inside.get(number), recipe)
                 else:
-                    continue
+                    chosen = _best(detector, samples, labels[known, number] == 1, reduced.inside.get(number), recipe)
                 column = first + some[chosen[0]]
                 about = concepts[number].name, recipe.vector, detector, calibration.layer
                 yield Choice(*about, column, None if owners else column, *chosen[1:])

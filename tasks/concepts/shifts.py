@@ -48,6 +48,6 @@ def score_recalibrated(
             Candidates(probes[choice.probe].take([choice.column]), [column]),
         )
         detector = "superactivator" if choice.detector == "superactivator" else "sweep"
-        found = choose(stream, stream, candidates, concepts, replace(recipe, detectors=(detector, "sweep")))
+        found = choose(stream, stream, candidates, concepts, replace(recipe, detectors=(detector,)))
         renewed.append(replace(next(found), vector=choice.vector, column=choice.column))
     return score_condition("recalibrated", test, [saved], renewed, concepts, recipe.seed, attempt)

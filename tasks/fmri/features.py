@@ -53,8 +53,8 @@ class Feature(ABC):
         """Return (words, columns). Only a user's own array may have a row for each volume instead."""
 
     def write(self, story: Story, attempt: Attempt) -> Summary:
-        attempt.write_array(VALUES, self.values(story))
-        return {}
+        attempt.write_array(VALUES, values := self.values(story))
+        return {"rows": len(values), "zeros": int((~values.any(axis=1)).sum())}
 
 
 class Rate(Feature):

@@ -101,6 +101,8 @@ def delayed(rows: Vectors, delays: Sequence[int]) -> Vectors:
 
 def _leading(gram: np.ndarray, count: int) -> np.ndarray:
     values, axes = np.linalg.eigh(gram)
+    if not values[-1] > 1e-6:
+        raise InputError("the training words, or the responses, are all the same.\nCheck the files, and --word-column.")
     return axes[:, values > 1e-9 * values[-1]][:, ::-1][:, :count]
 
 

@@ -28,6 +28,8 @@ from spanwise.tasks.fmri.timing import Timing
 KIND = "encoding"
 
 _PASSAGES, _LOADINGS = "passages.parquet", "loadings.npy"
+# Times in the wrong unit would ask for more.
+_MOST_VOLUMES = 50_000
 
 PathLike = str | os.PathLike[str]
 
@@ -153,9 +155,10 @@ class EncodingModel:
         onset = details["audio_onset"] if audio_onset is None else audio_onset
         last = max(int(Timing(self.tr, onset, 0).positions(read).max()), read.last_row or 0)
         timing = Timing(self.tr, onset, volumes or (last + 1 if responses is None else len(responses)))
-        if last > 100 * (timing.volumes if volumes or responses is not None else 1e4) or last < 0:
+        if not 0 <= last < min(timing.volumes + details["slack"] / (self.tr or 2), _MOST_VOLUMES):
             raise InputError(
-                f"the words of {file.location} end in volume {last:,}.\nCheck their unit, and audio_onset."
+                f"the words of {file.location} end in volume {last:,}, and {timing.volumes:,} are to be predicted.\n"
+                "Check volumes, audio_onset, and the unit of the times."
             )
         return Story(file.dataset, read, timing)
 

@@ -92,6 +92,14 @@ def test_words_by_volume_state_their_timing_and_never_wrap_around(tmp_path):
         Timing(2, -10, 2).check(words, "x", 30)
 
 
+def test_exact_onsets_win_over_a_column_of_volumes_and_asides_are_not_words(tmp_path):
+    (tmp_path / "a.csv").write_text("trial_type,value,onset,TR\nword,a,0.5,1\nword,b,1.5,1\nword,[door slams],3,2\n")
+    assert (words_in(tmp_path / "a.csv").texts, words_in(tmp_path / "a.csv").seconds) == (("a", "b"), (0.5, 1.5))
+    with h5py.File(write_hdf5(tmp_path / "a.hf5", VALUES[0, 0]), "a") as file:
+        file.attrs["TR"] = [2.0]
+    assert read_scan(found(tmp_path / "a.hf5")).tr == 2
+
+
 def test_the_tr_of_headers_and_sidecars(tmp_path):
     scans = [
         write_nifti(tmp_path / f"{tr}{unit}.nii", VALUES, tr, unit)
@@ -202,7 +210,7 @@ def test_tables_of_vectors(tmp_path):
         file["vocab"], file["data"] = ["cat", "Dog"], [[1, 4], [2, 5], [3, 6]]
     (tmp_path / "glove.vec").write_text("2 3\ncat 1 2 3\nDog 4 5 6\n")
     for table in found(tmp_path):
-        assert read_vectors(table, ["dog", "emu", "cat"]).tolist() == [[4, 5, 6], [0, 0, 0], [1, 2, 3]]
+        assert read_vectors(table, ["dog", "emu", "cat,"]).tolist() == [[4, 5, 6], [0, 0, 0], [1, 2, 3]]
 
 
 def paired(folder, listed):
@@ -213,10 +221,11 @@ def paired(folder, listed):
 
 
 def test_bids_runs_are_repeats_only_if_their_words_agree(tmp_path):
-    tasks = ["pie_run-01", "pie_run-02", "read_run-1", "read_run-2"]
+    tasks = ["pie_run-01", "pie_run-02", "read_run-1", "read_run-2", "read_run-3"]
     endings = [
         "space-MNI_desc-preproc_bold.nii.gz",
         "space-MNI_desc-brain_mask.nii.gz",
+        "space-MNI_desc-WM_mask.nii.gz",
         "space-MNI_boldref.nii.gz",
         "desc-confounds_timeseries.tsv",
     ]
@@ -230,13 +239,19 @@ def test_bids_runs_are_repeats_only_if_their_words_agree(tmp_path):
     assert [(each.subject, each.story, each.repeat) for each in recordings] == [
         ("01", "pie", "run-1"),
         ("01", "pie", "run-2"),
-        ("01", "read_run-1", ""),
-        ("01", "read_run-2", ""),
+        ("01", "read_run-1", "run-1"),
+        ("01", "read_run-2", "run-2"),
+        ("01", "read_run-1", "run-3"),
     ]
     assert [each.confounds.name.split("_desc")[0] for each in recordings] == [f"sub-01_task-{task}" for task in tasks]
-    assert len(find_masks(recordings)) == 4
+    assert ["desc-brain" in mask.name for mask in find_masks(recordings)] == [True] * 5
     with pytest.raises(InputError, match="are both 01 hearing pie"):
         paired(tmp_path, ["sub-01/func/sub-01_task-pie_run-01_space-T1w_bold.nii.gz"])
+
+
+def test_a_story_may_be_called_an_atlas(tmp_path):
+    recordings = paired(tmp_path, ["A/cloud_atlas.hf5", "A/atlas.nii", "A/atlas.tsv", "words/cloud_atlas.tsv"])
+    assert [each.story for each in recordings] == ["cloud_atlas"]
 
 
 def test_plain_names_and_a_table_pair_alike(tmp_path):

@@ -37,6 +37,7 @@ JSONL = '{"id": 3, "text": " 🎉 Paris", "spans": [{"start": 3, "end": 8, "labe
 FORMATS = {
     "a.annotated": (BIO, [["creative-work=New York", "person=Al", "person=Bo"], ["person=Eve"]]),
     "b.txt": ("-DOCSTART- -X- O\n\n# id = 1\nA NN S-x\nB NN B-x\nC NN E-x\nD NN I-x\n", [["x=A", "x=B C", "x=D"]]),
+    "numbered.conll": ("1 Al B-x\n2 Bo I-x\n\n1 2 B-y\n", [["x=Al Bo"], ["y=2"]]),
     "c.conllu": (CONLLU, [["AUX=Do", "PART=n't", "ADP=zum", "DET=zum", "PUNCT=."]]),
     "d.xml": (XML, [["aspect=chips", "aspect:positive=chips", "food"]]),
     "e.jsonl": (JSONL, [["city=Paris", "joy"]]),
@@ -82,7 +83,7 @@ def test_each_text_format_and_its_variations(tmp_path, name):
         ("a.xml", XML.replace('to="12"', 'to="11"'), "line 2: characters 7 to 11 are 'chip', not 'chips'"),
         ("a.xml", XML[:-5], "line 4: invalid XML"),
         ("a.jsonl", JSONL + JSONL.replace('"end": 8', '"end": 9'), "line 2: the span from 3 to 9"),
-        ("a.jsonl", JSONL + '{"text": "x", "split": "holdout"}', "line 2: the split 'holdout'"),
+        ("a.jsonl", JSONL + '{"text": "x", "split": "spare"}', "line 2: the split 'spare'"),
         ("a.csv", "text,stars\nfine,4\n", "the labels could not be told"),
         ("a.csv", "words,good\nfine,1\n", "--text-column"),
         ("a.txt", "Only prose.\n", "none of the formats"),
@@ -112,6 +113,30 @@ def test_splits_names_and_the_concepts_that_a_file_does_not_judge(tmp_path):
         (tmp_path / name).write_text(text)
     found = [(sample.id, sample.split, sample.label("a"), sample.label("b")) for sample in read(tmp_path)]
     assert found == [("e1", None, False, True), ("1", "test", False, None), ("1#2", "train", True, False)]
+
+
+def test_classes_that_look_like_flags_in_one_file_and_cells_that_are_unknown(tmp_path):
+    (tmp_path / "holdout.csv").write_text("text,label\nx,0\ny,1\n")
+    (tmp_path / "trainset.csv").write_text("text,label\nz,2.0\n")
+    found = [(sample.split, *sample.labels, sample.judged) for sample in read(tmp_path)]
+    assert found == [("test", "0", None), ("test", "1", None), ("train", "2", None)]
+    (tmp_path / "flags.csv").write_text("text,joy,anger\nx,NA,1\ny,1,\n")
+    assert [(each.label("joy"), each.label("anger")) for each in read(tmp_path / "flags.csv")] == [
+        (None, True),
+        (True, False),
+    ]
+
+
+def test_one_bit_coloured_and_soft_masks(tmp_path):
+    def concepts(pixels):
+        Image.fromarray(pixels).save(tmp_path / "a_mask.png")
+        return read(tmp_path)[0].concepts
+
+    Image.new("L", (3, 1)).save(tmp_path / "a.png")
+    assert concepts(np.array([[False, True, True]])) == concepts(np.uint8([[0, 255, 255]])) == {"mask"}
+    assert concepts(np.uint8([[[0, 0, 0], [255, 0, 0], [0, 0, 9]]])) == {"#ff0000", "#000009"}
+    with pytest.raises(InputError, match="classes or soft edges"):
+        concepts(np.uint8([[0, 60, 255]]))
 
 
 def write_coco(folder, segmentation, size=(6, 4), **changes):

@@ -169,6 +169,7 @@ def test_a_model_of_the_other_kind_or_a_layer_too_deep_is_refused(tmp_path, tiny
     with pytest.raises(InputError, match="has no layer 3"):
         encoder_of(tiny_model).choose_layers([1, 3])
     assert encoder_of(tiny_model).choose_layers([-1, 0]) == [0, 2]
+    assert encoder_of(tiny_model).choose_layers(["all", 0]) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("images", [False, True])

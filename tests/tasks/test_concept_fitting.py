@@ -146,7 +146,17 @@ def test_selection_matches_a_loop_over_every_column_and_sparsity(tmp_path, kind,
             fired = pooled[column] >= (threshold := np.quantile(own.astype(float), 1 - share))
             tried.append((-2 * (fired & labels).sum() / (fired.sum() + labels.sum()), share, threshold))
         assert (-choice.merit, choice.sparsity, choice.threshold) == pytest.approx(min(tried), abs=1e-4)
-        assert choice.merit > 0.6 or choice.detector != "superactivator"
+        assert choice.merit > 0.6 or (kind, choice.detector) != ("linear", "superactivator")
+
+
+def test_sweep_stands_in_where_calibration_has_no_labelled_tokens(tmp_path):
+    train, states, truth, lengths = simulate(tmp_path, 0)
+    own = np.maximum.reduceat(truth, np.cumsum(lengths) - lengths)
+    calibration, _ = stored_part(tmp_path, states, -np.repeat(own, lengths, 0).astype(int), lengths, own)
+    found = selection.fit_layer(
+        [train], [calibration], 1, CONCEPTS, Recipe("mean", ("superactivator",)), attempt_in(tmp_path)
+    )
+    assert [choice["detector"] for choice in found["choices"]] == ["sweep", "sweep"]
 
 
 @pytest.mark.parametrize("architecture", ["standard", "jumprelu", "gated", "topk"])

@@ -117,6 +117,9 @@ def test_in_text_no_test_response_changes_any_prediction(noise, workspace):
     )
     assert {row["match_story"] for row in rows(run, "induction_matches")} == {*"abcd"}
 
+    with pytest.raises(spanwise.InputError, match="end in volume 149, and 50 are to be predicted"):
+        model.predict(folder / "words/e.tsv", volumes=50)
+
     voxel = int(np.abs(model.weights[4:]).sum(0).argmax())
     rate = model.predict(folder / "words/e.tsv")[60, voxel] - sum(
         model.explain(folder / "words/e.tsv", voxel, 60)["contribution"].to_pylist()
@@ -211,3 +214,9 @@ def test_mistakes_come_before_any_run(tmp_path, monkeypatch, settings, message):
     with pytest.raises(spanwise.InputError, match=message):
         spanwise.encode(**{"responses": "S1", "words": "words", "test": "third", "workspace": "workspace"} | settings)
     assert not (tmp_path / "workspace/results").exists()
+
+
+def test_a_test_story_may_not_be_a_training_story_under_another_name(tmp_path):
+    shutil.copy(simulated.write_study(tmp_path) / "words/first.tsv", tmp_path / "words/third.tsv")
+    with pytest.raises(spanwise.InputError, match="third has the very words of the training story first"):
+        spanwise.encode(responses=tmp_path / "S1", words=tmp_path / "words", test="third", workspace=tmp_path / "w")

@@ -74,6 +74,11 @@ def make_splits(job: Job, files: Files, seed: int) -> Files:
         raise InputError(
             f"{len(samples)} samples leave the {empty[0]} split empty.\nPass more, with distinct contents."
         )
+    if None in given and len(given) > 1:
+        unsplit = [sample.id for sample in samples if not sample.split]
+        job.warn(
+            f"{len(unsplit):,} samples, such as {unsplit[0]}, are in no split, so they train or fill missing ones."
+        )
     if given == {"test"}:
         job.warn("every file is named as a test split, so all three splits were cut from them.")
     seen = {identity(sample) for sample, split in zip(samples, splits, strict=True) if split != "test"}

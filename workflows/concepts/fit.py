@@ -76,12 +76,10 @@ def _fit(
     job: Job, config: ConceptsConfig, embedding: Embedding, layers: Mapping[Vector, list[int]], sae: Autoencoder | None
 ) -> dict[tuple[str, int], Output]:
     """Fit each kind of vector at each of its layers. Only the train and calibration splits are in the key."""
-    detectors = [name for name in config.detectors if name != "prompt"]
-    if not detectors or ("superactivator" in detectors and not all(each.located for each in embedding.concepts)):
-        detectors.append("sweep")
+    detectors = tuple(name for name in config.detectors if name != "prompt") or ("superactivator",)
     units, parts = dict[tuple[str, int], Unit](), (embedding.parts["train"], embedding.parts["calibration"])
     for vector, layer in ((vector, layer) for vector, own in layers.items() for layer in own):
-        recipe = Recipe(vector, tuple(dict.fromkeys(detectors)), **config.fitting, sae=sae)
+        recipe = Recipe(vector, detectors, **config.fitting, sae=sae)
         key = content_key(ALGORITHM_VERSION, embedding.key("train"), embedding.key("calibration"), layer, recipe.key)
         units[vector, layer] = Unit(key, partial(fit_layer, *parts, layer, embedding.concepts, recipe))
     return dict(zip(units, job.compute("vectors", list(units.values()), gpus=config.gpus), strict=True))

@@ -82,6 +82,7 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
                 self.forecast and 0 in self.delays,
                 "a forecast with no delay would read its own answer.\nStart --delays at 1.",
             ),
+            (len(self.own_arrays) < len(self.arrays), "--arrays has one name twice.\nGive each its own."),
             (not all("=" in each.strip("=") for each in self.arrays), "--arrays lacks a name.\nWrite NAME=FOLDER."),
         ):
             if wrong:

@@ -103,6 +103,9 @@ def _compute_features(
         units = [Unit(content_key(settings, source.key(story)), partial(source.write, story)) for story in stories]
         gpus = config.gpus if source.runs_model else 0
         found[name] = dict(zip(stories, job.compute("features", units, gpus=gpus), strict=True))
+    zeros, words = (sum(own.summary[key] for own in found.get("embedding", {}).values()) for key in ("zeros", "rows"))
+    if zeros * 10 > words:
+        job.warn(f"{zeros / words:.0%} of the words are not in {config.embeddings}, and have zeros.")
     return found
 
 
@@ -187,7 +190,7 @@ def _save(job: Job, config: EncodeConfig, models: Models, opened: Opened, fit: _
     subject, artifacts = fit.subject.name, job.workspace.artifacts(saved.KIND)
     name = as_name(config.name if config.name and not several else "-".join(filter(None, (config.name, subject))))
     timings, blocks = [story.timing for story in fit.split.train], [fit.made[voxels] for voxels in _blocks(config, fit)]
-    details = config.model_dump(include={"setting", "delays", "neighbours", "block_voxels"}) | {
+    details = config.model_dump(include={"setting", "delays", "neighbours", "block_voxels", "slack"}) | {
         "subject": subject,
         "features": list(models.main),
         "voxels": fit.responses[0].summary["voxels"],
@@ -195,6 +198,7 @@ def _save(job: Job, config: EncodeConfig, models: Models, opened: Opened, fit: _
         "audio_onset": median(timing.audio_onset for timing in timings),
         "reading": config.word_reading,
         "sources": opened.pinned,
+        "versions": opened.versions,
     }
     induction = (fit.made[_COMPONENTS], fit.made[_MATCHES]) if INDUCTION in models.main else None
     arguments = _design(config, models, fit), models.main, fit.responses[0], induction

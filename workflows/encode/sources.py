@@ -1,5 +1,6 @@
 """Opening what the features are computed from, for a run or for a saved model."""
 
+import logging
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,17 +10,22 @@ from spanwise.storage.corpus.files import find_files
 from spanwise.storage.errors import InputError
 from spanwise.storage.fmri.names import stem
 from spanwise.storage.fmri.scans import HDF5_SUFFIXES
+from spanwise.storage.fmri.words import Words
+from spanwise.storage.hashing import content_key
 from spanwise.storage.location import Location
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.fmri import features
 from spanwise.tasks.fmri.expectations import Expectations
-from spanwise.tasks.fmri.features import Feature
+from spanwise.tasks.fmri.features import Feature, Story
 from spanwise.tasks.fmri.plan import CONTROLS, INDUCTION
 from spanwise.tasks.fmri.saved import KIND, EncodingModel
+from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import resolve_model
 from spanwise.workflows.configs import SourcesConfig
 from spanwise.workflows.encode.config import EncodeConfig, FeaturesConfig
 from spanwise.workflows.sources import resolve_sources, tuning_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,14 @@ class Opened:
     features: dict[str, Feature]
     expectations: Expectations | None
     pinned: dict[str, Any]  # The settings that open exactly these again.
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """A key for each feature that changes with its model or its table."""
+        nothing = Story("", Words(()), Timing(None, 0, 0))
+        sources = {**self.features, INDUCTION: self.expectations}
+        known = ("embedding", "llm", "concepts", INDUCTION)
+        return {name: content_key(source.key(nothing)) for name in known if (source := sources.get(name))}
 
 
 def open_features(workspace: Workspace, config: FeaturesConfig, groups: Collection[str]) -> Opened:
@@ -85,4 +99,6 @@ def open_saved(name: str, where: str | os.PathLike[str] | None, moved: Mapping[s
     opened = open_features(
         workspace, FeaturesConfig.parse(manifest.details["sources"] | dict(moved)), manifest.details["features"]
     )
+    for changed in (own for own, key in opened.versions.items() if key != manifest.details["versions"][own]):
+        log.warning("what %s is computed from has been changed, moved or copied since %s was fitted.", changed, name)
     return EncodingModel(manifest, opened.features, opened.expectations)

@@ -80,6 +80,7 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
         _require_companions(every, config)
         masks = _for_subject(config.mask, name) or find_files([mask.uri for mask in find_masks(every)])
         words = {story: _same_words([read(each.words) for each in own]) for story, own in kept.items()}
+        _require_unheard(words, tests)
         found.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name)))
     return found
 
@@ -139,14 +140,20 @@ def _require_companions(recordings: Sequence[Recording], config: EncodeConfig) -
 
 
 def _same_words(repeats: Sequence[Words]) -> Words:
-    first = repeats[0]
-    for other in repeats:
-        apart = max((abs(a - b) for a, b in zip(first.seconds or (), other.seconds or (), strict=False)), default=0)
-        if (other.texts, other.rows) != (first.texts, first.rows) or apart > 0.5:
+    if other := next((other for other in repeats if not other.repeats(repeats[0])), None):
+        raise InputError(
+            f"{repeats[0].place} and {other.place} differ, so they are no repeats.\nMake them two stories."
+        )
+    return repeats[0]
+
+
+def _require_unheard(words: Mapping[str, Words], tests: Sequence[Sequence[str]]) -> None:
+    for held_out, story in ((test, story) for test in tests for story in test):
+        if twin := next((name for name in words if name not in held_out and words[name].repeats(words[story])), None):
             raise InputError(
-                f"{first.place} and {other.place} differ, so they are no repeats.\nMake them two stories in --pairs."
+                f"the test story {story} has the very words of the training story {twin}.\n"
+                "Make them repeats of one story, with one file of words, or --exclude one."
             )
-    return first
 
 
 def _versions(files: Sequence[InputFile]) -> object:
