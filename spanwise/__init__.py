@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spanwise.commands import (
+        agreement,
         concepts,
         count,
         demo,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         evaluate,
         explain,
         finetune,
+        generate,
         index,
         load_adapter,
         load_detector,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
         open_index,
         runs,
         search,
+        speculate,
         sql,
         style,
         trace,
@@ -41,6 +44,8 @@ if TYPE_CHECKING:
     from spanwise.tasks.concepts.detector import Detector
     from spanwise.tasks.finetune.adapter import Adapter
     from spanwise.tasks.fmri.saved import EncodingModel
+    from spanwise.tasks.generate.generation import Generation
+    from spanwise.tasks.head.attach import add_gim_head, load_gim_head, save_gim_head
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.twiker.attach import add_twikers, load_twikers, save_twikers
     from spanwise.workflows.engine.cluster import connect
@@ -50,11 +55,14 @@ __all__ = [
     "Adapter",
     "Detector",
     "EncodingModel",
+    "Generation",
     "Index",
     "InputError",
     "Run",
     "SpanwiseError",
+    "add_gim_head",
     "add_twikers",
+    "agreement",
     "concepts",
     "connect",
     "count",
@@ -66,15 +74,19 @@ __all__ = [
     "evaluate",
     "explain",
     "finetune",
+    "generate",
     "index",
     "load_adapter",
     "load_detector",
     "load_encoding",
+    "load_gim_head",
     "load_twikers",
     "open_index",
     "runs",
+    "save_gim_head",
     "save_twikers",
     "search",
+    "speculate",
     "sql",
     "style",
     "trace",
@@ -86,13 +98,17 @@ _HOMES = {
     "Adapter": "tasks.finetune.adapter",
     "Detector": "tasks.concepts.detector",
     "EncodingModel": "tasks.fmri.saved",
+    "Generation": "tasks.generate.generation",
     "Index": "tasks.ngram.index",
     "InputError": "storage.errors",
     "Run": "workflows.engine.result",
     "SpanwiseError": "storage.errors",
+    "add_gim_head": "tasks.head.attach",
     "add_twikers": "tasks.twiker.attach",
     "connect": "workflows.engine.cluster",
+    "load_gim_head": "tasks.head.attach",
     "load_twikers": "tasks.twiker.attach",
+    "save_gim_head": "tasks.head.attach",
     "save_twikers": "tasks.twiker.attach",
 }
 

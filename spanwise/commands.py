@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, get_origin
 
 from spanwise.storage.errors import InputError
 from spanwise.workflows import configs
+from spanwise.workflows.agreement.config import AgreementConfig
 from spanwise.workflows.concepts.config import ConceptsConfig, DetectConfig, SavedConfig
 from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.engine.config import Config
+from spanwise.workflows.generate.config import GenerateConfig
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from spanwise.tasks.concepts.detector import Detector
     from spanwise.tasks.finetune.adapter import Adapter
     from spanwise.tasks.fmri.saved import EncodingModel
+    from spanwise.tasks.generate.generation import Generation
+    from spanwise.tasks.generate.prompting import Conversation
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.predict.explanation import Explanation
     from spanwise.workflows.demo import Tour
@@ -87,6 +91,8 @@ distill: Callable[..., Run] = _command("distill", configs.DistillConfig)
 embed: Callable[..., Run] = _command("embed", configs.EmbedConfig)
 evaluate: Callable[..., Run] = _command("evaluate", configs.EvaluateConfig)
 trace: Callable[..., Run] = _command("trace", configs.TraceConfig)
+generate: Callable[..., Run] = _command("generate", GenerateConfig, "generate.run")
+agreement: Callable[..., Run] = _command("agreement", AgreementConfig, "agreement.run")
 finetune: Callable[..., Run] = _command("finetune", configs.FinetuneConfig)
 style: Callable[..., Run] = _command("style", configs.StyleConfig)
 concepts: Callable[..., Run] = _command("concepts", ConceptsConfig, "concepts.fit")
@@ -105,6 +111,28 @@ def open_index(name: str, workspace: str | os.PathLike[str] | None = None) -> In
     from spanwise.tasks.ngram.index import Index
 
     return Index(Workspace.at(workspace), name)
+
+
+def speculate(
+    model: Any,
+    tokenizer: Any,
+    prompt: str | Conversation,
+    *,
+    index: str | Index | None = None,
+    matcher: str | None = None,
+    chat: bool | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Generation:
+    """Continue a text, or a list of messages, as `model.generate` would, with GIM's drafts. It needs no Ray.
+
+    index, matcher: what GIM draws on besides exact matches in the context.
+    chat: whether a text is put as a user's message. Default: if the tokenizer has a chat template.
+    options: those of transformers' `generate`, such as `max_new_tokens`, `do_sample`, `stop_strings` and `streamer`.
+    """
+    from spanwise.workflows.generate import loaded
+
+    return loaded.speculate(model, tokenizer, prompt, index, matcher, chat, workspace, options)
 
 
 def load_adapter(name: str, workspace: str | os.PathLike[str] | None = None) -> Adapter:

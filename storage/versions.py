@@ -11,6 +11,7 @@ FORMAT_VERSIONS = {
     "gate": 1,
     "adapter": 1,
     "twikers": 1,
+    "gim_head": 1,
     "detector": 1,
     "encoding": 1,
 }

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from spanwise.storage.labelled.layouts import Kind
-from spanwise.tasks.twiker.design import Causal, Variant
+from spanwise.tasks.twiker.design import Causal
 from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Paths, PathText, Text
 from spanwise.workflows.settings import (
     MODEL,
@@ -23,6 +23,7 @@ DEFAULT_TOKENIZER = "openai-community/gpt2"
 
 Method = Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture"]
 ModelMethod = Literal[Method, "llm", "llm+corpus"]
+Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
 DEFAULT_THRESHOLD = 5
 Rates = Annotated[list[Annotated[float, Field(gt=0)]], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)]
 
@@ -209,7 +210,7 @@ class FinetuneConfig(TrialsConfig):
     tasks: Paths = Field(description="For each task, a folder with its train and dev files, or a single file.")
     model: PathText = Field(description=f"A causal language model or a text encoder: {MODEL}.")
     variants: Annotated[list[Variant], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
-        ["off", "small", "large"], min_length=1, description="The kernels to compare."
+        ["off", "small", "large"], min_length=1, description="What to compare: kernels, a GIM head, or both."
     )
     seeds: Annotated[list[Seed], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
         [0], min_length=1, description="Each seeds a head, LoRA and the order of the examples."

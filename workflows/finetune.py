@@ -15,7 +15,8 @@ from spanwise.storage.labelled.splits import Splits, find_splits
 from spanwise.storage.results.schemas import INPUT_FILES
 from spanwise.tasks.finetune import preparing
 from spanwise.tasks.finetune.encoding import Vocabulary
-from spanwise.tasks.finetune.recipe import SWEPT, varied
+from spanwise.tasks.finetune.recipe import SWEPT, variant_parts, varied
+from spanwise.tasks.head.support import require_decoder
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.tasks.twiker.design import design_for
@@ -31,7 +32,10 @@ def finetune(config: FinetuneConfig) -> Run:
     job = Job("finetune", config)
     tasks = _find_tasks(job, config)
     model, tokenizer = resolve_model(config.model, config.dtype or "float32", encoders=True)
-    designs = {variant: design_for(model.config(), variant, **config.kernels) for variant in config.variants}
+    parts = {variant: variant_parts(variant) for variant in config.variants}
+    designs = {name: design_for(model.config(), kernels, **config.kernels) for name, (kernels, _) in parts.items()}
+    if any(head for _, head in parts.values()):
+        require_decoder(model.config())
     vocabulary = Vocabulary.of(model)
     if config.max_length and config.max_length > model.max_positions:
         raise InputError(f"{model.name!r} reads at most {model.max_positions:,} tokens.\nLower --max-length.")
@@ -44,7 +48,8 @@ def finetune(config: FinetuneConfig) -> Run:
         trials = []
         for settings in grid:
             examples, own = data[settings["task"]], {key: settings[key] for key in (*SWEPT, "seed")}
-            planned = recipe(config, model, examples, designs[settings["variant"]], **own)
+            variant = settings["variant"]
+            planned = recipe(config, model, examples, designs[variant], gim_head=parts[variant][1], **own)
             trials.append(Planned(_name(config.name, settings, grid), settings, planned, examples))
         report_sweep(job, model, trials, run_trials(job, config, trials, vocabulary))
     return job.result()
@@ -101,7 +106,13 @@ def _prepare(
 
 def _name(prefix: str | None, settings: Mapping[str, Any], grid: Sequence[Mapping[str, Any]]) -> str:
     """Name a trial, and its adapter, after the settings that vary."""
-    parts = prefix, settings["task"], settings["variant"], f"seed{settings['seed']}", *varied(settings, grid)
+    parts = (
+        prefix,
+        settings["task"],
+        settings["variant"].replace("+", "-"),
+        f"seed{settings['seed']}",
+        *varied(settings, grid),
+    )
     name = "-".join(filter(None, parts))
     safe = re.sub(r"^\W|[^\w.-]", "_", name)
     return name if safe == name and len(name) <= 60 else f"{safe[:51]}-{content_key(name)[:8]}"

@@ -30,13 +30,13 @@ def report_sweep(
     job.publish(FINETUNE_COMPARISON, rows, model=model.name)
     job.summary["scores"] = headlines = [row for row in rows if row["headline"]]
     for row in rows:
-        job.metric(row["metric"], row["task"], row["variant"], *varied(row, rows), value=row["mean"])
+        job.metric(row["metric"], row["task"], row["variant"].replace("+", "-"), *varied(row, rows), value=row["mean"])
 
     if compared := [row for row in headlines if row.get("ci_low") is not None]:
         job.figure("differences", figures.differences(compared))
     drawn = [(trial.settings, curves[trial.name]) for trial, _ in finished]
     job.figure("loss", figures.curves(drawn, "train_loss", "Training loss"))
-    if with_kernels := [each for each in drawn if each[0]["variant"] != "off"]:
+    if with_kernels := [each for each, (trial, _) in zip(drawn, finished, strict=True) if trial.recipe.design]:
         job.figure("deviation", figures.curves(with_kernels, "mean_deviation", "Mean deviation of the kernels"))
 
 

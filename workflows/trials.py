@@ -42,7 +42,7 @@ def on_device(job: Job, config: TrialsConfig, model: Model) -> Model:
 
 
 def recipe(config: TrialsConfig, model: Model, data: Output, design: Design | None, **own: Any) -> Recipe:
-    """own: the trial's rank, rates and seed."""
+    """own: the trial's rank, rates, seed and head."""
     steps = config.steps or math.ceil(config.epochs * math.ceil(data.summary["examples"] / config.batch_size))
     shared = tuple(config.lora_targets), config.batch_size, config.gradient_checkpointing
     return Recipe(model, design, steps, *shared, **own)

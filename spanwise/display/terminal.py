@@ -17,6 +17,7 @@ from spanwise.display.concepts import show_concepts, show_detections
 from spanwise.display.data import column_names, rows
 from spanwise.display.encoding import show_encoding
 from spanwise.display.evidence import highlighted, show_explanation, span_line
+from spanwise.display.language_models import show_agreement, show_generations
 from spanwise.display.runs import footer, interval, shown
 from spanwise.display.tables import table
 from spanwise.display.text import counted, printable, quoted
@@ -199,6 +200,8 @@ VIEWS: dict[str, Callable[[Console, Any], None]] = {
     "embed": _embed,
     "evaluate": _evaluate,
     "trace": _trace,
+    "generate": show_generations,
+    "agreement": show_agreement,
     "finetune": _finetune,
     "style": _style,
     "concepts": show_concepts,

@@ -24,6 +24,9 @@ class _Tokens:
     def __bool__(self) -> bool:
         return self._next is not None
 
+    def at_number(self) -> bool:
+        return bool(self._next and self._next[2])
+
     def string(self) -> str:
         return self._take(1, "a quoted text").replace('""', '"')
 
@@ -66,7 +69,10 @@ def _tiers(tokens: _Tokens) -> list[tuple[str, list[Interval]]]:
     tiers: list[tuple[bool, str, list[Interval]]] = []
     for _number in range(tokens.count()):
         is_interval, name, *_ = tokens.string() == "IntervalTier", tokens.string(), tokens.number(), tokens.number()
-        tiers.append((is_interval, name, [] if chronological else list(_items(tokens, is_interval, tokens.count()))))
+        items = [] if chronological else list(_items(tokens, is_interval, tokens.count()))
+        while not chronological and tokens.at_number():  # A tier that was edited by hand has more than it states.
+            items += _items(tokens, is_interval, 1)
+        tiers.append((is_interval, name, items))
     while chronological and tokens:
         is_interval, _name, items = tiers[tokens.count(1, len(tiers)) - 1]
         items += _items(tokens, is_interval, 1)

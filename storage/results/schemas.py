@@ -110,6 +110,85 @@ TRACE_SCORES = _table(
     "trace_scores", dataset=TEXT, item=TEXT, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT
 )
 
+_DRAFT = {"dataset": TEXT, "draft": TEXT, "lookup_tokens": INT}
+
+GENERATIONS = _table(
+    "generations",
+    prompt_id=TEXT,
+    **_DRAFT,
+    text=TEXT,
+    tokens=INT,
+    forward_passes=INT,
+    seconds=FLOAT,
+    repeated_share=FLOAT,
+    same_as_none=BOOL,
+    prompt=TEXT,
+    prompt_tokens=INT,
+    token_ids=pa.list_(INT),
+    model=TEXT,
+)
+
+GENERATION_SCORES = _table(
+    "generation_scores",
+    **_DRAFT,
+    prompts=INT,
+    tokens=INT,
+    tokens_per_pass=FLOAT,
+    tokens_per_second=FLOAT,
+    speedup=FLOAT,
+    ci_low=FLOAT,
+    ci_high=FLOAT,
+    same_as_none=INT,
+    looping=INT,
+    model=TEXT,
+)
+
+DRAFT_SPANS = _table(
+    "draft_spans",
+    prompt_id=TEXT,
+    dataset=TEXT,
+    position=INT,
+    tokens=INT,
+    drafted=INT,
+    text=TEXT,
+    source=TEXT,
+    match_length=INT,
+    match=TEXT,
+    document=TEXT,
+    source_position=INT,
+)
+
+_EXPLAINED = {"dataset": TEXT, "document": TEXT, "position": INT}
+_AGREEMENT = {"measure": TEXT, "scope": TEXT, "gim": FLOAT, "random": FLOAT, "recent": FLOAT}
+
+AGREEMENT_SCORES = _table(
+    "agreement_scores",
+    matches=TEXT,
+    predictions=TEXT,
+    positions=INT,
+    **_AGREEMENT,
+    random_low=FLOAT,
+    random_high=FLOAT,
+    recent_low=FLOAT,
+    recent_high=FLOAT,
+    model=TEXT,
+)
+
+AGREEMENT_POSITIONS = _table("agreement_positions", **_EXPLAINED, matches=TEXT, alike=BOOL, **_AGREEMENT)
+
+ATTRIBUTIONS = _table(
+    "attributions",
+    **_EXPLAINED,
+    method=TEXT,
+    match_length=INT,
+    predicted_text=TEXT,
+    probability=FLOAT,
+    gim_text=TEXT,
+    token_texts=pa.list_(TEXT),
+    attributions=pa.list_(FLOAT),
+    in_spans=pa.list_(BOOL),
+)
+
 _SETTING = {"task": TEXT, "variant": TEXT, "learning_rate": FLOAT, "kernel_learning_rate": FLOAT, "rank": INT}
 
 FINETUNE_SCORES = _table("finetune_scores", **_SETTING, seed=INT, metric=TEXT, value=FLOAT, trial=TEXT, model=TEXT)
@@ -345,6 +424,12 @@ RESULT_TABLES = (
     PREDICTIONS,
     TRACES,
     TRACE_SCORES,
+    GENERATIONS,
+    GENERATION_SCORES,
+    DRAFT_SPANS,
+    AGREEMENT_SCORES,
+    AGREEMENT_POSITIONS,
+    ATTRIBUTIONS,
     FINETUNE_SCORES,
     FINETUNE_PREDICTIONS,
     FINETUNE_COMPARISON,

@@ -20,14 +20,17 @@ from spanwise.tasks.finetune.encoding import Task, Vocabulary, encode
 from spanwise.tasks.finetune.network import load_base
 from spanwise.tasks.finetune.objectives import Objective
 from spanwise.tasks.finetune.recipe import ADAPTER_KIND
+from spanwise.tasks.head.attach import load_gim_head
+from spanwise.tasks.head.module import GimHead
 from spanwise.tasks.models.causal import resolve_model
-from spanwise.tasks.twiker import attach
+from spanwise.tasks.twiker.attach import load_twikers
+from spanwise.tasks.twiker.table import Twikers
 
 log = logging.getLogger(__name__)
 
 
 class Adapter:
-    """A fine-tuned model. `model` is the peft model with its kernels, and `labels` names its head's outputs."""
+    """A fine-tuned model. `model` is the peft model with its additions, and `labels` names its head's outputs."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         manifest = workspace.artifacts(ADAPTER_KIND).open(name).require_sound()
@@ -41,8 +44,9 @@ class Adapter:
         network = load_base(base, self._task.outputs, self._vocabulary.padding)[0]
         with self._output.as_folder() as folder:
             self.model = PeftModel.from_pretrained(network, folder).eval()
-            if attach.FILE in self._output.files:
-                attach.load_twikers(self.model, folder)
+            for kind, load in ((Twikers, load_twikers), (GimHead, load_gim_head)):
+                if kind.file_in(folder).name in self._output.files:
+                    load(self.model, folder)
 
     def predict(self, inputs: str | Iterable[str | Sequence[str] | dict[str, Any]]) -> list[Any]:
         """Return a label, a number, a choice or a generated text for each input.
@@ -59,7 +63,7 @@ class Adapter:
         return list(map(float, answers)) if self.kind == "regression" else answers
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Copy the files to a folder that peft's `from_pretrained` and `spanwise.load_twikers` read."""
+        """Copy the files to a folder that peft's `from_pretrained`, `load_twikers` and `load_gim_head` read."""
         for name in self._output.files:
             (self._output.folder / name).copy_to(Location.parse(Path(folder)) / name)
 

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 Row = Mapping[str, Any]
 
-_COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02"}
+_COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02", "gim": "C2", "small+gim": "C4", "large+gim": "C6"}
 
 
 def differences(rows: Sequence[Row]) -> Figure:
     """rows: of `finetune_comparison`, each with an interval."""
-    figure = blank(8, 1.4 + 0.28 * len(rows), "Kernels against plain LoRA")
+    figure = blank(8, 1.4 + 0.28 * len(rows), "Each variant against plain LoRA")
     axes, names = tidy(figure.add_subplot()), []
     for place, row in enumerate(rows):
         colour = _COLOURS[row["variant"]]

@@ -17,6 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from spanwise.storage.errors import InputError
 from spanwise.tasks.finetune.recipe import Recipe
+from spanwise.tasks.head.attach import add_gim_head
 from spanwise.tasks.models.causal import Model
 from spanwise.tasks.twiker.attach import add_twikers
 
@@ -46,6 +47,8 @@ def build(recipe: Recipe, outputs: int, padding: int) -> Any:
         network = _with_lora(network, recipe, outputs, new)
     if recipe.design:
         add_twikers(network, **asdict(recipe.design))
+    if recipe.gim_head:
+        add_gim_head(network)
     return network
 
 

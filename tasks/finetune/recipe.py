@@ -14,7 +14,7 @@ SWEPT = {"learning_rate": "lr", "kernel_learning_rate": "klr", "rank": "r"}
 
 # What a trial writes.
 CURVES, KERNELS, PREDICTIONS = "curves.json", "kernels.parquet", "predictions.parquet"
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "twikers.safetensors")
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "twikers.safetensors", "gim_head.safetensors")
 ADAPTER_KIND = "adapter"
 
 
@@ -30,12 +30,20 @@ class Recipe:
     learning_rate: float
     kernel_learning_rate: float
     seed: int
+    gim_head: bool = False
 
     @property
     def key(self) -> object:
         """A trial without kernels is the same whatever their settings, and checkpointing changes only its memory."""
         ignored = {"gradient_checkpointing": None} | ({} if self.design else {"kernel_learning_rate": None})
-        return ALGORITHM_VERSION, asdict(self) | ignored | {"model": self.model.key}
+        settings = {name: value for name, value in asdict(self).items() if name != "gim_head" or value}
+        return ALGORITHM_VERSION, settings | ignored | {"model": self.model.key}
+
+
+def variant_parts(variant: str) -> tuple[str, bool]:
+    """Return a trial's variant of kernels, and whether it has a GIM head."""
+    kernels = variant.removesuffix("gim").removesuffix("+")
+    return kernels or "off", kernels != variant
 
 
 def varied(row: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -66,7 +66,7 @@ class Matcher:
     def embed(self, tokens: Tokens, start: int = 0, stop: int | None = None) -> Vectors:
         """Return unit vectors (stop - start, dimensions) for positions `[start, stop)` of one document."""
         parts = [np.empty((0, self.dimensions), np.float32)]
-        segments = self._segments(start, len(tokens) if stop is None else stop)
+        segments = self.segments(start, len(tokens) if stop is None else stop)
         for length, group in groupby(segments, lambda segment: segment[2] - segment[0]):
             alike, step = list(group), max(1, _TOKENS_AT_ONCE[device().type] // length)
             for chosen in (alike[first : first + step] for first in range(0, len(alike), step)):
@@ -88,12 +88,15 @@ class Matcher:
         """(windows, length) -> (windows, length, dimensions)"""
         import torch
 
-        network = _load(self)
+        network = self.network()
         with torch.inference_mode():
             inputs = torch.from_numpy(with_start(windows, self.tokenizer)).to(next(network.parameters()).device)
             return np.asarray(network(inputs)[:, 1:].float().cpu().numpy())
 
-    def _segments(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    def network(self) -> Any:
+        return _load(self)
+
+    def segments(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Yield (first read, first kept, end) for the document's windows that cover `[start, stop)`."""
         stride = self.window - self.window // 8
         while start < stop:

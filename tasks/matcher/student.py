@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, Cache
 
 from spanwise.tasks.models.causal import Model
 
@@ -37,6 +37,7 @@ class Student(nn.Module):
     def __init__(self, body: Any, dimensions: int) -> None:
         """body: a transformers model without its output layer."""
         super().__init__()
+        self.config = body.config
         self.body, self.head = body, Head(body.config.get_text_config().hidden_size, dimensions)
 
     @classmethod
@@ -57,9 +58,9 @@ class Student(nn.Module):
     def to_bytes(self) -> bytes:
         return bytes(save({name: tensor.detach().cpu().contiguous() for name, tensor in self.state_dict().items()}))
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
         """(batch, length) -> unit vectors (batch, length, dimensions)"""
-        return self.head(self.features(tokens))
+        return self.head(self.features(tokens, cache))
 
-    def features(self, tokens: Tensor) -> Tensor:
-        return self.body(input_ids=tokens, use_cache=False).last_hidden_state
+    def features(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+        return self.body(input_ids=tokens, cache=cache, use_cache=cache is not None).last_hidden_state

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import Cache
 
 from spanwise.tasks.matcher.matcher import SKETCH_SIZE
 
@@ -34,8 +35,8 @@ class Teacher(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.config = model, model.config
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
         """(batch, length) -> (batch, length, SKETCH_SIZE)"""
-        return sketch(self.model(input_ids=tokens, use_cache=False).logits)
+        return sketch(self.model(input_ids=tokens, cache=cache, use_cache=cache is not None).logits)

@@ -3,8 +3,10 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
@@ -47,6 +49,12 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
     return tokenizer
 
 
+@lru_cache(maxsize=2)
+def from_loaded(loaded: Any) -> Tokenizer:
+    """Take one of transformers' tokenizers."""
+    return _from_transformers(loaded, loaded.name_or_path, None)
+
+
 def _files(folder: Path) -> list[Path]:
     return [file for file in folder.iterdir() if file.suffix in _TOKENIZER_SUFFIXES and file.is_file()]
 
@@ -67,6 +75,10 @@ def _build(name: str, commit: str | None) -> Tokenizer:
 
     source = name if commit else Path(name).expanduser()
     loaded = AutoTokenizer.from_pretrained(source, revision=commit, trust_remote_code=False)
+    return _from_transformers(loaded, name, commit)
+
+
+def _from_transformers(loaded: Any, name: str, commit: str | None) -> Tokenizer:
     if not hasattr(loaded, "backend_tokenizer"):
         raise InputError(
             f"the tokenizer {name!r} is written in Python alone, and gives no character offsets.\n"

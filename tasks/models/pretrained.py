@@ -62,7 +62,7 @@ class Pretrained:
 
     def pretrained(self, loader: Any, **options: Any) -> Any:
         """Call one of transformers' `Auto` classes on this model."""
-        with _quiet():
+        with quiet():
             return loader.from_pretrained(self.source, revision=self.revision, trust_remote_code=False, **options)
 
     def require_weights(self) -> None:
@@ -114,7 +114,7 @@ def device() -> torch.device:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -129,6 +129,12 @@ class Index:
         number = int(shard.numbers(np.array([position - shard.offset]))[0])
         return self._document(shard, number), int(position - shard.offset - shard.starts[number])
 
+    def following(self, position: int, limit: int) -> list[int]:
+        """Return up to `limit` tokens from a position in the corpus, as far as its document goes."""
+        shard = self.shards[int(self._shard_numbers(np.array([position]))[0])]
+        tokens: list[int] = shard.tokens[position - shard.offset :][:limit].tolist()
+        return tokens[: tokens.index(self.end_of_text)] if self.end_of_text in tokens else tokens
+
     def document(self, document_id: str) -> Document:
         """Return the first document with this id."""
         for shard in self.shards:

@@ -9,7 +9,7 @@ from spanwise.storage.arrays import Floats, Ints, Tokens
 from spanwise.tasks.models.tokenizer import Encoding
 
 # A fuzzy match has no length. This many tokens are shown as its span.
-_FUZZY_SPAN = 4
+FUZZY_SPAN = 4
 
 
 @dataclass(frozen=True)
@@ -110,4 +110,4 @@ class Document:
         return Span(self.id, position, whole.char_start, whole.char_end, *texts)
 
     def similar_span(self, position: int, similarity: float, context: int = 12) -> Span:
-        return replace(self.span(position, min(position, _FUZZY_SPAN), context), similarity=similarity)
+        return replace(self.span(position, min(position, FUZZY_SPAN), context), similarity=similarity)

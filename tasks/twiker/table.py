@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from spanwise.tasks.twiker.design import Design
+from spanwise.tasks.models.additions import Addition
+from spanwise.tasks.models.past import Past
+from spanwise.tasks.twiker.design import Design, is_decoder
 
 # A fresh side tap weighs exp(-10), so a fresh model is the base model to about 1e-4.
 _CENTRE = 10
 
 
-class Twikers(nn.Module):
+@dataclass(frozen=True)
+class Tokens:
+    """A forward pass's positions, cached ones included."""
+
+    twikers: Twikers
+    ids: Tensor  # (batch, positions)
+    segments: Tensor  # The same shape: 0 on padding, and another number for each packed sequence.
+
+
+class Twikers(Addition):
     """Tables of logits, (vocabulary, targets, heads, taps): one for each layer, or one that the layers share."""
+
+    kind, noun, adder = "twikers", "kernels", "add_twikers"
 
     def __init__(self, design: Design, vocabulary: int, heads: int) -> None:
         super().__init__()
@@ -24,6 +38,18 @@ class Twikers(nn.Module):
         fresh = torch.zeros(shape, dtype=torch.float32)
         fresh[..., design.reach] = _CENTRE * design.temperature
         self.tables = nn.ParameterList(fresh.clone() for _ in range(1 if design.share else len(design.layers)))
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.design)
+
+    def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """The tokens travel as a keyword, so that a checkpointed layer gets them again when it reruns."""
+        past = Past(backbone, arguments, self.noun, slot=0, causal=is_decoder(backbone.config))
+        for layer in past.cache.layers if past.is_new else ():
+            if layer.is_sliding:  # The oldest key in a window has neighbours too.
+                layer.sliding_window += self.design.reach
+        ids, _ = past.remember()
+        return forward(**arguments, twiker_tokens=Tokens(self, ids, past.segments(ids)))
 
     def forward(self, ids: Tensor, layer: int) -> Tensor:
         """From (batch, positions) ids to logits over the temperature, (targets, batch, heads, positions, taps)."""
@@ -43,12 +69,3 @@ class Twikers(nn.Module):
         kernels = self.kernels(ids)
         kernels[..., self.design.reach] -= 1
         return kernels.norm(dim=-1).flatten(1).mean(1)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Follow the model to another device, but stay float32: bfloat16 would round small updates away."""
-
-        def moved(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
-
-        return super()._apply(moved, recurse)

@@ -57,7 +57,9 @@ def test_one_textgrid_in_three_forms_and_two_encodings(tmp_path):
     head = '"Praat chronological TextGrid text file"\n0 3 ! Time domain.\n2 ! "2" tiers.\n"TextTier" "b" 0 3\n'
     lines = (f'2 {start} {end}\n"{text.replace(chr(34), chr(34) * 2)}"\n' for start, end, text in INTERVALS)
     forms.append(head + '"IntervalTier" "word" 0 3\n1 1e-1\n"x"\n' + "".join(lines))
-    for text in forms:
+    understated = forms[1].replace('words"\n0\n3\n5\n', 'words"\n0\n3\n2\n')
+    assert understated != forms[1]
+    for text in [*forms, understated]:
         for encoding in ("utf-8", "utf-16"):
             (tmp_path / "a.TextGrid").write_text(text.replace("\n", "\r\n"), encoding)
             words = words_in(tmp_path / "a.TextGrid")

@@ -233,3 +233,16 @@ def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teache
     assert (check["n"], check["error"] < 1e-6, check["most"] > 1e-3) == (len(run.table("style_profiles")), True, True)
     figures = {file.stem for file in (workspace / "figures" / run.run_id).iterdir()}
     assert figures == {"deviation_by_pos", "clusters", "passages"}
+
+
+def test_a_gim_head_trains_alone_or_with_kernels_and_comes_back_with_its_adapter(sweep):
+    _, tasks, settings = sweep
+    run = spanwise.finetune(tasks[0], tasks[-1], **settings | {"variants": "off,gim,small+gim", "seeds": "0"})
+    assert (run.ok, run.summary["trials_reused"]) == (True, 2)
+    losses = rows(run, "select value from finetune_scores where THIS and task = 'prose' and metric = 'loss'")
+    assert len({row["value"] for row in losses}) == 3
+    for name, variant, kernels in [("prose-gim-seed0", "gim", False), ("prose-small-gim-seed0", "small+gim", True)]:
+        added = dict(spanwise.load_adapter(name, run.workspace).model.named_parameters())
+        assert [bool(value.any()) for key, value in added.items() if "gim_head" in key] == [True, True]
+        assert any("twiker" in key for key in added) == kernels
+        assert variant in {row["variant"] for row in run.summary["scores"] if "difference" in row}

@@ -1,0 +1,1 @@
+"""GIM as a trainable head on a language model."""

@@ -1,0 +1,83 @@
+"""The head: at each position, the mean state of the tokens that followed the longest matches in the context."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spanwise.tasks.models.additions import Addition
+from spanwise.tasks.models.past import Past
+
+# Adam moves every parameter at one pace. This brings a gain to a few logits within a hundred steps at a rate of 1e-3.
+_GAIN_PACE = 30
+_PAIRS_AT_ONCE = 1 << 24
+
+
+class GimHead(Addition):
+    """Adds `gain[length] * embedding + projection([embedding, state])` to the model's last hidden state.
+
+    `embedding` and `state` are means over the matches' next tokens, of their input embeddings and last hidden states,
+    each scaled to unit length. Where embeddings are tied, the first term raises just those tokens' logits.
+    """
+
+    kind, noun, adder = "gim_head", "a GIM head", "add_gim_head"
+
+    def __init__(self, width: int, longest_match: int) -> None:
+        super().__init__()
+        self.longest_match = longest_match
+        self.gains = nn.Parameter(torch.zeros(longest_match + 1, dtype=torch.float32))
+        self.projection = nn.Parameter(torch.zeros(width, 2 * width, dtype=torch.float32))
+
+    def settings(self) -> dict[str, Any]:
+        return {"longest_match": self.longest_match}
+
+    def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        past = Past(backbone, arguments, self.noun, slot=int(hasattr(backbone, "twikers")))
+        outputs = forward(**arguments)
+        hidden = outputs[0]
+        parts = backbone.get_input_embeddings()(past.ids), hidden
+        units = torch.cat([functional.normalize(part.to(self.gains), dim=-1) for part in parts], -1)
+        ids, units = past.remember(units)
+        ids = ids.to(units.device)
+        hidden = hidden + self(ids, past.segments(ids), units, hidden.shape[1]).to(hidden)
+        if isinstance(outputs, tuple):
+            return hidden, *outputs[1:]
+        outputs["last_hidden_state"] = hidden
+        return outputs
+
+    def forward(self, ids: Tensor, segments: Tensor, units: Tensor, count: int) -> Tensor:
+        """Return (batch, count, width) for the last `count` positions of `ids`."""
+        total, parts = ids.shape[1], []
+        for queries in torch.arange(total - count, total, device=ids.device).split(
+            max(1, _PAIRS_AT_ONCE // ids.numel())
+        ):
+            lengths = match_lengths(ids, segments, queries, self.longest_match)
+            longest = lengths.amax(-1, keepdim=True)
+            followers = (lengths == longest) & (longest > 0)
+            mean = (followers / followers.sum(-1, keepdim=True).clamp(min=1)).to(units.dtype) @ units
+            copied = _GAIN_PACE * self.gains[longest.long()] * mean[..., : len(self.projection)]
+            parts.append(copied + functional.linear(mean, self.projection))
+        return torch.cat(parts, 1)
+
+
+def match_lengths(ids: Tensor, segments: Tensor, queries: Tensor, longest: int) -> Tensor:
+    """Return (batch, queries, positions): how many tokens before a position are those that end with the query.
+
+    It is 0 for a position after the query, and for padding or another packed sequence.
+    """
+    keys = torch.where(segments > 0, segments << 32 | ids, -1)
+    earlier = torch.arange(ids.shape[1], device=ids.device) <= queries[:, None]
+    alive = earlier & (segments[:, None] == segments[:, queries, None])
+    lengths = torch.zeros_like(alive, dtype=torch.uint8)
+    # The two sides are padded with different values, so that nothing matches before the start.
+    ours, theirs = (functional.pad(keys, (longest, 0), value=value) for value in (-1, -2))
+    theirs = theirs.where(theirs != -1, -2)
+    for back in range(longest):
+        before = theirs[:, longest - back - 1 :][:, : ids.shape[1]]
+        alive = alive & (ours[:, queries + longest - back, None] == before[:, None])
+        lengths += alive
+    return lengths

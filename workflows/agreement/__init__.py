@@ -1,0 +1,1 @@
+"""`agreement`: GIM's spans against a model's attributions."""

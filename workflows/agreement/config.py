@@ -1,0 +1,27 @@
+"""The settings of `agreement`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from spanwise.workflows.configs import DEFAULT_THRESHOLD
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Paths, PathText, Text
+from spanwise.workflows.settings import MODEL, DeviceConfig, Seed, TextsConfig
+
+
+class AgreementConfig(DeviceConfig, TextsConfig):
+    """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
+
+    arguments = ("texts",)
+    texts: Paths = Field(description="Text, JSONL or Parquet: files, folders or globs.")
+    model: PathText = Field(description=f"A causal language model: {MODEL}.")
+    methods: Annotated[
+        list[Literal["attnlrp", "integrated-gradients", "occlusion"]], COMMA_SEPARATED, WITHOUT_REPEATS
+    ] = Field(["attnlrp", "integrated-gradients", "occlusion"], min_length=1, description="The attributions.")
+    positions: int = Field(25, gt=0, le=10_000, description="How many positions to explain, at each length of match.")
+    context_length: int = Field(128, ge=8, description="The tokens before a position that GIM and the model read.")
+    matcher: PathText | None = Field(None, description="A matcher, or a model. Without one, all matches are exact.")
+    threshold: int = Field(DEFAULT_THRESHOLD, ge=0, description="The shortest exact match that is preferred to fuzzy.")
+    steps: int = Field(32, ge=2, le=10_000, description="The steps of Integrated Gradients.")
+    seed: Seed = Field(0, description="Seeds the positions, the random spans and the bootstrap.")
+    name: Text | None = Field(None, description="What to call the run. Default: after its data sets.")

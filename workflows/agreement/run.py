@@ -1,0 +1,117 @@
+"""`agreement`: sample positions, explain each on an actor, and compare."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from spanwise.storage.commits import Output
+from spanwise.storage.corpus.files import InputFile, find_files
+from spanwise.storage.corpus.packing import pack_by_content
+from spanwise.storage.errors import InputError
+from spanwise.storage.hashing import content_key
+from spanwise.storage.results.schemas import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS
+from spanwise.tasks.agreement import cases, figures, measuring
+from spanwise.tasks.agreement.cases import Case
+from spanwise.tasks.agreement.measuring import Setup
+from spanwise.tasks.agreement.scores import BASELINES, score_agreement
+from spanwise.tasks.twiker.design import DECODERS
+from spanwise.workflows.agreement.config import AgreementConfig
+from spanwise.workflows.configs import SourcesConfig
+from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.engine.result import Run
+from spanwise.workflows.reading import PACK_TOKENS, find_pieces, run_name, tokenise
+from spanwise.workflows.sources import resolve_sources, tuning_of
+
+_LONGEST_EXAMPLE = 256
+
+
+def agreement(config: AgreementConfig) -> Run:
+    job = Job("agreement", config)
+    files = find_files(config.texts, job.workspace.root)
+    setup = _set_up(job, config)
+
+    with job.running(config.name or run_name(files)):
+        chosen = _sample(job, config, files, setup)
+        units = [
+            Unit(
+                content_key(setup.key, case.dataset, case.document, case.position, case.context),
+                partial(measuring.measure_case, setup, case),
+            )
+            for case in chosen
+        ]
+        outputs = job.compute("attribute", units, gpus=config.gpus, actors=True)
+        job.publish_outputs(ATTRIBUTIONS, outputs, measuring.FILE)
+        _report(job, config, setup, chosen, outputs)
+    return job.result()
+
+
+def _set_up(job: Job, config: AgreementConfig) -> Setup:
+    wanted = SourcesConfig.parse(config.model_dump(include={"matcher", "dtype"}))
+    sources = resolve_sources(job.workspace, wanted, config.model)
+    model, matcher = sources.llm, sources.matcher
+    assert model
+    own = model.config().get_text_config()
+    if "attnlrp" in config.methods and own.model_type not in DECODERS:
+        raise InputError(
+            f"AttnLRP has no rules for this {own.model_type!r} model, only for {', '.join(DECODERS)}.\n"
+            "Pass --methods integrated-gradients,occlusion."
+        )
+    if config.context_length >= model.max_positions:
+        raise InputError(
+            f"{model.name!r} reads {model.max_positions - 1:,} tokens after its start.\nLower --context-length."
+        )
+    job.inputs |= {"model": model.reference} | ({"matcher": matcher.reference} if matcher else {})
+    start = getattr(own, "bos_token_id", None)
+    reader = (
+        model,
+        sources.tokenizer.save(job.workspace.tokenizers),
+        model.tokenizer.end_of_text if start is None else start,
+    )
+    fuzzy = matcher, config.threshold, tuning_of(wanted, matcher).temperature
+    return Setup(*reader, tuple(config.methods), config.steps, *fuzzy, config.seed)
+
+
+def _sample(job: Job, config: AgreementConfig, files: Sequence[InputFile], setup: Setup) -> list[Case]:
+    pieces = find_pieces(job, files, config.reading, setup.tokenizer, PACK_TOKENS)
+    packs = [
+        pack
+        for name in dict.fromkeys(file.dataset for file in files)
+        for pack in pack_by_content([piece for piece in pieces if piece.file.dataset == name], PACK_TOKENS)
+    ]
+    units = []
+    for pack, texts in zip(packs, tokenise(job, packs, setup.tokenizer), strict=True):
+        settings = pack[0].file.dataset, config.context_length, config.positions, config.seed
+        key = content_key(cases.ALGORITHM_VERSION, texts.key, settings)
+        units += [Unit(key, partial(cases.sample_cases, texts, *settings))] if texts.summary["tokens"] else []
+    samples = (output.summary for output in job.compute("positions", units))
+    if not (chosen := cases.merge_samples(samples, config.positions, unmatched=bool(setup.matcher))):
+        raise InputError(
+            f"no position in {', '.join(config.texts)} has a match in {config.context_length} tokens before it.\n"
+            "Pass longer documents, or lower --context-length."
+        )
+    found = Counter(case.matches for case in chosen)
+    if scarce := [
+        f"{found[name]} of length {name}" for name in list(cases.MATCHES)[1:] if found[name] < config.positions
+    ]:
+        job.warn(f"fewer than {config.positions} matches were found: {', '.join(scarce)}.")
+    return chosen
+
+
+def _report(job: Job, config: AgreementConfig, setup: Setup, chosen: Sequence[Case], outputs: Sequence[Output]) -> None:
+    positions = [row for output in outputs for row in output.summary["rows"]]
+    scores = list(score_agreement(positions, config.seed))
+    job.publish(AGREEMENT_POSITIONS, positions)
+    job.publish(AGREEMENT_SCORES, scores, model=setup.model.name)
+    overall = [row for row in scores if row["matches"] == row["predictions"] == "all"]
+    alike = sum(output.summary["alike"] for output in outputs)
+    job.summary |= {"positions": len(chosen), "alike": alike, "scores": overall}
+    for row in overall:
+        for spans in ("gim", *BASELINES):
+            job.metric(row["measure"], row["scope"], spans, value=row[spans])
+    job.figure("match-lengths", figures.by_match_length(scores))
+    if config.context_length <= _LONGEST_EXAMPLE:
+        # The first of each random sample, so the examples are not the flattering ones.
+        firsts = {case.matches: output for case, output in reversed(list(zip(chosen, outputs, strict=True)))}
+        job.figure(
+            "examples", figures.examples([each.read_table(measuring.FILE).to_pylist() for each in firsts.values()])
+        )

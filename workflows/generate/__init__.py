@@ -1,0 +1,1 @@
+"""`generate`, and the same for a model that is already loaded."""

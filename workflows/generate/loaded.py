@@ -1,0 +1,42 @@
+"""Speculative decoding with a model that the user has loaded."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.workspace import Workspace
+from spanwise.tasks.generate.generation import Generation, continue_prompt, drafter_for
+from spanwise.tasks.generate.prompting import Conversation, encode_prompt
+from spanwise.tasks.models.hub import from_loaded
+from spanwise.tasks.ngram.index import Index
+from spanwise.workflows.sources import resolve_matcher
+
+
+def speculate(
+    model: Any,
+    tokenizer: Any,
+    prompt: str | Conversation,
+    index: str | Index | None,
+    matcher: str | None,
+    chat: bool | None,
+    workspace: str | os.PathLike[str] | None,
+    options: Mapping[str, Any],
+) -> Generation:
+    if model.config.is_encoder_decoder or not model.can_generate():
+        raise InputError(
+            f"a {type(model).__name__} is not a causal language model.\nLoad it with AutoModelForCausalLM."
+        )
+    try:
+        ids = encode_prompt(tokenizer, prompt, chat)
+    except ValueError as error:
+        raise InputError(f"the prompt cannot be used: {error}.\nPass a text, or messages to a chat model.") from None
+    corpus = Index(Workspace.at(workspace), index) if isinstance(index, str) else index
+    fuzzy = resolve_matcher(Workspace.at(workspace), matcher, "float32")[0] if matcher else None
+    for name, identity in (
+        ("index", corpus and corpus.stored_tokenizer.identity),
+        ("matcher", fuzzy and fuzzy.tokenizer),
+    ):
+        if identity:
+            identity.require_same(from_loaded(tokenizer).identity, f"the {name}", "the model")
+    return continue_prompt(model, tokenizer, ids, options, drafter_for(model, corpus, fuzzy), corpus)

@@ -1,0 +1,119 @@
+"""`generate`: continue prompts on Ray actors, with each kind of draft."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from spanwise.storage.commits import Output
+from spanwise.storage.corpus.files import find_files
+from spanwise.storage.corpus.tables import describe_file
+from spanwise.storage.errors import InputError
+from spanwise.storage.hashing import content_key
+from spanwise.storage.prompts import Prompt, read_prompts
+from spanwise.storage.results.schemas import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, INPUT_FILES
+from spanwise.tasks.generate import comparison, scores
+from spanwise.tasks.generate.comparison import Draft, Setup
+from spanwise.tasks.generate.prompting import encode_prompt
+from spanwise.tasks.models.causal import resolve_model
+from spanwise.workflows.configs import SourcesConfig
+from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.engine.result import Run
+from spanwise.workflows.generate.config import GenerateConfig
+from spanwise.workflows.reading import count_left_out, run_name
+from spanwise.workflows.sources import resolve_sources
+
+
+def generate(config: GenerateConfig) -> Run:
+    job, left_out = Job("generate", config), Counter[str]()
+    files, bad = find_files(config.prompts, job.workspace.root), left_out if config.skip_bad_records else None
+    prompts = read_prompts(files, config.encoding, config.text_column, config.id_column, bad)
+    setup = _set_up(job, config)
+    if not (encoded := list(_encode(prompts, setup, False if config.no_chat else None, bad))):
+        raise InputError("no prompt can be used.\nRun without --skip-bad-records to see the first fault.")
+
+    with job.running(config.name or run_name(files)):
+        job.publish(INPUT_FILES, (describe_file(file, config.encoding) for file in files))
+        count_left_out(job, left_out)
+        if cramped := sum(setup.room(ids) < config.max_new_tokens for _, ids in encoded):
+            job.warn(f"{cramped:,} prompts leave the model room for fewer than {config.max_new_tokens:,} new tokens.")
+        units = [
+            Unit(
+                content_key(setup.key, prompt.dataset, prompt.id, prompt.content, ids),
+                partial(comparison.compare_drafts, setup, prompt, ids),
+            )
+            for prompt, ids in encoded
+        ]
+        outputs = job.compute("generate", units, gpus=config.gpus, actors=True)
+        job.publish_outputs(GENERATIONS, outputs, comparison.TEXTS, model=setup.model.name)
+        job.publish_outputs(DRAFT_SPANS, outputs, comparison.SPANS)
+        _report(job, config, setup, [prompt for prompt, _ in encoded], outputs)
+    return job.result()
+
+
+def _set_up(job: Job, config: GenerateConfig) -> Setup:
+    wanted = SourcesConfig.parse(config.model_dump(include={"index", "matcher", "dtype"}))
+    sources = resolve_sources(job.workspace, wanted, config.model)
+    model, assistant = sources.llm, resolve_model(config.assistant, config.dtype)[0] if config.assistant else None
+    assert model
+    if assistant:
+        model.tokenizer.require_same(assistant.tokenizer, "--model", "--assistant")
+        if assistant == model:
+            raise InputError("a model cannot be its own assistant.\nPass a smaller one as --assistant.")
+    parts: dict[str, Any] = {"model": model, "assistant": assistant, "index": sources.index, "matcher": sources.matcher}
+    job.inputs |= {name: part.reference for name, part in parts.items() if part}
+    drafts = tuple(
+        Draft(name, length)
+        for name in config.draft
+        for length in (config.lookup_tokens if name == "prompt-lookup" else [None])
+    )
+    index = job.inputs.get("index")
+    return Setup(job.workspace, model, drafts, config.options, config.seed, index, sources.matcher, assistant)
+
+
+def _encode(
+    prompts: Sequence[Prompt], setup: Setup, chat: bool | None, bad: Counter[str] | None
+) -> Iterator[tuple[Prompt, list[int]]]:
+    from transformers import AutoTokenizer
+
+    tokenizer = setup.model.pretrained(AutoTokenizer)
+    for prompt in prompts:
+        try:
+            ids = encode_prompt(tokenizer, prompt.content, chat)
+            if setup.room(ids) < 1:
+                raise ValueError(f"it has {len(ids):,} tokens, and the model reads {setup.room([]):,} in all")
+            yield prompt, ids
+        except ValueError as error:
+            if bad is None:
+                remedy = "Fix it, or pass --skip-bad-records to leave it out and count it."
+                raise InputError(f"{prompt.place}: {error}.\n{remedy}") from None
+            bad["bad"] += 1
+
+
+def _report(
+    job: Job, config: GenerateConfig, setup: Setup, prompts: Sequence[Prompt], outputs: Sequence[Output]
+) -> None:
+    datasets: dict[str, list[scores.Rows]] = {}
+    for prompt, output in zip(prompts, outputs, strict=True):
+        datasets.setdefault(prompt.dataset, []).append(output.summary["rows"])
+    rows = [{"dataset": name} | row for name, own in datasets.items() for row in scores.score_drafts(own, config.seed)]
+    job.publish(GENERATION_SCORES, rows, model=setup.model.name)
+    job.summary["scores"] = rows
+    overall = scores.score_drafts([output.summary["rows"] for output in outputs], config.seed)
+    for measure in ("tokens_per_pass", "tokens_per_second", "speedup"):
+        for row in overall:
+            job.metric(measure, scores.draft_name(row), value=row.get(measure))
+        for row in rows:
+            job.metric(f"dataset_{measure}", scores.draft_name(row), row["dataset"], value=row.get(measure))
+    job.figure("tokens-per-pass", scores.bars(rows, "tokens_per_pass", "Tokens for each forward pass"))
+    if "none" in config.draft:
+        job.figure("speed-up", scores.bars(rows, "speedup", "Speed against plain decoding, with 95% intervals"))
+
+    if looping := max(row["looping"] for row in overall):
+        job.warn(f"the model repeats itself in {looping:,} of {len(prompts):,} outputs, which flatters any draft.")
+    for row in overall:
+        if row["draft"] == "gim" and (differing := row["prompts"] - row.get("same_as_none", row["prompts"])):
+            job.warn(
+                f"{differing:,} outputs differ between gim and none. A wider pass rounds otherwise, which can tip "
+                f"a near tie; that is common in 16 bits and rare in float32."
+            )
