@@ -90,7 +90,7 @@ def mask_values(file: Location) -> NDArray[Any]:
     """Return a mask file's (height, width) values. A palette gives indices, and a colour is `COLOUR` + 0xRRGGBB."""
     image = open_image(file)
     if file.name.lower().endswith((".jpg", ".jpeg")):  # JPEG rings around every edge.
-        return (np.asarray(image.convert("RGB")).max(axis=2) > 127) * 255
+        return np.asarray((np.asarray(image.convert("RGB")).max(axis=2) > 127) * 255)
     if len(image.getbands()) == 1:
         values = np.asarray(image.convert("L") if image.mode == "1" else image)
     else:

@@ -61,4 +61,6 @@ class Prediction:
 @lru_cache(maxsize=1)
 def _mean(table: Any) -> Tensor:
     ids = torch.arange(len(table.weight), device=table.weight.device)
-    return (sum(table(part).float().sum(0) for part in ids.split(4096)) / len(ids)).to(table.weight.dtype)
+    return (torch.stack([table(part).float().sum(0) for part in ids.split(4096)]).sum(0) / len(ids)).to(
+        table.weight.dtype
+    )

@@ -32,7 +32,7 @@ class Case:
 
 def shared_with_end(context: Ints) -> Ints:
     """Return, for each token, how many tokens before it are those that end the context."""
-    return shared_suffixes(context, range(len(context), len(context) + 1))[0].astype(np.int64)
+    return np.asarray(shared_suffixes(context, range(len(context), len(context) + 1))[0], np.int64)
 
 
 def sample_cases(pack: Output, dataset: str, length: int, count: int, seed: int, _: Attempt) -> Summary:

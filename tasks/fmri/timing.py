@@ -38,7 +38,7 @@ class Timing:
     def positions(self, words: Words) -> np.ndarray:
         """Return where each word lies among the kept rows: row r runs from r to r + 1."""
         if words.rows is not None:
-            return np.array(words.rows, float) + (0.5 - self.trim[0])
+            return np.asarray(np.array(words.rows, float) + (0.5 - self.trim[0]))
         return np.asarray((np.array(words.seconds) + self.audio_onset) / (self.tr or math.nan) - self.trim[0])
 
     def resampler(self, words: Words) -> csr_array:

@@ -33,7 +33,7 @@ class Past:
             raise InputError(f"{owner} needs an attention_mask of shape (batch, positions).\nPass one, or none.")
         if self.cache is not None and self.cache.get_seq_length(self._layer) != self.cache.get_seq_length():
             raise InputError(f"this cache was filled by a model without {noun}.\nStart from an empty cache.")
-        self.is_new = self.cache is not None and len(self.cache.layers) <= self._layer
+        self.is_new = len(getattr(self.cache, "layers", ())) <= self._layer
 
     def remember(self, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the ids (batch, positions) and `states` (batch, positions, width), with those of earlier passes."""

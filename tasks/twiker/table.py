@@ -45,7 +45,7 @@ class Twikers(Addition):
     def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """The tokens travel as a keyword, so that a checkpointed layer gets them again when it reruns."""
         past = Past(backbone, arguments, self.noun, slot=0, causal=is_decoder(backbone.config))
-        for layer in past.cache.layers if past.is_new else ():
+        for layer in past.cache.layers if past.cache is not None and past.is_new else ():
             if layer.is_sliding:  # The oldest key in a window has neighbours too.
                 layer.sliding_window += self.design.reach
         ids, _ = past.remember()

@@ -19,6 +19,10 @@ pytestmark = pytest.mark.usefixtures("cluster")
 PROMPTS = [[5, 6, 7, 8, 5, 6], [10, 11], [20] * 9]
 
 
+def in_order(run):
+    return sorted(rows(run, "generations"), key=lambda row: (row["prompt_id"], row["draft"]))
+
+
 @pytest.fixture
 def prompts(tmp_path):
     (tmp_path / "prompts.txt").write_text("\n".join(map(corpora.spell, PROMPTS)))
@@ -49,7 +53,7 @@ def test_every_draft_gives_the_models_output_and_each_span_is_where_it_says(
     settings |= {"draft": "none,gim,prompt-lookup,assistant", "lookup_tokens": "2,5", "max_new_tokens": 24}
     run = spanwise.generate(prompts, **settings)
 
-    found = rows(run, "generations")
+    found = in_order(run)
     assert [row["token_ids"] for row in found] == [output for output in own_outputs for _ in range(5)]
     assert all(row["forward_passes"] == row["tokens"] for row in found if row["draft"] == "none")
     assert rows(run, "generations", draft="gim", prompt_id="2")[0]["forward_passes"] < 12
@@ -85,9 +89,7 @@ def test_every_draft_gives_the_models_output_and_each_span_is_where_it_says(
 def test_a_seed_fixes_the_sample_and_a_stop_string_ends_it(tiny_teacher, workspace, tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"id": name, "prompt": "a b a b a"}) for name in "xy"))
     settings = {"model": tiny_teacher, "workspace": workspace, "temperature": 1, "max_new_tokens": 12}
-    x, x_drafted, y, y_drafted = (
-        row["text"] for row in rows(spanwise.generate(tmp_path / "a.jsonl", **settings), "generations")
-    )
+    x, x_drafted, y, y_drafted = (row["text"] for row in in_order(spanwise.generate(tmp_path / "a.jsonl", **settings)))
     assert x == x_drafted != y == y_drafted
     stop = max(x.split()[2:5], key=len).strip(",")[1:]
     stopped = rows(spanwise.generate(tmp_path / "a.jsonl", **settings, stop=[stop]), "generations", prompt_id="x")
@@ -124,15 +126,14 @@ def test_the_corpus_is_followed_as_a_fresh_search_would(tmp_path, words, shard_t
 
 
 def test_agreement_samples_each_length_of_match_and_its_tables_agree(tiny_model, workspace, tmp_path, capsys):
-    documents = [own + own[:20] for own in corpora.random_documents(0, 30, 24, alphabet=14)]
+    documents = [own + own[-12:] for own in corpora.random_documents(0, 30, 60, alphabet=30)]
     texts = corpora.write_jsonl(tmp_path / "texts.jsonl", documents)
     settings = {"model": tiny_model, "workspace": workspace, "positions": 3, "context_length": 26, "steps": 4}
     run = spanwise.agreement(texts, **settings, matcher=tiny_model, threshold=2)
 
     explained = rows(run, "attributions", method="attnlrp")
-    assert [min(row["match_length"], 5) for row in explained if row["match_length"] not in (3, 4)] == [0] * 3 + [
-        1
-    ] * 3 + [2] * 3 + [5] * 3
+    lengths = sorted(row["match_length"] for row in explained)
+    assert (lengths[:9], {*lengths[9:12]} <= {3, 4}, lengths[12] >= 5) == ([0, 0, 0, 1, 1, 1, 2, 2, 2], True, True)
     found = []
     for row in explained:
         assert (

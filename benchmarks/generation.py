@@ -1,0 +1,88 @@
+"""Every draft on four kinds of prompt, and sampled writing, where there is nothing to copy.
+
+python -m benchmarks.generation DATA [PROMPTS]    # a folder with corpus/ and glue/; the prompts of each kind
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import spanwise
+from benchmarks.measure import Report
+from benchmarks.prompts import COPYING, make_prompts
+from spanwise.tasks.generate.scores import LOOPING, draft_name
+from spanwise.tasks.plotting import grouped
+
+# Whether each model chats, and its assistant.
+MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": (True, None),
+    "openai-community/gpt2": (False, "distilbert/distilgpt2"),
+}
+
+
+def write_prompts(folder, prompts):
+    for kind, own in prompts.items():
+        (folder / f"{kind}.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in own))
+    return [folder / f"{kind}.jsonl" for kind in prompts]
+
+
+def by_draft(rows):
+    """Return each draft's tokens for each pass, and its speed-up."""
+    groups = grouped([row | {"name": draft_name(row)} for row in rows], "name")
+    totals = {
+        name: [sum(row[key] for row in own) for key in ("tokens", "forward_passes", "seconds")]
+        for name, own in groups.items()
+    }
+    plain = totals["none"][0] / totals["none"][2]
+    return {name: (tokens / passes, tokens / seconds / plain) for name, (tokens, passes, seconds) in totals.items()}
+
+
+def show(model, name, rows):
+    plain, gim = ([row for row in rows if row["draft"] == draft] for draft in ("none", "gim"))
+    loops, same = sum(row["repeated_share"] > LOOPING for row in plain), sum(row["same_as_none"] for row in gim)
+    cells = [f"{draft} {each:.2f}, {speed:.2f}x" for draft, (each, speed) in by_draft(rows).items() if draft != "none"]
+    print(f"| {model} | {name} | {loops} of {len(plain)} loop, {same} the same | {' | '.join(cells)} |", flush=True)
+
+
+def judge(report, model, greedy, sampled):
+    copying = by_draft([row for row in greedy if row["dataset"] in COPYING])
+    (ours, speed), lookups = copying["gim"], [name for name in copying if name.startswith("prompt-lookup")]
+    for chosen_by, column in (("fastest", 1), ("fewest passes", 0)):
+        best = max(lookups, key=lambda name: copying[name][column])
+        theirs = copying[best][0]
+        found = f"{ours:.2f}", f"{best} ({chosen_by}): {theirs:.2f}", f"{ours / theirs - 1:+.0%}"
+        report.add(f"{model}: tokens for each pass", *found, "+15%", ours >= 1.15 * theirs)
+    report.add(f"{model}: speed-up", f"{speed:.2f}x", "plain", "", "2x", speed >= 2)
+    for kind in COPYING:
+        own = by_draft([row for row in greedy if row["dataset"] == kind])
+        ours, theirs = own["gim"][1], max(own[name][1] for name in lookups)
+        report.add(f"{model}: {kind}", f"{ours:.2f}x", f"the fastest lookup: {theirs:.2f}x", "", "ahead", ours > theirs)
+    speed = by_draft(sampled)["gim"][1]
+    report.add(f"{model}: nothing to copy", f"{speed:.3f}x", "plain", "", "at most 3% slower", 1 / speed <= 1.03)
+
+
+def main(data, count=8):
+    report = Report()
+    with tempfile.TemporaryDirectory() as temporary, spanwise.connect():
+        for model, (chat, assistant) in MODELS.items():
+            files = write_prompts(Path(temporary), make_prompts(data, int(count), chat))
+            shared, short = {"model": model, "workspace": Path(temporary, "workspace")}, model.partition("/")[2]
+            drafts = "none,gim,prompt-lookup" + ",assistant" * bool(assistant)
+            run = spanwise.generate(files, draft=drafts, assistant=assistant, lookup_tokens="4,10,30", **shared)
+            greedy = run.table("generations").to_pylist()
+            run = spanwise.generate(files[-1], draft="none,gim,prompt-lookup", temperature=1, **shared)
+            sampled = run.table("generations").to_pylist()
+
+            copying = [row for row in greedy if row["dataset"] in COPYING]
+            sets = grouped(greedy, "dataset") | {"writing, sampled": sampled, "the first three": copying}
+            sets["those, without loops"] = [row for row in copying if row["repeated_share"] <= LOOPING]
+            for name, rows in sets.items():
+                if rows:
+                    show(short, name, rows)
+            judge(report, short, greedy, sampled)
+    report.print()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
