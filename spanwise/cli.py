@@ -17,7 +17,7 @@ from click.core import ParameterSource
 
 from spanwise.commands import COMMANDS, Command
 from spanwise.storage.errors import InputError, SpanwiseError, suggest
-from spanwise.workflows.engine.config import flag
+from spanwise.workflows.engine.config import VERBATIM, flag
 
 
 class _Commands(click.Group):
@@ -84,7 +84,11 @@ def _parameters(command: Command) -> list[click.Parameter]:
             parameters.append(click.Option([flag(key)], is_flag=True, help=field.description))
         else:
             metavar = _placeholder(field.annotation)
-            repeatable = {"multiple": True, "callback": _joined} if metavar.endswith("...") else dict[str, Any]()
+            repeatable: dict[str, Any] = {"multiple": metavar.endswith("...")}
+            if VERBATIM in field.metadata:
+                metavar = "TEXT"
+            elif repeatable["multiple"]:
+                repeatable["callback"] = _joined
             parameters.append(click.Option([flag(key)], metavar=metavar, help=about, **repeatable))
     return [
         *parameters,

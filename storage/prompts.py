@@ -14,6 +14,8 @@ from spanwise.storage.corpus.tables import TABLE_SUFFIXES, convert, place, read_
 from spanwise.storage.errors import InputError
 
 _PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
+# Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
+_WITH = {"instruction": ("instruction", "input", "context"), "question": ("context", "passage", "question")}
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -63,15 +65,29 @@ def _read(
             f"{file.location}: the prompt could not be told from the columns {', '.join(names[:20])}.\n"
             "Name it with --text-column."
         )
-    return convert(file, records, partial(_from_record, columns, ids), bad)
+    return convert(
+        file, records, partial(_from_record, [_parts(name, names, not column) for name in columns], ids), bad
+    )
 
 
-def _from_record(columns: Sequence[str], ids: str | None, record: Record) -> tuple[Any, Any, int]:
-    content = next((value for column in columns if (value := value_at(record.fields, column))), None)
+def _parts(column: str, names: list[str], join: bool) -> list[str]:
+    wanted = _WITH.get(column.lower(), ()) if join else ()
+    return [name for part in wanted if (name := first_column([part], names))] or [column]
+
+
+def _from_record(choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> tuple[Any, Any, int]:
+    """choices: each is columns that make a prompt together. The first with any content counts."""
+    found = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
+    parts = next(filter(None, found), [None])
+    content: Any = (
+        "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts if parts[1:] else parts[0]
+    )
     if isinstance(content, list) and all(_is_message(message) for message in content):
         content = [{"role": message["role"], "content": message["content"]} for message in content]
+        if len(content) > 1 and content[-1]["role"] == "assistant":  # A reference answer, which a draft would copy.
+            content.pop()
     elif not isinstance(content, str):
-        raise ValueError(f"its {columns[0]} is neither a text nor a list of messages with a role and a content")
+        raise ValueError(f"its {choices[0][0]} is neither a text nor a list of messages with a role and a content")
     for text in [content] if isinstance(content, str) else (message["content"] for message in content):
         text.encode()  # Half of a surrogate pair raises a ValueError.
     return value_at(record.fields, ids) if ids else None, content, record.number

@@ -151,6 +151,7 @@ DRAFT_SPANS = _table(
     tokens=INT,
     drafted=INT,
     text=TEXT,
+    char_start=INT,
     source=TEXT,
     match_length=INT,
     match=TEXT,

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from spanwise.storage.commits import Attempt, Summary
 from spanwise.storage.hashing import content_key
 from spanwise.storage.prompts import Prompt
@@ -84,6 +86,8 @@ def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int) -> Gene
     options = setup.options | {"max_new_tokens": min(setup.options["max_new_tokens"], setup.room(ids))}
     index = _open_index(setup.workspace, setup.index) if setup.index else None
     if draft.name == "gim":
+        if setup.matcher:
+            setup.matcher.embed(np.array(ids[:1]))  # Loads it.
         drafter = drafter_for(model, index, setup.matcher)
     elif draft.name == "assistant" and setup.assistant:
         options["assistant_model"] = _warmed(setup.assistant)[0]

@@ -38,7 +38,8 @@ class DraftedDecoding:
     ) -> Tensor:
         if len(input_ids) != 1:
             raise InputError("drafting continues one sequence.\nLeave num_beams and num_return_sequences at 1.")
-        passes, new, done = _Passes(model, model_kwargs), input_ids[0].tolist(), False
+        new, done = input_ids[0].tolist(), False
+        passes = _Passes(model, model_kwargs, range(len(new), generation_config.max_length))
         while True:
             self.drafter.extend(new)
             if done:
@@ -66,14 +67,15 @@ class DraftedDecoding:
 class _Passes:
     """A model with its cache, which holds all of the text but its last token."""
 
-    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
-        self.model, self.arguments, self.made = model, arguments, 0
+    def __init__(self, model: Any, arguments: dict[str, Any], lengths: range) -> None:
+        """lengths: those that the text may have when a pass begins."""
+        self.model, self.arguments, self.lengths, self.made = model, arguments, lengths, 0
         self.longest_draft = 0  # Until the first pass shows whether its cache can be rolled back.
 
     def logits(self, ids: Tensor, draft: list[int]) -> Tensor:
         """Return (1 + draft, vocabulary): the logits after the text, and after each drafted token."""
         ids, width, arguments = torch.cat([ids, ids.new_tensor([draft])], 1), len(draft) + 1, self.arguments
-        cached = self.made > 0 and self._cache is not None
+        unread = None if self._cache is None else width if self.made else ids.shape[1] - self._cache.get_seq_length()
         if "position_ids" in arguments:
             arguments["position_ids"] = torch.arange(ids.shape[1], device=ids.device)[None]
         if arguments.get("attention_mask") is not None:
@@ -81,7 +83,7 @@ class _Passes:
         if "logits_to_keep" in arguments:
             arguments["logits_to_keep"] = width
         inputs = self.model.prepare_inputs_for_generation(
-            ids, next_sequence_length=width if cached else None, is_first_iteration=not self.made, **arguments
+            ids, next_sequence_length=unread, is_first_iteration=not self.made, **arguments
         )
         outputs = self.model(**inputs, return_dict=True)
         self.made += 1
@@ -102,6 +104,9 @@ class _Passes:
         if cache is not None and (not getattr(cache, "is_croppable", False) or any(cache.is_linear)):
             log.warning("the cache of %s cannot be rolled back, so nothing is drafted.", type(self.model).__name__)
             return
+        if _rescales_positions(self.model.config.get_text_config(), self.lengths):
+            log.warning("this model rescales its positions as a text of this length grows, so nothing is drafted.")
+            return
         self.longest_draft = LONGEST_DRAFT
         if cache is not None:
             cache.activate_past_recording()
@@ -109,3 +114,11 @@ class _Passes:
     @property
     def _cache(self) -> Any:
         return self.arguments.get("cache")
+
+
+def _rescales_positions(config: Any, lengths: range) -> bool:
+    """Whether a position's encoding would depend on how many tokens are verified with it."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return rope.get("original_max_position_embeddings") in lengths
+    return bool(rope.get("rope_type") == "dynamic" and lengths.stop > config.max_position_embeddings)

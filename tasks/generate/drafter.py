@@ -28,7 +28,7 @@ class Copy:
 
 class Drafter:
     def __init__(self, costs: Costs, index: Index | None = None, matcher: Matcher | None = None) -> None:
-        self.costs, self.copies, self.drafted = costs, list[Copy](), 0
+        self.costs, self.copies, self.is_searching = costs, list[Copy](), False
         self._sources: list[Source] = [ContextSource()]
         self._sources += [CorpusSource(index)] if index else []
         self._sources += [FuzzySource(matcher)] if matcher else []
@@ -38,17 +38,19 @@ class Drafter:
 
     def draft(self, limit: int) -> list[int]:
         """Return up to `limit` tokens that are worth verifying next."""
+        self.is_searching = True
         for source in self._sources if limit > 0 else ():
             if proposal := source.propose(min(limit, LONGEST_DRAFT)):
                 self._proposals.append(proposal)
                 if proposal.match_length >= _SURE_MATCH:
                     break
+        self.is_searching = False
         if not self._proposals:
             return []
         costs = self.costs.estimates()
         options = [(best_length(self._acceptance.gains(proposal), costs), proposal) for proposal in self._proposals]
         (_, length), best = max(options, key=lambda option: option[0])
-        self._chosen, self.drafted = (best, length), self.drafted + length
+        self._chosen = best, length
         return best.tokens[:length]
 
     def extend(self, tokens: Sequence[int]) -> None:

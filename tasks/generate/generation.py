@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +26,8 @@ from spanwise.tasks.ngram.results import FUZZY_SPAN
 _COSTS: WeakKeyDictionary[Any, Costs] = WeakKeyDictionary()
 _REPEAT_TOKENS = 8
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class DraftSpan:
@@ -33,6 +37,7 @@ class DraftSpan:
     tokens: int
     drafted: int
     text: str
+    char_start: int  # In the generated text.
     source: str  # `context`, `fuzzy` or `corpus`.
     match_length: int
     match: str  # What the source has just before the span: the matched tokens, or four for a fuzzy match.
@@ -72,15 +77,24 @@ def continue_prompt(
     options, stock = dict(options), model.get_base_model() if hasattr(model, "get_base_model") else model
     if options.get("return_dict_in_generate"):
         raise InputError("the result is a Generation, not transformers' dictionary.\nDrop return_dict_in_generate.")
-    stops = options.get("stop_strings") or model.generation_config.stop_strings or []
+    options = {"return_dict_in_generate": False, "prompt_lookup_num_tokens": None} | options
+    configs = options.get("generation_config"), model.generation_config
+    stops = options.get("stop_strings") or next(
+        (each.stop_strings for each in configs if each and each.stop_strings), []
+    )
     if stops := [stops] if isinstance(stops, str) else stops:
-        criteria = [*options.get("stopping_criteria", ()), StopStringCriteria(tokenizer, stops)]
+        criteria = [*(options.get("stopping_criteria") or ()), StopStringCriteria(tokenizer, stops)]
         options |= {"stopping_criteria": criteria, "stop_strings": None}
-    if drafter:
+    if drafter and _keeps_its_own_past(model, stock):
+        log.warning("this %s keeps its past outside a cache, so nothing is drafted.", type(model).__name__)
+    elif drafter:
         options["custom_generate"] = DraftedDecoding(drafter, options.get("streamer"))
     inputs, passes = torch.tensor([prompt], device=model.get_input_embeddings().weight.device), list[None]()
 
-    with stock.register_forward_hook(lambda *_: passes.append(None)):
+    def count(*_: Any) -> None:
+        passes.extend([] if drafter and drafter.is_searching else [None])  # The model may be its own matcher.
+
+    with stock.register_forward_hook(count):
         started = time.perf_counter()
         ids = model.generate(input_ids=inputs, attention_mask=torch.ones_like(inputs), **options)[0].tolist()
         seconds = time.perf_counter() - started
@@ -89,6 +103,12 @@ def continue_prompt(
     text = text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
     spans = [_span(copy, tokenizer, ids, len(prompt), index) for copy in (drafter.copies if drafter else ())]
     return Generation(text, ids[len(prompt) :], len(passes), seconds, spans)
+
+
+def _keeps_its_own_past(model: Any, stock: Any) -> bool:
+    """True of RWKV, XLNet and Reformer, and under peft's prompt and prefix tuning."""
+    prompted = getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
+    return prompted or bool({"state", "mems", "past_buckets_states"} & {*inspect.signature(stock.forward).parameters})
 
 
 def _span(copy: Copy, tokenizer: Any, ids: Sequence[int], start: int, index: Index | None) -> DraftSpan:
@@ -101,9 +121,9 @@ def _span(copy: Copy, tokenizer: Any, ids: Sequence[int], start: int, index: Ind
         documents, within = index.locate(np.array([position]))
         document, position = documents[0].as_py(), int(within[0])
     text = _after(tokenizer, ids, copy.position, copy.position + copy.accepted)
-    return DraftSpan(
-        copy.position - start, copy.accepted, copy.drafted, text, source, length, match, document, position
-    )
+    offset = len(_after(tokenizer, ids, start, copy.position))
+    own = copy.position - start, copy.accepted, copy.drafted, text, offset
+    return DraftSpan(*own, source, length, match, document, position)
 
 
 def _after(tokenizer: Any, ids: Sequence[int], start: int, stop: int) -> str:

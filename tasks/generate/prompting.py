@@ -15,6 +15,8 @@ def encode_prompt(tokenizer: Any, prompt: str | Conversation, chat: bool | None)
     """
     if isinstance(prompt, str) and not (bool(tokenizer.chat_template) if chat is None else chat):
         ids = tokenizer(prompt, verbose=False).input_ids
+    elif not isinstance(prompt, str) and not all(isinstance(message, Mapping) for message in prompt):
+        raise ValueError("it is a list, and not of messages")
     elif not tokenizer.chat_template:
         raise ValueError("it is a conversation, and the model has no chat template")
     else:

@@ -53,3 +53,13 @@ def test_no_prompt_and_no_telling_which_column(tmp_path):
     with pytest.raises(InputError, match="--text-column"):
         read(tmp_path / "a.jsonl", '{"a": "x", "b": {"c": "y"}}')
     assert read(tmp_path / "a.jsonl", '{"a": "x", "b": {"c": "y"}}', "b.c") == [("1", "y")]
+
+
+def test_a_passage_stays_with_its_question_and_a_reference_answer_does_not(tmp_path):
+    answered = {"messages": [*MESSAGES, {"role": "assistant", "content": "Hello"}]}
+    for record, expected in [
+        ({"instruction": "Do", "input": "this", "output": "no"}, "Do\n\nthis"),
+        ({"question": "Who?", "context": "He."}, "He.\n\nWho?"),
+        (answered, MESSAGES),
+    ]:
+        assert read(tmp_path / "a.jsonl", json.dumps(record)) == [("1", expected)]

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from peft import PrefixTuningConfig, get_peft_model
 from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, TextIteratorStreamer
 
@@ -101,6 +102,39 @@ def test_a_draft_never_reads_past_the_models_last_position(tokenizer):
     assert found.token_ids == plain(model, prompt, max_new_tokens=5)
 
 
+def test_a_cache_that_holds_the_start_of_the_prompt_is_continued(tokenizer):
+    model = stock("llama")
+    model.generation_config.update(return_dict_in_generate=True, prompt_lookup_num_tokens=3)
+    expected = continue_prompt(model, tokenizer, PROMPT, {"max_new_tokens": 20})
+    with torch.no_grad():
+        options = {"max_new_tokens": 20, "cache": model(torch.tensor([PROMPT[:8]])).cache}
+    assert continue_prompt(model, tokenizer, PROMPT, options, Drafter(Free())).token_ids == expected.token_ids
+    assert expected.forward_passes == len(expected.token_ids) == 20
+
+
+@pytest.mark.parametrize("name", ["longrope", "dynamic", "prefix", "rwkv"])
+def test_a_model_that_cannot_verify_drafts_still_gives_its_own_output(name, tokenizer, caplog):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 2, "eos_token_id": None}
+    scaled = {"short_factor": [1.0] * 4, "long_factor": [9.0] * 4, "original_max_position_embeddings": 16}
+    rope = {"rope_type": name, "rope_theta": 10.0, "factor": 4.0} | (scaled if name == "longrope" else {})
+    if name == "prefix":
+        model = get_peft_model(stock("gpt2"), PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)).eval()
+    else:
+        llama = {
+            "rope_parameters": rope,
+            "num_attention_heads": 2,
+            "max_position_embeddings": 64 if "long" in name else 16,
+        }
+        config = (
+            AutoConfig.for_model("rwkv", **sizes) if name == "rwkv" else AutoConfig.for_model("llama", **sizes, **llama)
+        )
+        model = AutoModelForCausalLM.from_config(config).eval()
+    found = continue_prompt(model, tokenizer, PROMPT, {"max_new_tokens": 12}, Drafter(Free()))
+    assert (found.token_ids, found.spans) == (plain(model, max_new_tokens=12), [])
+    assert "nothing is drafted" in caplog.text
+
+
 def test_samples_have_the_models_exact_distribution(tokenizer):
     torch.manual_seed(0)
     sizes = {"vocab_size": 3, "n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": None, "eos_token_id": None}
@@ -191,6 +225,8 @@ def test_one_call_with_a_chat_template_stop_strings_and_a_streamer(tiny_model):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_model), AutoTokenizer.from_pretrained(tiny_model)
     with pytest.raises(spanwise.InputError, match="no chat template"):
         spanwise.speculate(model, tokenizer, [{"role": "user", "content": "w1"}])
+    with pytest.raises(spanwise.InputError, match="room for 1,024 more"):
+        spanwise.speculate(model, tokenizer, "w1", max_new_tokens=2000)
     with pytest.raises(spanwise.InputError, match="one sequence"):
         spanwise.speculate(model, tokenizer, "w1", num_beams=2, max_new_tokens=2)
     tokenizer.chat_template = "{% for m in messages %}w9 {{ m.content }} {% endfor %}{{ 'w8' * add_generation_prompt }}"

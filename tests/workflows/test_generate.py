@@ -63,6 +63,10 @@ def test_every_draft_gives_the_models_output_and_each_span_is_where_it_says(
         copied = source[span["source_position"] :][: span["tokens"]]
         assert copied == own_outputs[number][span["position"] :][: span["tokens"]]
         assert span["text"].split() == corpora.spell(copied).split()
+        (own,) = rows(run, "generations", draft="gim", prompt_id=span["prompt_id"])
+        assert own["text"][span["char_start"] :].startswith(span["text"])
+    drafted = rows(run, "generations", draft="gim")
+    assert sum(row["tokens"] - row["forward_passes"] for row in drafted) == sum(span["tokens"] for span in spans)
     assert "d0" in {span["document"] for span in spans}
 
     gim, plain = ([row for row in found if row["draft"] == name] for name in ("gim", "none"))
@@ -92,7 +96,7 @@ def test_a_seed_fixes_the_sample_and_a_stop_string_ends_it(tiny_teacher, workspa
     x, x_drafted, y, y_drafted = (row["text"] for row in in_order(spanwise.generate(tmp_path / "a.jsonl", **settings)))
     assert x == x_drafted != y == y_drafted
     stop = max(x.split()[2:5], key=len).strip(",")[1:]
-    stopped = rows(spanwise.generate(tmp_path / "a.jsonl", **settings, stop=[stop]), "generations", prompt_id="x")
+    stopped = rows(spanwise.generate(tmp_path / "a.jsonl", **settings, stop=stop), "generations", prompt_id="x")
     assert [(row["text"], row["tokens"] < 12) for row in stopped] == [(x.partition(stop)[0], True)] * 2
 
 

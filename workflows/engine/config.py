@@ -45,6 +45,7 @@ Paths = Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
 Amount = Annotated[int, BeforeValidator(_scaled), Field(gt=0, lt=1 << 62)]
 
 COMMA_SEPARATED = BeforeValidator(_split)
+VERBATIM = BeforeValidator(_listed)  # For a list whose items may hold commas or end in spaces.
 WITHOUT_REPEATS = AfterValidator(lambda items: list(dict.fromkeys(items)))
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
+from spanwise.workflows.engine.config import COMMA_SEPARATED, VERBATIM, WITHOUT_REPEATS, Amount, Paths, PathText, Text
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Seed
 
 
@@ -30,8 +30,8 @@ class GenerateConfig(DeviceConfig):
     temperature: float = Field(0, ge=0, description="Sample at this temperature. 0 is greedy.")
     top_p: float = Field(1, gt=0, le=1, description="Sample from the likeliest tokens that make up this share.")
     top_k: int = Field(0, ge=0, description="Sample from so many of the likeliest tokens. 0 is all.")
-    stop: Annotated[list[Annotated[Text, Field(min_length=1)]], COMMA_SEPARATED] = Field(
-        [], description=r"Texts that end a continuation, as the model's end tokens do. \n is a new line."
+    stop: Annotated[list[Annotated[Text, Field(min_length=1)]], VERBATIM] = Field(
+        [], description=r"A text that ends a continuation, as end tokens do; \n is a new line. May be given again."
     )
     no_chat: bool = Field(False, description="Continue each text as it is, though the model has a chat template.")
     text_column: Text | None = Field(None, description="The column with the prompt. Default: found.")

@@ -9,6 +9,7 @@ from spanwise.storage.workspace import Workspace
 from spanwise.tasks.generate.generation import Generation, continue_prompt, drafter_for
 from spanwise.tasks.generate.prompting import Conversation, encode_prompt
 from spanwise.tasks.models.hub import from_loaded
+from spanwise.tasks.models.pretrained import text_positions
 from spanwise.tasks.ngram.index import Index
 from spanwise.workflows.sources import resolve_matcher
 
@@ -30,7 +31,16 @@ def speculate(
     try:
         ids = encode_prompt(tokenizer, prompt, chat)
     except ValueError as error:
-        raise InputError(f"the prompt cannot be used: {error}.\nPass a text, or messages to a chat model.") from None
+        raise InputError(f"the prompt cannot be used: {error}.\nPass one text, or messages to a chat model.") from None
+    # Only learned positions end abruptly. Rotary ones go on, as they do in `generate`.
+    room = text_positions(model.config) - len(ids) + 1
+    if not getattr(model.config.get_text_config(), "rope_parameters", None) and room < (
+        options.get("max_new_tokens") or 1
+    ):
+        raise InputError(
+            f"the prompt has {len(ids):,} tokens, which leaves the model room for {max(room, 0):,} more.\n"
+            "Shorten it, or lower max_new_tokens."
+        )
     corpus = Index(Workspace.at(workspace), index) if isinstance(index, str) else index
     fuzzy = resolve_matcher(Workspace.at(workspace), matcher, "float32")[0] if matcher else None
     for name, identity in (
