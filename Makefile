@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow check install benchmark
+.PHONY: demo test test-slow test-cluster check install benchmark
 
 demo: install
 	$(BIN)/spanwise demo
@@ -10,7 +10,10 @@ test: install
 	$(BIN)/pytest -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow and not matrix'
+
+test-cluster: install
+	$(BIN)/pytest tests/cluster
 
 check: install
 	$(BIN)/ruff check .

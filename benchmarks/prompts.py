@@ -6,7 +6,7 @@ import random
 import re
 from pathlib import Path
 
-from spanwise.workflows.demo import standard_library
+from spanwise.workflows.demo.inputs import standard_library
 
 COPYING = ("editing", "summarising", "answering")
 

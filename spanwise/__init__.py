@@ -1,4 +1,4 @@
-"""Spanwise: which spans of text account for what a model does.
+"""Spanwise: which spans of text, or patches of an image, account for what a model or a brain does.
 
 Each command is a function here, with the same name and the same settings:
 
@@ -27,17 +27,23 @@ if TYPE_CHECKING:
         finetune,
         generate,
         index,
+        jobs,
         load_adapter,
         load_detector,
         load_encoding,
         open_index,
+        remove,
+        report,
+        run,
         runs,
         search,
         speculate,
         sql,
         style,
+        submit,
         trace,
         ui,
+        usage,
         verify,
     )
     from spanwise.storage.errors import InputError, SpanwiseError
@@ -76,12 +82,16 @@ __all__ = [
     "finetune",
     "generate",
     "index",
+    "jobs",
     "load_adapter",
     "load_detector",
     "load_encoding",
     "load_gim_head",
     "load_twikers",
     "open_index",
+    "remove",
+    "report",
+    "run",
     "runs",
     "save_gim_head",
     "save_twikers",
@@ -89,8 +99,10 @@ __all__ = [
     "speculate",
     "sql",
     "style",
+    "submit",
     "trace",
     "ui",
+    "usage",
     "verify",
 ]
 

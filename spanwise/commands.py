@@ -1,21 +1,15 @@
-"""The commands, each a config class and the function that takes it, and their Python faces."""
+"""Each command as a Python function, and the functions that open what the commands have stored."""
 
 from __future__ import annotations
 
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, get_origin
+from typing import TYPE_CHECKING, Any
 
 from spanwise.storage.errors import InputError
-from spanwise.workflows import configs
-from spanwise.workflows.agreement.config import AgreementConfig
-from spanwise.workflows.concepts.config import ConceptsConfig, DetectConfig, SavedConfig
-from spanwise.workflows.encode.config import EncodeConfig
-from spanwise.workflows.engine.config import Config
-from spanwise.workflows.generate.config import GenerateConfig
+from spanwise.workflows.concepts.config import SavedConfig
+from spanwise.workflows.registry import COMMANDS
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,38 +21,21 @@ if TYPE_CHECKING:
     from spanwise.tasks.generate.prompting import Conversation
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.predict.explanation import Explanation
-    from spanwise.workflows.demo import Tour
+    from spanwise.workflows.demo.tour import Tour
+    from spanwise.workflows.engine.cluster import Cluster
     from spanwise.workflows.engine.result import Run
     from spanwise.workflows.lookup import Count, FuzzySearch, Search
+    from spanwise.workflows.report import Report
+    from spanwise.workflows.study.run import Outlook
+    from spanwise.workflows.submit import Submission
+    from spanwise.workflows.tidying import Removal
     from spanwise.workflows.verify import Verification
 
 
-@dataclass(frozen=True)
-class Command:
-    name: str
-    config: type[Config]
-    module: str  # In `workflows`, with a function of the command's name. It is imported only to be run.
-
-    def run(self, values: dict[str, Any]) -> Any:
-        config = self.config.parse(values)
-        return getattr(import_module(f"spanwise.workflows.{self.module}"), self.name)(config)
-
-    def takes_many(self, argument: str) -> bool:
-        return get_origin(self.config.model_fields[argument].annotation) is list
-
-    def settings(self) -> list[str]:
-        """Return the keys that are not arguments, the command's own before those that it shares."""
-        owners = [vars(owner).get("__annotations__", {}) for owner in self.config.__mro__]
-        keys = dict.fromkeys(key for owned in owners for key in owned if key in self.config.model_fields)
-        return [key for key in keys if key not in self.config.arguments]
-
-
-COMMANDS: dict[str, Command] = {}
-
-
-def _command(name: str, config: type[Config], module: str | None = None) -> Callable[..., Any]:
-    """Register a command, and return it as a function with a real signature and help."""
-    command = COMMANDS[name] = Command(name, config, module or name)
+def _command(name: str) -> Callable[..., Any]:
+    """Return a command as a function with a real signature and help."""
+    command = COMMANDS[name]
+    config = command.config
     names, fields = config.arguments, config.model_fields
 
     def function(*arguments: Any, **settings: Any) -> Any:
@@ -83,34 +60,44 @@ def _command(name: str, config: type[Config], module: str | None = None) -> Call
     return function
 
 
-index: Callable[..., Run] = _command("index", configs.IndexConfig)
-count: Callable[..., Count] = _command("count", configs.CountConfig, "lookup")
-search: Callable[..., Search | FuzzySearch] = _command("search", configs.SearchConfig, "lookup")
-explain: Callable[..., Explanation] = _command("explain", configs.ExplainConfig)
-distill: Callable[..., Run] = _command("distill", configs.DistillConfig)
-embed: Callable[..., Run] = _command("embed", configs.EmbedConfig)
-evaluate: Callable[..., Run] = _command("evaluate", configs.EvaluateConfig)
-trace: Callable[..., Run] = _command("trace", configs.TraceConfig)
-generate: Callable[..., Run] = _command("generate", GenerateConfig, "generate.run")
-agreement: Callable[..., Run] = _command("agreement", AgreementConfig, "agreement.run")
-finetune: Callable[..., Run] = _command("finetune", configs.FinetuneConfig)
-style: Callable[..., Run] = _command("style", configs.StyleConfig)
-concepts: Callable[..., Run] = _command("concepts", ConceptsConfig, "concepts.fit")
-detect: Callable[..., Run] = _command("detect", DetectConfig, "concepts.detect")
-encode: Callable[..., Run] = _command("encode", EncodeConfig, "encode.fit")
-runs: Callable[..., pa.Table] = _command("runs", configs.RunsConfig, "browse")
-sql: Callable[..., pa.Table] = _command("sql", configs.SqlConfig, "browse")
-ui: Callable[..., dict[str, str]] = _command("ui", configs.UiConfig, "browse")
-verify: Callable[..., Verification] = _command("verify", configs.VerifyConfig)
-demo: Callable[..., Tour] = _command("demo", configs.DemoConfig)
+index: Callable[..., Run] = _command("index")
+count: Callable[..., Count] = _command("count")
+search: Callable[..., Search | FuzzySearch] = _command("search")
+explain: Callable[..., Explanation] = _command("explain")
+distill: Callable[..., Run] = _command("distill")
+embed: Callable[..., Run] = _command("embed")
+evaluate: Callable[..., Run] = _command("evaluate")
+trace: Callable[..., Run] = _command("trace")
+generate: Callable[..., Run] = _command("generate")
+agreement: Callable[..., Run] = _command("agreement")
+finetune: Callable[..., Run] = _command("finetune")
+style: Callable[..., Run] = _command("style")
+concepts: Callable[..., Run] = _command("concepts")
+detect: Callable[..., Run] = _command("detect")
+encode: Callable[..., Run] = _command("encode")
+run: Callable[..., Run | Outlook] = _command("run")
+submit: Callable[..., Submission] = _command("submit")
+jobs: Callable[..., pa.Table | Submission] = _command("jobs")
+report: Callable[..., Report] = _command("report")
+usage: Callable[..., pa.Table] = _command("usage")
+remove: Callable[..., Removal] = _command("remove")
+runs: Callable[..., pa.Table] = _command("runs")
+sql: Callable[..., pa.Table] = _command("sql")
+ui: Callable[..., dict[str, str]] = _command("ui")
+verify: Callable[..., Verification] = _command("verify")
+demo: Callable[..., Tour] = _command("demo")
 
 
-def open_index(name: str, workspace: str | os.PathLike[str] | None = None) -> Index:
-    """Open the exact index `name`, or `name@version`. It needs no Ray."""
+def open_index(name: str, workspace: str | os.PathLike[str] | None = None, *, cluster: Cluster | None = None) -> Index:
+    """Open the exact index `name`, or `name@version`. It needs no Ray.
+
+    cluster: what `connect` yields. Its nodes then hold the shards and answer the queries, and nothing is downloaded.
+    """
     from spanwise.storage.workspace import Workspace
     from spanwise.tasks.ngram.index import Index
+    from spanwise.workflows.engine.hosts import RayHosts
 
-    return Index(Workspace.at(workspace), name)
+    return Index(Workspace.at(workspace), name, hosts=RayHosts(cluster) if cluster else None)
 
 
 def speculate(

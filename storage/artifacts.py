@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from spanwise.storage.commits import Output, UnitStore
-from spanwise.storage.errors import InputError, SpanwiseError, suggest
+from spanwise.storage.errors import InputError, SpanwiseError, WorkLeft, suggest
 from spanwise.storage.hashing import content_key
 from spanwise.storage.location import Location
 from spanwise.storage.versions import FORMAT_VERSIONS, require_readable
@@ -51,6 +51,10 @@ class Manifest:
         """The text that names exactly this version."""
         return f"{self.name}@{self.version}"
 
+    @property
+    def size_in_bytes(self) -> int:
+        return sum(file["size"] for part in self.parts for file in part.files.values())
+
     def require_sound(self) -> Self:
         """Refuse a version with a file that is missing, of another size, or marked as damaged."""
         for part in self.parts:
@@ -78,6 +82,8 @@ class Artifacts:
     def publish(self, name: str, parts: list[Output], details: dict[str, Any]) -> Manifest:
         """Record a version made of `parts`, then point the name to it. Equal parts give equal versions."""
         version = content_key([part.key for part in parts])[:12]
+        if self.root.is_rehearsed and self.current_version(name) != version:
+            raise WorkLeft(f"pointing the name {name} to this version")
         content = {
             "format_version": FORMAT_VERSIONS[self.kind],
             "kind": self.kind,
@@ -114,6 +120,23 @@ class Artifacts:
             with suppress(DamagedError):
                 found.append(self.open(reference))
         return found
+
+    def current_version(self, name: str) -> str | None:
+        """Return None for a name that was never published, or whose manifest is damaged."""
+        with suppress(DamagedError):
+            return self.open(name).version if (self.root / name / _MANIFEST).is_file() else None
+        return None
+
+    def remove(self, name: str, version: str | None = None) -> None:
+        """Remove a version with the parts that no other has; or else every version. The manifest goes first."""
+        if version is None:
+            (self.root / check_name(name) / _MANIFEST).remove()
+            (self.root / name).remove()
+            return
+        parts = {part.key for part in self.open(f"{name}@{version}").parts}
+        (self.root / name / "versions" / f"{version}.json").remove()
+        for key in parts - {part.key for other in [self.open(name), *self.versions(name)] for part in other.parts}:
+            self.parts(name).remove(key)
 
     def _mend_versions(self, name: str, records: dict[str, dict[str, Any]]) -> None:
         """Point the other versions that share a rebuilt part to its new files."""

@@ -16,6 +16,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwise"
 
 
+def cache_limit() -> float:
+    """Return the bytes of copies that this machine keeps."""
+    setting = os.environ.get("SPANWISE_CACHE_GB", _DEFAULT_LIMIT_GB)
+    try:
+        return float(setting) * 1e9
+    except ValueError:
+        raise InputError(f"SPANWISE_CACHE_GB is {setting!r}.\nSet it to a number of gigabytes.") from None
+
+
 def local_copy(file: Location, size: int, checksum: str) -> Path:
     """Return a local path with the file's content, downloading and checking it if the cache lacks it."""
     if file.is_local:
@@ -36,12 +45,7 @@ def local_copy(file: Location, size: int, checksum: str) -> Path:
 
 def _make_room(folder: Path, needed: int) -> None:
     """Drop the copies used longest ago. A process that has one mapped keeps it until it lets go."""
-    setting = os.environ.get("SPANWISE_CACHE_GB", _DEFAULT_LIMIT_GB)
-    try:
-        room = float(setting) * 1e9 - needed
-    except ValueError:
-        raise InputError(f"SPANWISE_CACHE_GB is {setting!r}.\nSet it to a number of gigabytes.") from None
-    copies = []
+    room, copies = cache_limit() - needed, []
     for path in folder.glob("[!.]*"):
         with suppress(FileNotFoundError):
             status = path.stat()

@@ -12,6 +12,10 @@ class InputError(SpanwiseError, ValueError):
     """An argument or a file is wrong, so trying again will not help."""
 
 
+class WorkLeft(Exception):
+    """A rehearsed run has come to the first thing that it would do."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the choice nearest to `word`, or all of them if none is near."""
     known = sorted(choices)

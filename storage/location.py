@@ -9,7 +9,9 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,12 @@ from spanwise.storage.errors import InputError
 _S3 = "s3://"
 _BLOCK_BYTES = 1 << 22
 
+# Once a run has begun, a store that is away is waited for, about a minute. Before that, a wrong endpoint fails at once.
+_ATTEMPTS = "SPANWISE_S3_ATTEMPTS"
+PATIENT_STORAGE = {_ATTEMPTS: os.environ.get(_ATTEMPTS, "10")}
+
+_REHEARSED: ContextVar[str | None] = ContextVar("rehearsed", default=None)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -31,6 +39,7 @@ class Entry:
     location: Location
     is_folder: bool
     size: int
+    modified: datetime | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -71,9 +80,12 @@ class Location:
         if self.is_local:
             return fs.LocalFileSystem()
         env = os.environ.get
-        return _s3(
-            env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"), env("AWS_REGION") or env("AWS_DEFAULT_REGION")
+        endpoint, region = (
+            env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"),
+            env("AWS_REGION") or env("AWS_DEFAULT_REGION"),
         )
+        keys = env("AWS_ACCESS_KEY_ID"), env("AWS_SECRET_ACCESS_KEY"), env("AWS_SESSION_TOKEN")
+        return _s3(endpoint, region, keys if all(keys[:2]) else (None, None, None), int(env(_ATTEMPTS) or 3))
 
     @property
     def name(self) -> str:
@@ -100,6 +112,27 @@ class Location:
             for info in sorted(found, key=lambda info: info.base_name)
             if info.type in (fs.FileType.File, fs.FileType.Directory)
         ]
+
+    def files_below(self) -> list[Entry]:
+        """List the files at any depth, or else the file itself."""
+        found = [self.filesystem.get_file_info(self.path)]
+        if found[0].type == fs.FileType.Directory:
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=True, allow_not_found=True))
+        scheme = "" if self.is_local else _S3
+        return [Entry(Location(scheme + info.path), False, info.size, info.mtime) for info in found if info.is_file]
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Within the block, whatever would be written or removed below this folder is not."""
+        token = _REHEARSED.set(f"{self.uri}/")
+        try:
+            yield
+        finally:
+            _REHEARSED.reset(token)
+
+    @property
+    def is_rehearsed(self) -> bool:
+        return (folder := _REHEARSED.get()) is not None and f"{self.uri}/".startswith(folder)
 
     def fingerprint(self) -> str:
         """Return a value that changes whenever the file's content does, without reading it."""
@@ -130,6 +163,9 @@ class Location:
     @contextmanager
     def writer(self) -> Iterator[pa.NativeFile]:
         """Write a file that readers see whole or not at all."""
+        if self.is_rehearsed:
+            yield pa.MockOutputStream()
+            return
         if not self.is_local:
             # pyarrow completes an upload even when it is abandoned, so it starts only once the content is whole.
             buffer = pa.BufferOutputStream()
@@ -160,10 +196,16 @@ class Location:
     def remove(self) -> None:
         """Delete a file, or a folder with all that it holds. A missing one is no error."""
         with suppress(FileNotFoundError):
-            (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
+            if not self.is_rehearsed:
+                (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
 
 
 @cache
-def _s3(endpoint: str | None, region: str | None) -> fs.FileSystem:
+def _s3(endpoint: str | None, region: str | None, keys: tuple[str | None, ...], attempts: int) -> fs.FileSystem:
+    # Given outright, the keys go with the filesystem to processes that lack the variables, such as Ray Train's own.
+    credentials = dict(zip(("access_key", "secret_key", "session_token"), keys, strict=True))
+    patience = fs.AwsStandardS3RetryStrategy(max_attempts=attempts)
     # With the region stated, the client does not ask a cloud's metadata address for one.
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region or "us-east-1")
+    return fs.S3FileSystem(
+        endpoint_override=endpoint, region=region or "us-east-1", retry_strategy=patience, **credentials
+    )

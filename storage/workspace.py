@@ -41,6 +41,11 @@ class Workspace:
     def tokenizers(self) -> Location:
         return self.root / "tokenizers"
 
+    @property
+    def inputs(self) -> Location:
+        """Copies of a user's files, for nodes that cannot read the originals."""
+        return self.root / "inputs"
+
     def artifacts(self, kind: str) -> Artifacts:
         return Artifacts(kind, self.root / "artifacts" / kind)
 

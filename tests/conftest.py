@@ -52,6 +52,13 @@ def tiny_teacher(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def toured(tmp_path_factory, tiny_teacher):
+    from tests.touring import take_tour
+
+    return take_tour(tmp_path_factory.mktemp("demo"), tiny_teacher)
+
+
+@pytest.fixture(scope="session")
 def empty_mlflow_store(tmp_path_factory):
     from spanwise.storage.results import history, tracking
     from spanwise.storage.workspace import Workspace

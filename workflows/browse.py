@@ -11,7 +11,7 @@ from spanwise.storage.results import server, tracking
 from spanwise.storage.results.history import settle, settle_if_writable
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace import Workspace
-from spanwise.workflows.configs import RunsConfig, SqlConfig, UiConfig
+from spanwise.workflows.managing import RunsConfig, SqlConfig, UiConfig
 
 log = logging.getLogger(__name__)
 

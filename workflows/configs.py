@@ -1,4 +1,4 @@
-"""Each command's settings. This module imports nothing heavy, so that help and mistakes come at once."""
+"""The settings of GIM's and the kernels' commands. Nothing heavy is imported, so help and mistakes come at once."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -7,7 +7,16 @@ from pydantic import AfterValidator, Field, model_validator
 
 from spanwise.storage.labelled.layouts import Kind
 from spanwise.tasks.twiker.design import Causal
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Paths, PathText, Text
+from spanwise.workflows.engine.config import (
+    COMMA_SEPARATED,
+    WITHOUT_REPEATS,
+    Amount,
+    Config,
+    DataPath,
+    Paths,
+    PathText,
+    Text,
+)
 from spanwise.workflows.settings import (
     MODEL,
     DeviceConfig,
@@ -56,7 +65,16 @@ class IndexConfig(TextsConfig):
     )
 
 
-class CountConfig(Config):
+class HostedConfig(Config):
+    """A question for an index, which may stay on a cluster."""
+
+    address: Text | None = Field(
+        None,
+        description="A Ray cluster, as HOST:PORT or auto, whose nodes hold the shards. Default: this machine does.",
+    )
+
+
+class CountConfig(HostedConfig):
     """Count the occurrences of a text in an index."""
 
     arguments = ("index", "text")
@@ -88,7 +106,7 @@ class SourcesConfig(NeighboursConfig, PrecisionConfig):
     neighbours: int = Field(256, gt=0, le=16384, description="How many corpus positions `corpus-fuzzy` weighs.")
 
 
-class ExplainConfig(SourcesConfig):
+class ExplainConfig(SourcesConfig, HostedConfig):
     """Predict the token after a text, and show the spans behind the prediction."""
 
     arguments = ("text",)
@@ -123,7 +141,7 @@ class EvaluateConfig(SourcesConfig, DeviceConfig, TextsConfig):
     llm_weight: float = Field(0.8, gt=0, lt=1, description="The model's weight in llm+corpus.")
     ablate: bool = Field(False, description="Also score gim and mixture with each source dropped in turn.")
     typos: float = Field(0, ge=0, le=1, description="First put a typo into this share of the texts' words.")
-    fit_gate: Annotated[list[PathText], COMMA_SEPARATED] = Field(
+    fit_gate: Annotated[list[DataPath], COMMA_SEPARATED] = Field(
         [], description="Refit the mixture's gate on these texts, and store it as --gate, or else as `fitted`."
     )
     fit_tokens: Amount = Field(50_000, description="Fit the gate on the first so many positions of each data set.")
@@ -254,7 +272,7 @@ class StyleConfig(TrialsConfig):
     texts: Paths = Field(description="Plain English texts: files, folders or globs.")
     model: PathText = Field("distilbert/distilgpt2", description=f"A causal language model: {MODEL}.")
     parts: int = Field(3, gt=0, le=1000, description="How many parts each text is cut into.")
-    labels: PathText | None = Field(None, description="A table with the columns file and label. Default: the stems.")
+    labels: DataPath | None = Field(None, description="A table with the columns file and label. Default: the stems.")
     clusters: int | None = Field(None, ge=2, description="How many clusters to find. Default: one for each label.")
     tokens: Amount = Field(16384, description="The tokens sampled from each part, if the shortest has so many.")
     window: int = Field(256, ge=8, description="The tokens in a sample.")
@@ -268,36 +286,3 @@ class StyleConfig(TrialsConfig):
     batch_size: int = Field(1, gt=0, description="The samples in a step.")
     seed: Seed = Field(0, description="Seeds the training and the k-means starts.")
     name: Text | None = Field(None, description="What to call the run. Default: after its texts.")
-
-
-class RunsConfig(Config):
-    """List the workspace's runs, newest first."""
-
-    limit: int | None = Field(None, gt=0, description="How many runs to list. Default: all.")
-
-
-class SqlConfig(Config):
-    """Query the result tables with DuckDB."""
-
-    arguments = ("query",)
-    query: Text = Field(min_length=1, description="The SQL. `show tables` lists what there is.")
-
-
-class UiConfig(Config):
-    """Serve the MLflow UI for the workspace, until Ctrl-C."""
-
-    port: int = Field(5000, gt=0, lt=65536, description="The port, on 127.0.0.1.")
-
-
-class VerifyConfig(Config):
-    """Check every stored file against its checksum.
-
-    What is damaged is marked, so that the command that made it rebuilds that part and nothing else.
-    """
-
-
-class DemoConfig(Config):
-    """Take the tour: index Python's standard library, distil a matcher, score held-out files, explain a prediction."""
-
-    max_files: int | None = Field(None, ge=2, description="Use only so many of the library's files.")
-    teacher: PathText = Field("distilbert/distilgpt2", description="The matcher's teacher, with GPT-2's tokenizer.")

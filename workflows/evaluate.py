@@ -39,6 +39,8 @@ def evaluate(config: EvaluateConfig) -> Run:
 
     with job.running(config.name or run_name(files)):
         job.inputs |= sources.versions()
+        if sources.index:
+            job.host(sources.index, sources.fuzzy_index.manifest.size_in_bytes if sources.fuzzy_index else 0)
         for caveat in caveats(job.workspace, sources, min(config.context_length)):
             job.warn(caveat)
         if gate_files:

@@ -5,14 +5,20 @@ import logging
 from spanwise.storage.location import Location
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.predict.explanation import Explanation, explain_next_token
+from spanwise.tasks.predict.sources import Sources
 from spanwise.workflows.configs import ExplainConfig
+from spanwise.workflows.engine.hosts import hosts_at
 from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 
 log = logging.getLogger(__name__)
 
 
 def explain(config: ExplainConfig) -> Explanation:
-    sources = resolve_sources(Workspace.at(config.workspace), config)
+    with hosts_at(config.address if config.index else None) as hosts:
+        return _explain(config, resolve_sources(Workspace.at(config.workspace), config, hosts=hosts))
+
+
+def _explain(config: ExplainConfig, sources: Sources) -> Explanation:
     for caveat in caveats(sources.workspace, sources):
         log.warning("%s", caveat)
     (method,) = sources.check([config.method or ("mixture" if config.matcher else "gim")])

@@ -46,7 +46,7 @@ def index(config: IndexConfig) -> Run:
         manifest = indices.publish(config.name, shards, details)
 
         sizes |= {"files": len(files), "shards": len(shards), "shards_reused": job.reused("shards")}
-        sizes["bytes"] = sum(file["size"] for shard in shards for file in shard.files.values()) + tokenizer.file.size()
+        sizes["bytes"] = manifest.size_in_bytes + tokenizer.file.size()
         for name, value in sizes.items():
             job.metric(name, value=value)
         job.summary |= sizes | {"version": manifest.version}

@@ -9,6 +9,7 @@ from spanwise.storage.workspace import Workspace
 from spanwise.tasks.ngram.index import Index
 from spanwise.tasks.ngram.results import Passage, Span
 from spanwise.workflows.configs import CountConfig, SearchConfig
+from spanwise.workflows.engine.hosts import hosts_at
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,18 @@ class FuzzySearch:
 
 
 def count(config: CountConfig) -> Count:
-    return _count(Index(Workspace.at(config.workspace), config.index), config.text)
+    with hosts_at(config.address) as hosts:
+        return _count(Index(Workspace.at(config.workspace), config.index, hosts=hosts), config.text)
 
 
 def search(config: SearchConfig) -> Search | FuzzySearch:
     workspace = Workspace.at(config.workspace)
-    index = Index(workspace, config.index)
-    found = _count(index, config.text)
-    if config.fuzzy:
-        return FuzzySearch(found.tokens, found.token_texts, _similar(workspace, index, found.tokens, config))
-    return Search(**vars(found), occurrences=index.search(found.tokens, config.limit, config.context))
+    with hosts_at(config.address) as hosts:
+        index = Index(workspace, config.index, hosts=hosts)
+        found = _count(index, config.text)
+        if config.fuzzy:
+            return FuzzySearch(found.tokens, found.token_texts, _similar(workspace, index, found.tokens, config))
+        return Search(**vars(found), occurrences=index.search(found.tokens, config.limit, config.context))
 
 
 def _similar(workspace: Workspace, index: Index, tokens: list[int], config: SearchConfig) -> list[Span]:

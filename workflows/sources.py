@@ -13,6 +13,7 @@ from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.hub import load_tokenizer
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.ngram.shards import Hosts
 from spanwise.tasks.predict import gate as gates
 from spanwise.tasks.predict.catalogue import Tuning
 from spanwise.tasks.predict.gate import Gate, default_gate
@@ -21,10 +22,15 @@ from spanwise.workflows.configs import DEFAULT_TOKENIZER, SourcesConfig
 
 
 def resolve_sources(
-    workspace: Workspace, config: SourcesConfig, llm: str | None = None, *, stored_gate: bool = True
+    workspace: Workspace,
+    config: SourcesConfig,
+    llm: str | None = None,
+    *,
+    stored_gate: bool = True,
+    hosts: Hosts | None = None,
 ) -> Sources:
     """Open what `config` names. All of it must use one tokenizer."""
-    index = Index(workspace, config.index) if config.index else None
+    index = Index(workspace, config.index, hosts=hosts) if config.index else None
     users = {f"the index {index.name!r}": index.tokenizer} if index else {}
     matcher = model = None
     if config.matcher:

@@ -9,9 +9,8 @@ from spanwise.storage.corpus.packing import pack_by_content
 from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.errors import InputError
 from spanwise.storage.results.schemas import TRACE_SCORES, TRACES
-from spanwise.storage.workspace import Workspace
 from spanwise.tasks.ngram.coverage import Coverage, coverage_histogram
-from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.ngram.index import Index, PinnedIndex
 from spanwise.tasks.ngram.trace import ALGORITHM_VERSION, trace_pieces
 from spanwise.workflows.configs import TraceConfig
 from spanwise.workflows.engine.job import Job
@@ -29,12 +28,13 @@ def trace(config: TraceConfig) -> Run:
 
     with job.running(config.name or run_name(files)):
         job.inputs["index"] = index.reference
+        job.host(index)
         pieces = find_pieces(job, files, reading, index.stored_tokenizer, _UNIT_TOKENS)
         datasets: dict[str, list[Piece]] = {}
         for piece in pieces:
             datasets.setdefault(piece.file.dataset, []).append(piece)
         packs = [group for found in datasets.values() for group in pack_by_content(found, _UNIT_TOKENS)]
-        work = partial(_trace, job.workspace, index.reference, config.min_length)
+        work = partial(_trace, index.pinned, config.min_length)
         settings = ALGORITHM_VERSION, index.version, config.min_length
         outputs = compute_packs(job, "trace", packs, work, lambda group: (settings, group[0].file.dataset))
 
@@ -55,5 +55,5 @@ def trace(config: TraceConfig) -> Run:
     return job.result()
 
 
-def _trace(workspace: Workspace, index: str, min_length: int, pieces: Sequence[Piece], attempt: Attempt) -> Summary:
-    return trace_pieces(pieces, Index(workspace, index, check_files=False), min_length, attempt)
+def _trace(index: PinnedIndex, min_length: int, pieces: Sequence[Piece], attempt: Attempt) -> Summary:
+    return trace_pieces(pieces, index.open(), min_length, attempt)

@@ -89,6 +89,8 @@ def record_trials(
                 {name: value for name, value in outcome.summary["metrics"].items() if value is not None}
             )
             found = {"metrics": metrics, "seconds": outcome.summary["seconds"], "adapter": adapters.get(trial.name)}
+            if placement := outcome.summary.get("placement"):
+                found |= {"node": placement["node"], "gpu_ids": ",".join(map(str, placement["gpus"]))}
             rows.append(row | found | {"status": "finished"})
             curves[trial.name] = (outcome.folder / CURVES).read_json()
     job.publish(schemas.TRIALS, rows)

@@ -16,8 +16,8 @@ from spanwise.storage.results.history import settle_if_writable
 from spanwise.storage.results.schemas import ALL_TABLES
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.models.tokenizer import StoredTokenizer, TokenizerIdentity
-from spanwise.workflows.configs import VerifyConfig
 from spanwise.workflows.engine.progress import progress
+from spanwise.workflows.managing import VerifyConfig
 
 _REBUILD = "Run the command that made it again: only this part is rebuilt."
 _RESTORE = "Restore it from a backup; or delete it, and run the command that made it again."

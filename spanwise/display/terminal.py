@@ -9,12 +9,11 @@ from pathlib import Path
 from shutil import which
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
+from spanwise.display import managing
 from spanwise.display.concepts import show_concepts, show_detections
-from spanwise.display.data import column_names, rows
 from spanwise.display.encoding import show_encoding
 from spanwise.display.evidence import highlighted, show_explanation, span_line
 from spanwise.display.language_models import show_agreement, show_generations
@@ -24,12 +23,8 @@ from spanwise.display.text import counted, printable, quoted
 from spanwise.workflows.lookup import Count, FuzzySearch, Search
 
 if TYPE_CHECKING:
-    from spanwise.workflows.demo import Tour
+    from spanwise.workflows.demo.tour import Tour
     from spanwise.workflows.engine.result import Run
-    from spanwise.workflows.verify import Verification
-
-_MOST_ROWS = 1000
-_STATUS_STYLES = {"finished": "green", "running": "cyan", "failed": "red", "interrupted": "yellow"}
 
 
 def _index(console: Console, run: Run) -> None:
@@ -152,41 +147,15 @@ def _search(console: Console, found: Search | FuzzySearch) -> None:
         console.print(f"\nThese are the first {len(found.occurrences)}; --limit shows more.", style="dim")
 
 
-def _runs(console: Console, runs: pa.Table) -> None:
-    def row(run: dict[str, Any]) -> list[Any]:
-        seconds = round((run["finished_at"] - run["started_at"]).total_seconds(), 1) if run["finished_at"] else ""
-        return [
-            run["run_id"],
-            run["workflow"],
-            run["name"],
-            Text(run["status"], _STATUS_STYLES[run["status"]]),
-            seconds,
-        ]
-
-    console.print(table(["run_id", "workflow", "name", "status", "seconds"], map(row, runs.to_pylist())))
-
-
-def _sql(console: Console, result: pa.Table) -> None:
-    console.print(table(column_names(result), rows(result.slice(0, _MOST_ROWS))))
-    if len(result) > _MOST_ROWS:
-        console.print(f"These are the first {_MOST_ROWS:,} of {len(result):,} rows; --json prints all.", style="dim")
-
-
-def _verify(console: Console, verification: Verification) -> None:
-    for problem in verification.problems:
-        console.print(
-            Text.assemble((problem.subject, "bold red"), f": {printable(problem.fault)}.\n  {problem.remedy}")
-        )
-    console.print(f"Checked {counted(verification.checked, 'part')}: {len(verification.problems) or 'none'} damaged.")
-
-
 def _demo(console: Console, tour: Tour) -> None:
     program = "spanwise" if which("spanwise") else shlex.quote(str(Path(sys.executable).with_name("spanwise")))
     console.print("\nOne prediction, and the spans behind it\n", style="bold underline")
     show_explanation(console, tour.explanation)
     console.print("\nThe scores, from DuckDB\n", style="bold underline")
     console.print(tour.query + "\n", style="dim")
-    _sql(console, tour.scores)
+    managing.show_rows(console, tour.scores)
+    console.print("\nOpen the report, which has every workflow's tables, figures and evidence:\n")
+    console.print(f"  {printable(tour.report)}", style="bold", soft_wrap=True)
     console.print("\nTo see the runs and their figures in the MLflow UI:\n")
     console.print(f"  {program} ui --workspace {shlex.quote(tour.workspace)}", style="bold", soft_wrap=True)
 
@@ -207,9 +176,15 @@ VIEWS: dict[str, Callable[[Console, Any], None]] = {
     "concepts": show_concepts,
     "detect": show_detections,
     "encode": show_encoding,
-    "runs": _runs,
-    "sql": _sql,
+    "run": managing.show_study,
+    "submit": managing.show_jobs,
+    "jobs": managing.show_jobs,
+    "runs": managing.show_runs,
+    "sql": managing.show_rows,
+    "report": managing.show_report,
     "ui": lambda console, result: None,
-    "verify": _verify,
+    "verify": managing.show_verification,
+    "usage": managing.show_usage,
+    "remove": managing.show_removal,
     "demo": _demo,
 }

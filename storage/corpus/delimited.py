@@ -12,6 +12,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _QUOTED = re.compile(r'"[^"]*"')
 _ESCAPED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _EXCEL_HINT = re.compile(r"sep=.\s*")
+_LINES_TO_TELL_BY = 12
 
 
 def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[Record]:
@@ -23,8 +24,9 @@ def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[
     csv.field_size_limit(MAX_RECORD_BYTES)
     lines = _LINE.findall(text)
     skipped = next((n for n, line in enumerate(lines) if line.strip() and not _EXCEL_HINT.fullmatch(line)), len(lines))
+    skipped += 0 if header else _title_lines(lines[skipped : skipped + _LINES_TO_TELL_BY])
     first = "".join(lines[skipped : skipped + 1])
-    separator = "\t" if "\t" in first else max(",;|", key=_QUOTED.sub("", first).count)
+    separator = _separator(first)
     plain = separator == "\t" and not first.startswith('"')
     spaced = not plain and f"{separator} " in _QUOTED.sub("", first)
     quoting: Any = csv.QUOTE_NONE if plain else csv.QUOTE_MINIMAL
@@ -57,3 +59,24 @@ def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[
             field.strip().removeprefix("\ufeff") for field in row[: len(header)]
         ] != header:  # Files that were joined.
             yield Record(line, dict(zip(header, row, strict=False)))
+
+
+def _separator(line: str) -> str:
+    return "\t" if "\t" in line else max(",;|", key=_QUOTED.sub("", line).count)
+
+
+def _title_lines(lines: Sequence[str]) -> int:
+    """Count the lines of a title above the header: phrases alone on their lines, over a row of distinct short names.
+
+    One word alone is taken for the header of a single column, unless separators or an empty line set it off.
+    """
+    for number, line in enumerate(lines[:-1]):
+        separator = _separator(line)
+        names = [name.strip().strip('"') for name in line.rstrip().rstrip(separator).split(separator)]
+        if len(list(filter(None, names))) > 1 and not line.startswith("#"):
+            above = [each.strip() for each in lines[:number]]
+            is_set_off = any(" " in each or not each or each.endswith(separator) for each in above[:1] + above[-1:])
+            are_names = len(set(names)) == len(names) and all(len(name) < 40 and name.count(" ") < 3 for name in names)
+            is_followed = lines[number + 1].count(separator) >= len(names) - 1
+            return number if is_set_off and are_names and is_followed else 0
+    return 0

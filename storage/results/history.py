@@ -54,15 +54,17 @@ def settle(workspace: Workspace) -> None:
     for run in query(workspace, _UNCLOSED).to_pylist():
         if driver_is_gone(json.loads(run["environment"])):
             # An event of its own: if the driver wrote its end record a moment ago, that one stands.
-            write_record(workspace, run["run_id"], "lost")
             workspace.scratch(run["run_id"]).remove()
+            write_record(workspace, run["run_id"], "lost")
     refresh_database(workspace)
 
 
 def settle_if_writable(workspace: Workspace) -> None:
-    """`settle` for commands that only read, which must work on someone else's workspace too."""
+    """`settle` for commands that only read, which must work on someone else's workspace too, and on a full disk."""
     try:
         settle(workspace)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS) and "ACCESS_DENIED" not in str(error):
+        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT) and "ACCESS_DENIED" not in str(
+            error
+        ):
             raise

@@ -41,8 +41,20 @@ TIMINGS = _table("timings", stage=TEXT, seconds=FLOAT, units=INT, reused=INT)
 CURVES = _table("curves", metric=TEXT, step=INT, value=FLOAT, trial=TEXT)
 
 TRIALS = _table(
-    "trials", trial=TEXT, status=TEXT, error=TEXT, settings=TEXT, metrics=TEXT, steps=INT, seconds=FLOAT, adapter=TEXT
+    "trials",
+    trial=TEXT,
+    status=TEXT,
+    error=TEXT,
+    settings=TEXT,
+    metrics=TEXT,
+    steps=INT,
+    seconds=FLOAT,
+    adapter=TEXT,
+    node=TEXT,
+    gpu_ids=TEXT,
 )
+
+STUDY_STEPS = _table("study_steps", step=TEXT, workflow=TEXT, status=TEXT, step_run_id=TEXT, seconds=FLOAT, error=TEXT)
 
 INPUT_FILES = _table("input_files", path=TEXT, bytes=INT, sha256=TEXT)
 
@@ -416,6 +428,7 @@ BRAIN_MAPS = _table("brain_maps", subject=TEXT, story=TEXT, model=TEXT, measure=
 RESULT_TABLES = (
     TIMINGS,
     INPUT_FILES,
+    STUDY_STEPS,
     CURVES,
     TRIALS,
     LM_SCORES,

@@ -17,6 +17,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from spanwise.storage.credentials import redacted
 from spanwise.storage.hashing import content_key
 from spanwise.storage.location import Location
 from spanwise.storage.results.history import RecordedRun, read_runs
@@ -78,11 +79,36 @@ def mirror(workspace: Workspace, run_id: str | None = None) -> str:
 
 def try_to_mirror(workspace: Workspace, run_id: str | None = None) -> None:
     """`mirror`, for a run that must not fail because MLflow does."""
-    try:
+    with _or_warn("The next workflow, or `spanwise ui`, replays what it missed."):
         mirror(workspace, run_id)
+
+
+def try_to_attach(workspace: Workspace, run_id: str) -> None:
+    """Log a run's files again, since one was added after its end."""
+    with _or_warn("Run the command again when it is back."):
+        mirror(workspace, run_id)
+        with _connected(workspace) as (client, experiment):
+            for found in _search(client, experiment, _RUN_TAG, run_id):
+                if found.info.lifecycle_stage == "active":
+                    _log_files(client, found.info.run_id, read_runs(workspace, run_id)[0], workspace)
+
+
+def try_to_forget(workspace: Workspace, run_id: str) -> None:
+    """Delete a run and its trials. A server keeps their files until its own `mlflow gc`."""
+    with _or_warn("Delete the run in its UI."), _connected(workspace) as (client, experiment):
+        for found in list(_search(client, experiment, _RUN_TAG, run_id)):
+            for each in [*_search(client, experiment, _PARENT_TAG, found.info.run_id), found]:
+                if each.info.lifecycle_stage == "active":
+                    client.delete_run(each.info.run_id)
+                (Location.parse(workspace.databases) / "mlruns" / each.info.run_id).remove()
+
+
+@contextmanager
+def _or_warn(remedy: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
-        reason = re.sub(r"//[^/@\s]*@", "//", str(error).strip().partition("\n")[0])[:200]
-        log.warning("MLflow was not updated (%s). The next workflow, or `spanwise ui`, replays what it missed.", reason)
+        log.warning("MLflow was not updated (%s). %s", redacted(str(error).strip().partition("\n")[0])[:200], remedy)
 
 
 @contextmanager
@@ -158,14 +184,18 @@ def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Wo
     if run.status == "running":
         client.update_run(mlflow_id, _STATUS[run.status])
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            whole = {"config": run.config, "inputs": run.inputs, "summary": run.summary, "environment": run.environment}
-            Path(folder, "run.json").write_text(json.dumps(whole, indent=1))
-            for figure in workspace.figures(run.run_id).entries():
-                figure.location.copy_to(Location.parse(folder) / figure.location.name)
-            client.log_artifacts(mlflow_id, folder)
+        _log_files(client, mlflow_id, run, workspace)
         client.set_terminated(mlflow_id, _STATUS[run.status], ended)
     client.set_tag(mlflow_id, "spanwise.status", run.status)  # Last: it marks the mirror as complete.
+
+
+def _log_files(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Workspace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        whole = {"config": run.config, "inputs": run.inputs, "summary": run.summary, "environment": run.environment}
+        Path(folder, "run.json").write_text(json.dumps(whole, indent=1))
+        for figure in workspace.figures(run.run_id).entries():
+            figure.location.copy_to(Location.parse(folder) / figure.location.name)
+        client.log_artifacts(mlflow_id, folder)
 
 
 def _log_trials(

@@ -134,7 +134,11 @@ def _remote_source(workspace: Workspace, connection: duckdb.DuckDBPyConnection) 
 
 def _mirror(workspace: Workspace, copy: Location) -> None:
     for table in ALL_TABLES:
-        for entry in table_files(workspace, table):
+        there = table_files(workspace, table)
+        for name in {entry.location.name for entry in (copy / table.name).entries()} - {e.location.name for e in there}:
+            if name.endswith(".parquet"):  # Its run has been removed.
+                (copy / table.name / name).remove()
+        for entry in there:
             local = copy / table.name / entry.location.name
             if not local.is_file() or local.name.endswith((".heartbeat.parquet", ".mlflow.parquet")):
                 entry.location.copy_to(local)

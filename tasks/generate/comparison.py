@@ -15,11 +15,10 @@ from spanwise.storage.hashing import content_key
 from spanwise.storage.prompts import Prompt
 from spanwise.storage.results.files import as_rows
 from spanwise.storage.results.schemas import DRAFT_SPANS, GENERATIONS
-from spanwise.storage.workspace import Workspace
 from spanwise.tasks.matcher.matcher import Matcher
 from spanwise.tasks.models.causal import Model, load_model
 from spanwise.tasks.models.pretrained import quiet
-from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.ngram.index import Index, PinnedIndex
 
 if TYPE_CHECKING:
     from spanwise.tasks.generate.generation import Generation
@@ -40,19 +39,25 @@ class Draft:
 class Setup:
     """All that decides a continuation but its prompt."""
 
-    workspace: Workspace
     model: Model
     drafts: tuple[Draft, ...]
     options: dict[str, Any]  # Of transformers' `generate`.
     seed: int
-    index: str | None
+    index: PinnedIndex | None
     matcher: Matcher | None
     assistant: Model | None
 
     @property
     def key(self) -> object:
         models = [each and each.key for each in (self.model, self.matcher, self.assistant)]
-        return ALGORITHM_VERSION, models, list(map(asdict, self.drafts)), self.options, self.seed, self.index
+        return (
+            ALGORITHM_VERSION,
+            models,
+            list(map(asdict, self.drafts)),
+            self.options,
+            self.seed,
+            self.index and self.index.reference,
+        )
 
     def room(self, prompt: Sequence[int]) -> int:
         return min(model.max_positions for model in (self.model, self.assistant) if model) - len(prompt)
@@ -84,7 +89,7 @@ def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int) -> Gene
 
     (model, tokenizer), drafter = _warmed(setup.model), None
     options = setup.options | {"max_new_tokens": min(setup.options["max_new_tokens"], setup.room(ids))}
-    index = _open_index(setup.workspace, setup.index) if setup.index else None
+    index = _open_index(setup.index) if setup.index else None
     if draft.name == "gim":
         if setup.matcher:
             setup.matcher.embed(np.array(ids[:1]))  # Loads it.
@@ -112,11 +117,11 @@ def _warmed(model: Model) -> tuple[Any, Any]:
 
 
 @lru_cache(maxsize=1)
-def _open_index(workspace: Workspace, reference: str) -> Index:
+def _open_index(pinned: PinnedIndex) -> Index:
     """Likewise for mapping an index, and for loading its compiled kernels."""
     from spanwise.tasks.generate.proposals import CorpusSource
 
-    index = Index(workspace, reference, check_files=False)
+    index = pinned.open()
     source = CorpusSource(index)
     source.extend([*index.following(0, 1) * 2, index.end_of_text, *index.following(0, 1)])
     source.propose(2)

@@ -6,9 +6,10 @@ that follows it, and its document.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ import numpy as np
 from spanwise.storage.arrays import Ints, Vectors, map_array
 from spanwise.storage.artifacts import Manifest
 from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.location import Location
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.matcher import vectors
 from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.ngram.shard import Shard
 from spanwise.tasks.ngram.texts import Texts
 
 KIND = "fuzzy"
@@ -34,6 +37,7 @@ _COPIED_BYTES = 2 << 30
 _WIDEST = 240
 _TRAINING_PER_LIST = 64
 _LEAST_TRAINING = 4096
+_SEARCHING = threading.Lock()  # The number of probes is a searcher's own state.
 
 
 @dataclass(frozen=True)
@@ -72,34 +76,53 @@ class FuzzyIndex:
         if not fitting:
             return None
         current = workspace.artifacts(KIND).open(index.name).version
-        return cls(max(fitting, key=lambda m: (m.version == current, m.details["positions"])).require_sound(), index)
+        best = max(fitting, key=lambda manifest: (manifest.version == current, manifest.details["positions"]))
+        return cls(best.require_sound(), index)
 
     def search(self, queries: Vectors, neighbours: int, probes: int) -> Neighbours:
         """Return the corpus positions nearest to each of `queries` (queries, dimensions)."""
-        import faiss
+        parts: dict[str, list[Output]] = {}
+        for part in self.manifest.parts:
+            parts.setdefault(part.summary.get("shard", ""), []).append(part)
+        small = self.manifest.size_in_bytes <= _COPIED_BYTES
+        asked = self.reference, small, np.ascontiguousarray(queries, np.float32), neighbours, probes
+        holders = [
+            (n, parts[shard.output.key]) for n, shard in enumerate(self.index.shards) if shard.output.key in parts
+        ]
+        return _nearest(self.index.shards.ask(_search_shard, ((*own, *asked) for own in holders)), neighbours)
 
-        shards = {shard.output.key: shard for shard in self.index.shards}
-        best: Neighbours | None = None
-        for part, searcher in self._searchers:
-            shard = shards[part.summary["shard"]]
-            lists = faiss.extract_index_ivf(searcher)
+
+def _search_shard(
+    shard: Shard, parts: Sequence[Output], reference: str, small: bool, queries: Vectors, neighbours: int, probes: int
+) -> Neighbours:
+    import faiss
+
+    def search(part: Output) -> Neighbours:
+        with _SEARCHING:
+            opened = _searchers(reference, small)
+            if part.folder not in opened:
+                opened[part.folder] = (_copied if small else _mapped)(part.local(FILE))
+            lists = faiss.extract_index_ivf(opened[part.folder])
             lists.nprobe = min(probes, lists.nlist)  # Given more, the SIMD search returns nonsense.
-            similarity, ids = searcher.search(np.ascontiguousarray(queries, np.float32), neighbours)
-            similarity[ids < 0] = -np.inf
-            found = Neighbours(similarity, shard.offset + ids + 1, shard.tokens[ids + 1].astype(np.int64))
-            if best:
-                both = Neighbours(*map(np.hstack, zip(vars(best).values(), vars(found).values(), strict=True)))
-                found = both.take(np.argsort(-both.similarity, axis=1, kind="stable")[:, :neighbours])
-            best = found
-        assert best
-        return best
+            similarity, ids = opened[part.folder].search(queries, neighbours)
+        similarity[ids < 0] = -np.inf
+        return Neighbours(similarity, shard.offset + ids + 1, shard.tokens[ids + 1].astype(np.int64))
 
-    @cached_property
-    def _searchers(self) -> list[tuple[Output, Any]]:
-        parts = [part for part in self.manifest.parts if "shard" in part.summary]
-        files = tuple(part.local(FILE) for part in parts)
-        small = sum(part.files[FILE]["size"] for part in parts) <= _COPIED_BYTES
-        return list(zip(parts, _copied(files) if small else map(_mapped, files), strict=True))
+    return _nearest(map(search, parts), neighbours)
+
+
+def _nearest(found: Iterable[Neighbours], count: int) -> Neighbours:
+    def merge(best: Neighbours, more: Neighbours) -> Neighbours:
+        both = Neighbours(*map(np.hstack, zip(vars(best).values(), vars(more).values(), strict=True)))
+        return both.take(np.argsort(-both.similarity, axis=1, kind="stable")[:, :count])
+
+    return reduce(merge, found)
+
+
+@lru_cache(maxsize=1)
+def _searchers(_reference: str, _small: bool) -> dict[Location, Any]:
+    """A process keeps the parts of one fuzzy index open."""
+    return {}
 
 
 def _mapped(file: Path) -> Any:
@@ -108,18 +131,15 @@ def _mapped(file: Path) -> Any:
     return faiss.read_index(str(file), faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
 
 
-@lru_cache(maxsize=1)
-def _copied(files: tuple[Path, ...]) -> list[Any]:
+def _copied(file: Path) -> Any:
     import faiss
 
-    copies = []
-    for mapped in map(_mapped, files):
-        copy: Any = faiss.IndexIVFPQFastScan(faiss.downcast_index(faiss.extract_index_ivf(mapped)))
-        if isinstance(mapped, faiss.IndexPreTransform):
-            copy = faiss.IndexPreTransform(mapped.chain.at(0), copy)
-        copy.referenced_objects = [*getattr(copy, "referenced_objects", ()), mapped]  # It uses the other's centroids.
-        copies.append(copy)
-    return copies
+    mapped = _mapped(file)
+    copy: Any = faiss.IndexIVFPQFastScan(faiss.downcast_index(faiss.extract_index_ivf(mapped)))
+    if isinstance(mapped, faiss.IndexPreTransform):
+        copy = faiss.IndexPreTransform(mapped.chain.at(0), copy)
+    copy.referenced_objects = [*getattr(copy, "referenced_objects", ()), mapped]  # It uses the other's centroids.
+    return copy
 
 
 def lists_for(positions: int) -> int:

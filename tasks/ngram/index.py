@@ -6,6 +6,7 @@ import json
 from array import array
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
@@ -19,10 +20,23 @@ from spanwise.storage.workspace import Workspace
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
 from spanwise.tasks.ngram.results import Document, NextTokens, Passage, Scan
 from spanwise.tasks.ngram.shard import Shard
+from spanwise.tasks.ngram.shards import Hosts, Shards
 
 KIND = "index"
 
 Query = str | Sequence[int] | Tokens
+
+
+@dataclass(frozen=True)
+class PinnedIndex:
+    """One version of an index, small enough to send to a worker."""
+
+    workspace: Workspace
+    reference: str
+    hosts: Hosts | None
+
+    def open(self) -> Index:
+        return Index(self.workspace, self.reference, check_files=False, hosts=self.hosts)
 
 
 class Index:
@@ -31,12 +45,16 @@ class Index:
     No match crosses the end of a document, which counts as the end-of-text token.
     """
 
-    def __init__(self, workspace: Workspace, reference: str, *, check_files: bool = True) -> None:
-        indices = workspace.artifacts(KIND)
+    def __init__(
+        self, workspace: Workspace, reference: str, *, check_files: bool = True, hosts: Hosts | None = None
+    ) -> None:
+        """hosts: the machines that hold the shards, and check them. Without them, this one does."""
+        self._workspace, indices = workspace, workspace.artifacts(KIND)
         manifest = indices.open(reference)
-        if check_files:
+        if check_files and not hosts:
             manifest.require_sound()
         self.name, self.version, self.reference = manifest.name, manifest.version, manifest.reference
+        self.size_in_bytes = manifest.size_in_bytes
         self.token_count: int = manifest.details["tokens"]
         self.document_count: int = manifest.details["documents"]
         identity = TokenizerIdentity(**manifest.details["tokenizer"])
@@ -44,8 +62,12 @@ class Index:
         self.end_of_text, self.vocabulary = identity.end_of_text, identity.vocabulary
         parts = [part for part in manifest.parts if part.summary["documents"]]
         offsets = accumulate((part.summary["tokens"] + part.summary["documents"] for part in parts), initial=0)
-        self.shards = [Shard(part, offset) for part, offset in zip(parts, offsets, strict=False)]
+        self.shards = Shards(map(Shard, parts, offsets), hosts)
         self._document = lru_cache(maxsize=4)(self._read_document)
+
+    @property
+    def pinned(self) -> PinnedIndex:
+        return PinnedIndex(self._workspace, self.reference, self.shards.hosts)
 
     def __repr__(self) -> str:
         return f"<Index {self.reference}: {self.token_count:,} tokens, {self.document_count:,} documents>"
@@ -64,11 +86,11 @@ class Index:
 
     def count(self, query: Query) -> int:
         """Return how often `query` occurs."""
-        return sum(len(ranks) for _, ranks in self._find(self._ids(query)))
+        return sum(map(len, self._find(self._ids(query))))
 
     def count_many(self, queries: Iterable[Query]) -> Ints:
         """Return how often each of `queries` occurs. This is many times faster than `count` in a loop."""
-        from spanwise.tasks.ngram.kernels import count_queries
+        from spanwise.tasks.ngram.searches import count_queries
 
         tokens, bounds = self._flatten(queries)
         starts, stops = bounds[:-1], bounds[1:]
@@ -80,7 +102,7 @@ class Index:
         rows = np.flatnonzero(possible)
         rows = rows[np.argsort(tokens[starts[rows]].astype(np.uint16), kind="stable")]  # Of 16 bits, a radix sort.
         starts, stops = starts[rows], stops[rows]
-        counts[rows] = sum(count_queries(shard.array, tokens, starts, stops) for shard in self.shards)
+        counts[rows] = sum(self.shards.ask_all(count_queries, tokens, starts, stops))
         return counts
 
     def next_tokens(self, context: Query) -> NextTokens:
@@ -110,12 +132,12 @@ class Index:
 
     def positions(self, query: Query, limit: int) -> list[int]:
         """Return where in the corpus the first `limit` occurrences of `query` start."""
-        found: list[int] = []
-        for shard, ranks in self._find(self._ids(query)):
-            if (wanted := min(limit - len(found), len(ranks))) > 0:
-                starts = shard.positions(slice(ranks.start, ranks.stop))
-                found += (shard.offset + np.sort(np.partition(starts, wanted - 1)[:wanted])).tolist()
-        return found
+        asked = []
+        for number, ranks in enumerate(self._find(self._ids(query))):
+            if (wanted := min(limit, len(ranks))) > 0:
+                asked.append((number, ranks, wanted))
+                limit -= wanted
+        return [position for found in self.shards.ask(Shard.first_positions, asked) for position in found]
 
     def search(self, query: Query, limit: int = 10, context: int = 12) -> list[Passage]:
         """Return the first `limit` occurrences of `query`, with `context` tokens on either side."""
@@ -125,34 +147,30 @@ class Index:
 
     def document_at(self, position: int) -> tuple[Document, int]:
         """Turn a position in the corpus, such as a scan's `evidence`, into its document and the position there."""
-        shard = self.shards[int(self._shard_numbers(np.array([position]))[0])]
-        number = int(shard.numbers(np.array([position - shard.offset]))[0])
-        return self._document(shard, number), int(position - shard.offset - shard.starts[number])
+        holder = int(self._shard_numbers(np.array([position]))[0])
+        ((number, within),) = self.shards.ask(Shard.place, [(holder, int(position))])
+        return self._document(holder, number), within
 
     def following(self, position: int, limit: int) -> list[int]:
         """Return up to `limit` tokens from a position in the corpus, as far as its document goes."""
-        shard = self.shards[int(self._shard_numbers(np.array([position]))[0])]
-        tokens: list[int] = shard.tokens[position - shard.offset :][:limit].tolist()
+        (tokens,) = self.shards.ask(Shard.following, [(self._shard_numbers(np.array([position]))[0], position, limit)])
         return tokens[: tokens.index(self.end_of_text)] if self.end_of_text in tokens else tokens
 
     def document(self, document_id: str) -> Document:
         """Return the first document with this id."""
-        for shard in self.shards:
-            if (number := shard.ids().index(str(document_id)).as_py()) >= 0:
-                return self._document(shard, number)
+        for holder, number in enumerate(self.shards.ask_all(Shard.number_of, str(document_id))):
+            if number >= 0:
+                return self._document(holder, number)
         raise InputError(f"the index {self.name!r} has no document {document_id!r}.\nTake an id from `search`.")
 
     def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
         """Turn positions in the corpus into the ids of their documents, and positions within those."""
         holder = self._shard_numbers(positions)
-        ids, order = [pa.array([], pa.large_string())], np.argsort(holder, kind="stable")
-        within = np.empty(len(positions), np.int64)
-        for number in np.unique(holder):
-            shard, rows = self.shards[number], np.flatnonzero(holder == number)
-            documents = shard.numbers(positions[rows] - shard.offset)
-            within[rows] = positions[rows] - shard.offset - shard.starts[documents]
-            ids += shard.ids().take(documents).chunks
-        return pa.concat_arrays(ids).take(np.argsort(order)), within
+        found = list(self.shards.ask(Shard.locate, ((each, positions[holder == each]) for each in np.unique(holder))))
+        ids = pa.concat_arrays([pa.array([], pa.large_string()), *(own for own, _ in found)])
+        within = np.concatenate([np.empty(0, np.int64), *(own for _, own in found)])
+        order = np.argsort(np.argsort(holder, kind="stable"))
+        return ids.take(order), within[order]
 
     def _shard_numbers(self, positions: Ints) -> Ints:
         size = self.token_count + self.document_count
@@ -160,17 +178,17 @@ class Index:
             raise InputError(f"positions in the index {self.name!r} go from 0 to {size - 1}.")
         return np.searchsorted([shard.offset for shard in self.shards], positions, side="right") - 1
 
-    def _read_document(self, shard: Shard, number: int) -> Document:
-        row, ids = shard.row(number), shard.document_tokens(number)
+    def _read_document(self, holder: int, number: int) -> Document:
+        ((row, ids),) = self.shards.ask(Shard.document, [(holder, number)])
         text = self.tokenizer.decode(ids) if row["text"] is None else row["text"]
         metadata = json.loads(row["metadata"] or "{}", parse_constant=lambda _: None)
         return Document(row["id"], row["source"], metadata, text, self.tokenizer.align(text, ids))
 
-    def _find(self, ids: Ints) -> list[tuple[Shard, range]]:
+    def _find(self, ids: Ints) -> list[range]:
         query = ids.tolist()
         if self.end_of_text in query[:-1] or max(query, default=0) >= self.vocabulary:
             return []
-        return [(shard, shard.find(query)) for shard in self.shards]
+        return list(self.shards.ask_all(Shard.find, query))
 
     def _ids(self, query: Query) -> Ints:
         if isinstance(query, str):

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanwise.storage.arrays import Ints
-from spanwise.tasks.ngram import kernels
+from spanwise.tasks.ngram import searches
 from spanwise.tasks.ngram.shard import Shard
+from spanwise.tasks.ngram.shards import Shards
 
 # The most intervals, or candidate tokens, that a step holds at once.
 BLOCK_ENTRIES = 1 << 20
@@ -22,19 +23,19 @@ _PARTS = 8
 class Matches:
     """A row is a matched n-gram. `low` and `high` are (shards, rows): its interval in each shard, maybe empty."""
 
-    shards: Sequence[Shard]
+    shards: Shards
     length: Ints
     low: Ints
     high: Ints
 
     @classmethod
-    def longest(cls, shards: Sequence[Shard], length: Ints, low: Ints, high: Ints) -> Matches:
+    def longest(cls, shards: Shards, length: Ints, low: Ints, high: Ints) -> Matches:
         """Keep, from each shard's own longest matches, those that no other shard beats."""
         best = length.max(axis=0)
         return cls(shards, best, low, np.where(length == best, high, low))
 
     @classmethod
-    def everywhere(cls, shards: Sequence[Shard], wanted: NDArray[np.bool_]) -> Matches:
+    def everywhere(cls, shards: Shards, wanted: NDArray[np.bool_]) -> Matches:
         """Return the empty n-gram in the rows that are `wanted`, and no match in the others."""
         high = np.outer([shard.size for shard in shards], wanted)
         return cls(shards, np.zeros(len(wanted), np.int64), np.zeros_like(high), high)
@@ -55,18 +56,20 @@ class Matches:
 
     def followed_by(self, tokens: Ints) -> Matches:
         """Return each row's n-gram with its token added."""
-        low, high = self.low.copy(), self.high.copy()
-        for shard, first, last in zip(self.shards, low, high, strict=True):
-            kernels.narrow(shard.array, np.flatnonzero(first < last), first, last, self.length, tokens)
+        low, high, holders = self.low.copy(), self.high.copy(), self._holders()
+        asked = ((number, low[number], high[number], self.length, tokens) for number in holders)
+        for number, bounds in zip(holders, self.shards.ask(searches.narrowed, asked), strict=True):
+            low[number], high[number] = bounds
         return Matches(self.shards, self.length + 1, low, high)
 
     def examples(self) -> Ints:
         """Return the corpus position at which one occurrence of each row starts, or -1."""
         present = self.low < self.high
         holder, positions = np.where(present.any(axis=0), present.argmax(axis=0), -1), np.full(len(self), -1)
-        for number in np.unique(holder[holder >= 0]):
-            shard, rows = self.shards[number], np.flatnonzero(holder == number)
-            positions[rows] = shard.offset + shard.positions(self.low[number, rows])
+        rows = {number: np.flatnonzero(holder == number) for number in np.unique(holder[holder >= 0]).tolist()}
+        found = self.shards.ask(Shard.positions, ((number, self.low[number, own]) for number, own in rows.items()))
+        for (number, own), starts in zip(rows.items(), found, strict=True):
+            positions[own] = self.shards[number].offset + starts
         return positions
 
     def continuations(self, vocabulary: int) -> tuple[Ints, Ints, Ints, Ints]:
@@ -74,10 +77,12 @@ class Matches:
 
         The first array is the bounds of each row's entries in the other three.
         """
-        merged = np.empty((3, 0), np.int64)
-        for shard, low, high in zip(self.shards, self.low, self.high, strict=True):  # One at a time, to bound memory.
-            rows, tokens, counts, places = kernels.continuations(shard.array, low, high, self.length)
-            both = np.hstack([merged, [rows * vocabulary + tokens, counts, places + shard.offset]])
+        merged, holders = np.empty((3, 0), np.int64), self._holders()
+        asked = ((number, self.low[number], self.high[number], self.length) for number in holders)
+        # Merged one at a time, to bound memory.
+        for number, found in zip(holders, self.shards.ask(searches.continuations, asked), strict=True):
+            rows, tokens, counts, places = found
+            both = np.hstack([merged, [rows * vocabulary + tokens, counts, places + self.shards[number].offset]])
             both = both.take(np.argsort(both[0], kind="stable"), axis=1)
             firsts = np.flatnonzero(np.diff(both[0], prepend=-1))
             merged = np.stack([both[0, firsts], np.add.reduceat(both[1], firsts), both[2, firsts]])
@@ -104,23 +109,25 @@ class Matches:
     def _best_candidates(self, parts: int) -> tuple[Ints, Ints]:
         tokens, counts = np.zeros(len(self), np.int64), np.zeros(len(self), np.int64)
         for block in _blocks(np.minimum(self.high - self.low, 2 * parts).sum(axis=0), 4 * BLOCK_ENTRIES):
-            found = [
-                kernels.frequent(shard.array, low[block], high[block], self.length[block], parts)
-                for shard, low, high in zip(self.shards, self.low, self.high, strict=True)
-            ]
-            pairs = np.sort(np.concatenate([(rows + block.start) << 32 | token for rows, token in found]))
+            bounds = [(number, self.low[number, block], self.high[number, block]) for number in range(len(self.shards))]
+            bounds = [(number, low, high) for number, low, high in bounds if number == 0 or (low < high).any()]
+            found = self.shards.ask(searches.frequent, ((*own, self.length[block], parts) for own in bounds))
+            pairs = np.sort(np.concatenate([rows << 32 | token for rows, token in found]))
             pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-            rows, candidates, totals = pairs >> 32, pairs & 0xFFFFFFFF, np.zeros(len(pairs), np.int64)
-            depth = self.length[rows]
-            for shard, low, high in zip(self.shards, self.low, self.high, strict=True):
-                first, last = low[rows], high[rows]
-                kernels.narrow(shard.array, np.flatnonzero(first < last), first, last, depth, candidates)
-                totals += last - first
+            within, candidates = pairs >> 32, pairs & 0xFFFFFFFF
+            rows, totals = within + block.start, np.zeros(len(pairs), np.int64)
+            asked = within, self.length[rows], candidates
+            for own in self.shards.ask(searches.count_followed, ((*own, *asked) for own in bounds)):
+                totals += own
             np.maximum.at(counts, rows, totals)
             winners = np.flatnonzero(totals == counts[rows])
             winners = winners[np.diff(rows[winners], prepend=-1) > 0]
             tokens[rows[winners]] = candidates[winners]
         return tokens, counts
+
+    def _holders(self) -> list[int]:
+        """Return the numbers of the shards in which any row occurs."""
+        return list(np.flatnonzero((self.low < self.high).any(axis=1)).tolist())
 
     def distinct(self) -> tuple[Ints, Ints]:
         """Return one row for each different n-gram, and for each row the index of its own among those."""
@@ -129,26 +136,26 @@ class Matches:
         return distinct, copies
 
 
-def match_prefixes(shards: Sequence[Shard], text: Ints, end_of_text: int) -> Iterator[Matches]:
+def match_prefixes(shards: Shards, text: Ints, end_of_text: int) -> Iterator[Matches]:
     """Yield, a block at a time, the longest match of each prefix `text[:i]`, for i from 0 to len(text)."""
     done, reach = 0, 0
     while done <= len(text):
         # No match can start before the last one did, so that is all the context that a block needs.
         start, stop = max(0, done - 1 - reach), min(len(text) + 1, done + max(1, BLOCK_ENTRIES // len(shards)))
         found = np.empty((3, len(shards), stop - done), np.int64)
-        for number, shard in enumerate(shards):
-            columns = kernels.longest_matches(shard.array, text[start : stop - 1], end_of_text)
-            found[:, number] = [column[done - start :] for column in columns]
+        asked = text[start : stop - 1], end_of_text, done - start
+        for number, columns in enumerate(shards.ask_all(searches.longest_matches, *asked)):
+            found[:, number] = columns
         matches = Matches.longest(shards, *found)
         done, reach = stop, int(matches.length[-1])
         yield matches
 
 
-def match_context(shards: Sequence[Shard], context: Ints, end_of_text: int) -> Matches:
+def match_context(shards: Shards, context: Ints, end_of_text: int) -> Matches:
     """Return the one row for the longest suffix of `context` that occurs."""
     ends = np.flatnonzero(context == end_of_text)
     context = context[ends[-1] + 1 :] if len(ends) else context
-    found = np.array([kernels.longest_suffix(shard.array, context, 0, 0, shard.size) for shard in shards])
+    found = np.array(list(shards.ask_all(searches.longest_suffix, context)))
     return Matches.longest(shards, *np.ascontiguousarray(found.T[:, :, None]))
 
 

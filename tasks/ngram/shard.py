@@ -2,9 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from spanwise.storage.arrays import Ints, Tokens, map_packed
@@ -37,6 +38,31 @@ class Shard(Texts):
     def positions(self, ranks: Ints | slice) -> Ints:
         """Return where in the shard the suffixes of these ranks start."""
         return (self.array.suffixes[ranks] >> np.uint64(self.array.shift)).astype(np.int64)
+
+    def first_positions(self, ranks: range, count: int) -> list[int]:
+        """Return where in the corpus the first `count` of these suffixes start."""
+        starts = self.positions(slice(ranks.start, ranks.stop))
+        return list((self.offset + np.sort(np.partition(starts, count - 1)[:count])).tolist())
+
+    def place(self, position: int) -> tuple[int, int]:
+        """Turn a position in the corpus into its document's number, and the position there."""
+        number = int(self.numbers(np.array([position - self.offset]))[0])
+        return number, position - self.offset - int(self.starts[number])
+
+    def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
+        """Turn positions in the corpus into the ids of their documents, and the positions there."""
+        numbers = self.numbers(positions - self.offset)
+        return self.ids().take(numbers).combine_chunks(), positions - self.offset - self.starts[numbers]
+
+    def following(self, position: int, limit: int) -> list[int]:
+        return list(self.tokens[position - self.offset :][:limit].tolist())
+
+    def number_of(self, document_id: str) -> int:
+        """Return the number of the first document with this id, or -1."""
+        return int(self.ids().index(document_id).as_py())
+
+    def document(self, number: int) -> tuple[dict[str, Any], Tokens]:
+        return self.row(number), self.document_tokens(number)
 
     def token_counts(self) -> Ints:
         firsts: Ints = (self.array.buckets >> np.uint64(self.array.shift)).astype(np.int64)

@@ -16,7 +16,8 @@ from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex
 from spanwise.tasks.matcher.matcher import Matcher
 from spanwise.tasks.models.causal import Model
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
-from spanwise.tasks.ngram.index import Index
+from spanwise.tasks.ngram.index import Index, PinnedIndex
+from spanwise.tasks.ngram.shard import Shard
 from spanwise.tasks.predict.catalogue import FAMILIES, METHODS, Family, Variant
 from spanwise.tasks.predict.gate import Gate
 
@@ -53,8 +54,8 @@ class Sources:
     def unigram(self) -> Floats:
         """The corpus's token frequencies with one added to each count; without a corpus, all tokens alike."""
         counts = np.ones(self.tokenizer.identity.vocabulary)
-        for shard in self.index.shards if self.index else ():
-            counts += shard.token_counts()
+        for own in self.index.shards.ask_all(Shard.token_counts) if self.index else ():
+            counts += own
         return np.asarray(counts / counts.sum())
 
     def versions(self) -> dict[str, str]:
@@ -84,7 +85,8 @@ class Sources:
         return found
 
     def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:
-        index, fuzzy_index = (part.reference if part else None for part in (self.index, self.fuzzy_index))
+        index = self.index.pinned if self.index else None
+        fuzzy_index = self.fuzzy_index.reference if self.fuzzy_index else None
         return PinnedSources(self.workspace, tokenizer, self.gate, index, fuzzy_index, self.matcher, self.llm)
 
 
@@ -95,12 +97,12 @@ class PinnedSources:
     workspace: Workspace
     tokenizer: StoredTokenizer
     gate: Gate
-    index: str | None
+    index: PinnedIndex | None
     fuzzy_index: str | None
     matcher: Matcher | None
     llm: Model | None
 
     def open(self) -> Sources:
-        index = Index(self.workspace, self.index, check_files=False) if self.index else None
+        index = self.index.open() if self.index else None
         fuzzy = FuzzyIndex.open(self.workspace, self.fuzzy_index, index) if index and self.fuzzy_index else None
         return Sources(self.workspace, self.tokenizer.load(), self.gate, index, self.matcher, fuzzy, self.llm)

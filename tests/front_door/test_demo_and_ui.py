@@ -1,44 +1,50 @@
+import json
 import os
+import re
 import signal
 
 import pytest
 from playwright.sync_api import expect
 
 import spanwise
-from spanwise.workflows.demo import HELD_OUT
+from spanwise.workflows.demo.inputs import HELD_OUT
+from spanwise.workflows.study.plan import WORKFLOWS
 from tests.browser import browser_page
 from tests.processes import alive, command, free_port, start
+from tests.touring import FILES
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def tour(tmp_path_factory, tiny_teacher):
-    folder = tmp_path_factory.mktemp("demo")
-    # A user's own modules of these names must not be mistaken for ours, on the driver or on the workers.
-    for name in ("tasks", "storage", "workflows"):
-        (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    return folder / "spanwise-demo", command("demo", "--max-files", "40", "--teacher", tiny_teacher, cwd=folder).stdout
-
-
-def test_the_demo_scores_held_out_files_and_says_how_to_open_the_ui(tour):
-    workspace, printed = tour
+def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_report(toured):
+    workspace, printed = toured.workspace, toured.printed
+    assert {*spanwise.runs(workspace=workspace)["workflow"].to_pylist()} == {*WORKFLOWS, "run"}
+    (report,) = workspace.glob("figures/*/report.html")
+    assert (str(report) in printed, report.read_text().count("<h2>Evidence</h2>")) == (True, 6)
     assert f"ui --workspace {workspace}" in printed
     assert "predicts" in printed
     scores = spanwise.sql("select distinct dataset from lm_scores where accuracy > 0.2", workspace=workspace)
     assert {f"{name}.py" for name in scores["dataset"].to_pylist()} == set(HELD_OUT)
     query = "select path from input_files join runs using (run_id) where workflow = 'index'"
     indexed = {path.rpartition("/")[2] for path in spanwise.sql(query, workspace=workspace)["path"].to_pylist()}
-    assert (len(indexed), indexed & set(HELD_OUT)) == (40, set())
+    assert (len(indexed), indexed & set(HELD_OUT)) == (FILES, set())
 
 
-def test_the_run_and_its_figure_are_in_the_mlflow_ui(tour):
-    server = start("ui", "--workspace", tour[0], "--port", free_port())
+def test_two_runs_compare_in_the_mlflow_ui_and_each_has_its_figures(toured):
+    texts, here = toured.steps["held-out"]["texts"][0], ["--workspace", toured.workspace]
+    command("evaluate", texts, "--index", "stdlib", "--max-tokens", "777", "--name", "shorter", *here)
+    query = "select mlflow_run_id as id, metrics ->> 'accuracy/gim' as gim from runs where workflow = 'evaluate'"
+    runs = spanwise.sql(query, workspace=toured.workspace).to_pydict()
+    server = start("ui", *here, "--port", free_port())
     try:
         url = next(word for line in server.stderr for word in line.split() if word.startswith("http://127.0.0.1"))
         with browser_page() as page:
+            page.goto(f'{url.partition("#")[0]}#/compare-runs?runs={json.dumps(runs["id"])}&experiments=["1"]')
+            expect(page.get_by_role("row", name="max_tokens")).to_contain_text(re.compile("2048.*777"), timeout=90_000)
+            shown = page.get_by_role("row", name="accuracy/gim").first.get_by_role("cell").all_inner_texts()
+            assert list(map(float, shown[-2:])) == pytest.approx(list(map(float, runs["gim"])), abs=1e-3)
             page.goto(url)
-            page.get_by_role("link", name="evaluate calendar and 2 more").first.dispatch_event("click")
+            page.get_by_role("link", name="evaluate held-out").first.dispatch_event("click")
             expect(page.get_by_text("accuracy/gim").first).to_be_visible(timeout=90_000)
             page.get_by_role("tab", name="Artifacts").dispatch_event("mousedown")
             with page.expect_response(lambda response: "accuracy_by_method.png" in response.url) as figure:

@@ -11,6 +11,7 @@ import pytest
 import spanwise
 from spanwise.cli import cli
 from spanwise.storage.results.schemas import RESULT_TABLES
+from spanwise.workflows.command_line import parse_words
 from tests.corpora import GPT2
 from tests.planted import write_texts
 from tests.simulated_scans import write_study
@@ -40,6 +41,8 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     for page in PAGES[:2]:
         shutil.copy(page, "translations")
 
+    shutil.copy(ROOT / "examples/prompts.txt", "prompts.txt")
+    Path("study.yaml").write_text(*blocks("yaml"))
     write_texts(Path("labelled"), (30, 20, 20))
     study = write_study(Path("study"), ("souls", "life", "wheretheressmoke"))
     shutil.move(study / "words", "words_by_tr")
@@ -58,7 +61,12 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
             arguments += ["--model", str(tiny_teacher), "--steps", "2"]
         if arguments[0] in ("concepts", "encode"):
             arguments += ["--model" if arguments[0] == "concepts" else "--embeddings", str(tiny_teacher)]
-        if arguments != ["ui"]:  # It serves until it is stopped, and has a test of its own.
+        # These serve until they are stopped or need a cluster, and have tests of their own.
+        if arguments[0] in ("ui", "submit", "jobs") or "--address" in arguments:
+            typed = parse_words(arguments)
+            config = typed.command.config.parse(typed.values)
+            assert arguments[0] != "submit" or parse_words(config.command).values
+        else:
             assert cli.main(arguments, standalone_mode=False) == 0, arguments
     for program in blocks("python"):
         exec(program, {})

@@ -1,15 +1,9 @@
 """The same workflows with the inputs and the workspace on a real S3 server."""
 
 import gzip
-import os
-import shutil
-import subprocess
-from contextlib import suppress
 
 import duckdb
-import psutil
 import pytest
-from pyarrow import fs
 
 import spanwise
 from spanwise.storage.cache import cache_folder
@@ -17,7 +11,7 @@ from spanwise.storage.location import Location
 from spanwise.storage.workspace import Workspace
 from tests import oracles
 from tests.corpora import random_documents, write_jsonl
-from tests.processes import free_port, listening, wait_until
+from tests.servers import object_store
 from tests.tracked import tracked_runs
 
 pytestmark = pytest.mark.slow
@@ -25,36 +19,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's `weed` is not on PATH")
-    folder, port = tmp_path_factory.mktemp("weed"), free_port()
-    ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
-    command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-s3", f"-s3.port={port}", "-s3.port.iceberg=0"]
-    command += [f"-s3.port.grpc={free_port()}", *ports, "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
-    with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
-        for name, value in {
-            "ACCESS_KEY_ID": "k",
-            "SECRET_ACCESS_KEY": "s",
-            "ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        }.items():
-            patch.setenv(f"AWS_{name}", value)
-        server = psutil.Popen([*command, "-volume.max=50"], cwd=folder, stdout=log, stderr=subprocess.STDOUT)
-        try:
-            wait_until(lambda: listening(port))
-            store = fs.S3FileSystem(
-                endpoint_override=os.environ["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
-            )
-
-            def created():
-                with suppress(OSError):
-                    store.create_dir("lab")
-                    Location("s3://lab/ready").write_bytes(b"yes")
-                    return True
-
-            wait_until(created)
-            yield Location("s3://lab")
-        finally:
-            server.kill()
+    with object_store(tmp_path_factory.mktemp("weed")):
+        yield Location("s3://lab")
 
 
 def test_index_evaluate_query_and_verify(bucket, cluster, words, tmp_path, monkeypatch):

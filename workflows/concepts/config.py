@@ -6,7 +6,16 @@ from pydantic import Field, model_validator
 
 from spanwise.storage.samples.sample import Reading
 from spanwise.tasks.concepts.recipe import SPARSITIES, DetectorName, Explainer, TailDetector, Vector
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Paths, PathText, Text
+from spanwise.workflows.engine.config import (
+    COMMA_SEPARATED,
+    WITHOUT_REPEATS,
+    Amount,
+    Config,
+    DataPath,
+    Paths,
+    PathText,
+    Text,
+)
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, Seed, TextsConfig
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -19,6 +28,7 @@ class ConceptsConfig(DeviceConfig):
     """Fit a detector for each concept in labelled texts or images, score it, and save it."""
 
     arguments = ("data",)
+    may_be_empty = ("preamble",)
     data: Paths = Field(description="JSON Lines, CoNLL, SemEval XML, tables, COCO JSON, or images with masks.")
     model: PathText = Field(description=f"A text model or a vision tower: {MODEL}.")
     name: Text = Field(description="What to call the saved detector.")
@@ -103,7 +113,7 @@ class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):
 
     arguments = ("saved", "data")
     data: Paths = Field(description="Text, JSONL, Parquet, CSV, CoNLL or images: files, folders or globs.")
-    negatives: Annotated[list[PathText], COMMA_SEPARATED] = Field(
+    negatives: Annotated[list[DataPath], COMMA_SEPARATED] = Field(
         [], description="Documents like yours that have none of the concepts, to choose new thresholds on."
     )
     alpha: Share = Field(0.05, description=_ALPHA)

@@ -1,11 +1,12 @@
 """The settings of `encode`."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from spanwise.workflows.configs import DEFAULT_THRESHOLD, Rates
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, PathText, Text
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, DataPath, PathText, Text
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, PrecisionConfig, Seed
 
 Counts = Annotated[list[Annotated[int, Field(ge=0, le=1000)]], COMMA_SEPARATED]
@@ -33,8 +34,8 @@ class FeaturesConfig(PrecisionConfig):
 class EncodeConfig(FeaturesConfig, DeviceConfig):
     """Predict each voxel's response from the words that were heard, and score that on held-out stories."""
 
-    responses: PathText | None = Field(None, description="NIfTI, CIFTI, GIFTI or HDF5 files: a folder or a glob.")
-    words: PathText | None = Field(None, description="TextGrids, BIDS events or words by volume. Default: --responses.")
+    responses: DataPath | None = Field(None, description="NIfTI, CIFTI, GIFTI or HDF5 files: a folder or a glob.")
+    words: DataPath | None = Field(None, description="TextGrids, BIDS events or words by volume. Default: --responses.")
     test: Annotated[Names, Field(min_length=1)] = Field(description="The stories to hold out, or each.")
     pairs: PathText | None = Field(None, description="A table that pairs the files, in place of their names.")
     subjects: Names = Field([], description="The subjects to fit. Default: all.")
@@ -58,8 +59,8 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
     milliseconds: bool = Field(False, description="The times in the tables of words are milliseconds.")
     tier: Text | None = Field(None, description="The TextGrid tier with the words. Default: found.")
     word_column: Text | None = Field(None, description="The column with the words. Default: found.")
-    mask: PathText | None = Field(None, description="A NIfTI mask; {subject} stands for each. Default: found.")
-    atlas: PathText | None = Field(None, description="A region for each voxel, in the responses' format; likewise.")
+    mask: DataPath | None = Field(None, description="A NIfTI mask; {subject} stands for each. Default: found.")
+    atlas: DataPath | None = Field(None, description="A region for each voxel, in the responses' format; likewise.")
     confounds: Names = Field([], description="The confounds to regress out, by name or pattern, such as 'trans_*'.")
     penalties: Rates = Field([10 ** (n / 2) for n in range(13)], description="Ridge's. Default: 13, from 1 to 1e6.")
     weightings: int = Field(10, gt=0, le=1000, description="How many ratios between the groups' penalties to try.")
@@ -88,6 +89,10 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
             if wrong:
                 raise ValueError(message)
         return self
+
+    def relocated(self, place: Callable[[str, bool], str]) -> dict[str, Any]:
+        arrays = [f"{name}={place(folder, True)}" for name, folder in self.own_arrays.items()]
+        return super().relocated(place) | ({"arrays": arrays} if arrays else {})
 
     @property
     def forecast(self) -> bool:

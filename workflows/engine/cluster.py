@@ -3,42 +3,71 @@
 import logging
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from spanwise.storage.credentials import SECRET_NAMES
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.workflows.engine.embedded import QUIET_RAY, embedded_ray, keeping_signal_handlers, variables
+from spanwise.storage.location import PATIENT_STORAGE
+from spanwise.workflows.engine.embedded import QUIET_RAY, WORKERS_HOME, embedded_ray, keeping_signal_handlers, variables
 
 Result = TypeVar("Result")
 
 RETRIES = 3
+# How long a lost node may take to be noticed, or to be replaced.
+GRACE_SECONDS = 120
 
 # A unit reserves one CPU. Ray itself limits OpenMP, and with it Arrow, torch and BLAS, to what is reserved.
 _WORKER_VARIABLES = {
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A unit that reserves no GPU sees none.
+    **PATIENT_STORAGE,
 }
-_FORWARDED = (
-    "HF_TOKEN",
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-)
+FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+_RAISE: Any = object()
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """A connection to Ray. `runtime_env` is what each task needs beyond what the connection gives it."""
+    """A connection to Ray. `runtime_env` is what each task needs beyond what the connection gives it.
+
+    Secrets travel as arguments, since Ray writes a runtime environment to its logs and shows it in its dashboard.
+    """
 
     runtime_env: dict[str, Any] | None
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def address(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().gcs_address)
+
+    def nodes(self) -> dict[str, dict[str, float]]:
+        """Return the resources of each living node, by its id."""
+        import ray
+
+        return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+    def on_node(self, node: str) -> dict[str, Any]:
+        """Return the options of a task or an actor that must run on one node, however busy that is."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        placement = NodeAffinitySchedulingStrategy(node, soft=False)
+        return {"num_cpus": 0, "scheduling_strategy": placement, "runtime_env": self.runtime_env}
+
+    def on_every_node(self, call: Callable[[], Result]) -> list[Result]:
+        """Run `call` once on each node. One that is lost meanwhile is left out."""
+        import ray
+
+        asked = [ray.remote(_call).options(**self.on_node(node)).remote(call, self.secrets) for node in self.nodes()]
+        return [found for reference in asked if (found := result_of(reference, lost=None)) is not None]
 
     def capacity(self, resource: str) -> float:
         """Return how much of `CPU` or `GPU` the cluster has, or could have by autoscaling."""
@@ -59,12 +88,29 @@ class Cluster:
                 "Ask for fewer, or pass the --address of a larger cluster."
             )
 
+    def wait_for_room(self, workers: int, gpus: float) -> None:
+        """`require`, in mid-run. Ray itself would wait for ever for nodes that are gone."""
+        give_up_at = time.monotonic() + GRACE_SECONDS
+        while self.fitting(1, gpus) < workers:
+            if time.monotonic() > give_up_at:
+                raise SpanwiseError(
+                    f"the cluster has lost the nodes that {workers} CPUs and {workers * gpus:g} GPUs need.\n"
+                    "Run again when they are back: finished units are kept."
+                )
+            time.sleep(1)
+
+    def _wait(self, references: Iterable[Any], gpus: float = 0) -> list[Any]:
+        import ray
+
+        if not (done := list(ray.wait(list(references), timeout=5)[0])):
+            self.wait_for_room(1, gpus)
+        return done
+
     def fitting(self, cpus: int, gpus: float = 0) -> int:
         """Return how many workers of that size can run side by side."""
-        import ray
         from ray._private.state import state
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = list(self.nodes().values())
         # Of the nodes that an autoscaler may add only the sum is known, so they are trusted with one CPU a worker.
         if cpus == 1 and state.get_max_resources_from_cluster_config():
             nodes = [{resource: self.capacity(resource) for resource in ("CPU", "GPU")}]
@@ -93,11 +139,11 @@ class Cluster:
                 # Twice the CPUs keeps every worker fed, and shows an autoscaler that more would help.
                 limit = workers or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
                 while len(running) < limit and (following := next(waiting, None)):
-                    running[task.remote(following[1])] = following[0]
+                    running[task.remote(following[1], self.secrets)] = following[0]
                 if not running:
                     return
-                for done in ray.wait(list(running), timeout=5)[0]:
-                    yield running.pop(done), _result(done)
+                for done in self._wait(running):
+                    yield running.pop(done), result_of(done)
         finally:
             for reference in running:
                 ray.cancel(reference, force=True)
@@ -105,27 +151,46 @@ class Cluster:
     def map_on_actors(
         self, calls: Sequence[Callable[[], Result]], workers: int | None = None, gpus: float = 0
     ) -> Iterator[tuple[int, Result]]:
-        """`map` on a pool of actors, which keep their models loaded until the end, and then free their devices."""
+        """`map` on a pool of actors, which keep their models loaded until the end, and then free their devices.
+
+        Ray could restart a lost actor, but its call would then wait for room that the rest of the pool may never leave.
+        """
         import ray
 
-        fitting = min(self.fitting(1, gpus), len(calls))
-        retries = {"max_restarts": RETRIES, "max_task_retries": RETRIES}
-        actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=gpus, runtime_env=self.runtime_env, **retries)
-        pool = [actor.remote() for _ in range(min(workers or fitting, fitting))]
-        # An actor gets work only once it has answered, since a busy cluster may never start some of them.
-        running: dict[Any, tuple[Any, int | None]] = {worker.call.remote(int): (worker, None) for worker in pool}
-        waiting, left = iter(enumerate(calls)), len(calls)
+        actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=gpus, runtime_env=self.runtime_env)
+        pool, idle, losses = list[Any](), list[Any](), Counter[int | None]()
+        waiting, running = deque(range(len(calls))), dict[Any, tuple[Any, int | None]]()
+
+        def greet(worker: Any) -> None:
+            """An actor gets work only once it has answered: a busy cluster may never start it, or its node is gone."""
+            running[worker.call.remote(int, self.secrets)] = worker, None
+
+        def hire() -> None:
+            pool.append(actor.remote())
+            greet(pool[-1])
+
         try:
-            while left:
-                for done in ray.wait(list(running), timeout=5)[0]:
-                    (worker, index), result = running.pop(done), _result(done)
-                    if following := next(waiting, None):
-                        running[worker.call.options(retry_exceptions=[OSError]).remote(following[1])] = (
-                            worker,
-                            following[0],
-                        )
+            for _ in range(min(workers or len(calls), max(1, self.fitting(1, gpus)), len(calls))):
+                hire()
+            while waiting or any(index is not None for _, index in running.values()):
+                while idle and waiting:
+                    worker, index = idle.pop(), waiting.popleft()
+                    method = worker.call.options(max_task_retries=RETRIES, retry_exceptions=[OSError])
+                    running[method.remote(calls[index], self.secrets)] = worker, index
+                for done in self._wait(running, gpus):
+                    worker, index = running.pop(done)
+                    patient = losses[index] < RETRIES * (len(pool) if index is None else 1)
+                    if (result := result_of(done, lost=_Worker if patient else _RAISE)) is _Worker:
+                        losses[index] += 1
+                        waiting.extendleft([] if index is None else [index])
+                        pool.remove(worker)
+                        ray.kill(worker)
+                        hire()
+                        while idle:
+                            greet(idle.pop())
+                        continue
+                    idle.append(worker)
                     if index is not None:
-                        left -= 1
                         yield index, result
         finally:
             for worker in pool:
@@ -143,8 +208,8 @@ def workers_on(nodes: Sequence[Mapping[str, float]], cpus: int, gpus: float) -> 
 
 
 class _Worker:
-    def call(self, call: Callable[[], Result]) -> Result:
-        return call()
+    def call(self, call: Callable[[], Result], secrets: Mapping[str, str]) -> Result:
+        return _call(call, secrets)
 
 
 @contextmanager
@@ -155,21 +220,26 @@ def connect(address: str | None = None) -> Iterator[Cluster]:
     connected to Ray, that connection is used and left open.
     """
     address = address or os.environ.get("RAY_ADDRESS")
-    forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    wanted = _WORKER_VARIABLES | forwarded
-    remote = Cluster({"env_vars": wanted})
+    wanted, secrets = _WORKER_VARIABLES | set_variables(FORWARDED), set_variables(SECRET_NAMES)
+    if home := os.environ.get(WORKERS_HOME):
+        wanted["HOME"] = home
+    remote = Cluster({"env_vars": wanted}, secrets)
     with variables(QUIET_RAY):
         import ray
 
         if ray.is_initialized():
             given = ray.get_runtime_context().runtime_env.get("env_vars", {})
-            yield Cluster(None) if wanted.items() <= given.items() else remote
+            yield Cluster(None, secrets) if wanted.items() <= given.items() else remote
         elif address in (None, "", "local"):
             with embedded_ray(wanted):
-                yield Cluster(None)
+                yield Cluster(None, secrets)
         else:
             with _connected(str(address)):
                 yield remote
+
+
+def set_variables(names: Sequence[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def check_address(address: str | None) -> None:
@@ -177,7 +247,10 @@ def check_address(address: str | None) -> None:
     address = address or os.environ.get("RAY_ADDRESS")
     if not address or address in ("auto", "local"):
         return
-    remedy = "Pass the head's HOST:PORT, as `ray start --head` prints it, or auto on a node of the cluster."
+    remedy = (
+        "Pass the head's HOST:PORT, as `ray start --head` prints it, or auto on a node of the cluster. "
+        "`spanwise submit` takes the dashboard's URL."
+    )
     if "://" in address:
         raise InputError(f"{address} is not the address of a Ray head itself.\n{remedy}")
     try:
@@ -208,20 +281,27 @@ def _connected(address: str) -> Iterator[None]:
             ray.shutdown()
 
 
-def _call(call: Callable[[], Result]) -> Result:
+def _call(call: Callable[[], Result], secrets: Mapping[str, str]) -> Result:
+    os.environ.update(secrets)
     return call()
 
 
-def _result(reference: Any) -> Any:
+def result_of(reference: Any, lost: Any = _RAISE) -> Any:
+    """Return a call's result, or raise its error as itself. lost: what to return if its worker or its node was lost."""
     import ray
+    from ray import exceptions
 
+    losses = exceptions.WorkerCrashedError, exceptions.RayActorError, exceptions.OutOfMemoryError
+    of_nodes = exceptions.NodeDiedError, exceptions.ActorUnschedulableError, exceptions.TaskUnschedulableError
     try:
         return ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
+    except exceptions.RayTaskError as error:
         if isinstance(error.cause, SpanwiseError | OSError):
             raise error.cause from None
         raise
-    except (ray.exceptions.WorkerCrashedError, ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+    except (*losses, *of_nodes, exceptions.ObjectLostError) as error:
+        if lost is not _RAISE:
+            return lost
         raise SpanwiseError(
             f"a unit lost its worker {RETRIES + 1} times ({type(error).__name__}), most likely for lack of memory.\n"
             "Lower --workers or the size of the units, and run again: finished units are kept."

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -39,8 +39,11 @@ def _unicode(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_unicode)]
-PathText = Annotated[Text, BeforeValidator(_path)]
-Paths = Annotated[list[PathText], BeforeValidator(_listed), Field(min_length=1)]
+# A path that may also be a name, such as a model's; and one of data, which `submit` may copy to the cluster.
+_PATH, _DATA = BeforeValidator(_path), "data"
+PathText = Annotated[Text, _PATH]
+DataPath = Annotated[PathText, _DATA]
+Paths = Annotated[list[DataPath], BeforeValidator(_listed), Field(min_length=1)]
 # A positive number that may be written as 500k, 10M or 1e9.
 Amount = Annotated[int, BeforeValidator(_scaled), Field(gt=0, lt=1 << 62)]
 
@@ -56,6 +59,8 @@ class Config(BaseModel):
 
     # The fields that are given without a flag, in order.
     arguments: ClassVar[tuple[str, ...]] = ()
+    # The fields for which an empty text in YAML is a value, and not a way to leave them out.
+    may_be_empty: ClassVar[tuple[str, ...]] = ()
 
     workspace: PathText | None = Field(
         None, description="A folder or s3:// URI. Default: SPANWISE_WORKSPACE, else ./spanwise-workspace."
@@ -68,6 +73,19 @@ class Config(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             raise InputError("\n".join(dict.fromkeys(cls._explain(problem) for problem in error.errors()))) from None
+
+    def relocated(self, place: Callable[[str, bool], str]) -> dict[str, Any]:
+        """Return the settings that were given, with each path replaced by `place(path, whether it is data)`."""
+        values = self.model_dump(exclude_unset=True, exclude_none=True)
+        for key, value in values.items():
+            field = type(self).model_fields[key]
+            marks = [*field.metadata, *_parts(field.annotation)]
+            if _PATH in marks and key != "workspace":
+                is_data = _DATA in marks
+                values[key] = (
+                    [place(each, is_data) for each in value] if isinstance(value, list) else place(value, is_data)
+                )
+        return values
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
@@ -94,6 +112,10 @@ class WorkflowConfig(Config):
     def science(self) -> dict[str, Any]:
         """Return the settings that can affect results: all but where the work runs."""
         return self.model_dump(mode="json", exclude={*WorkflowConfig.model_fields, "gpus", "train_workers"})
+
+
+def _parts(annotation: Any) -> list[Any]:
+    return [part for inner in get_args(annotation) for part in (inner, *_parts(inner))]
 
 
 def flag(key: str) -> str:

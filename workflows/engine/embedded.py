@@ -27,6 +27,9 @@ _TOKEN = secrets.token_hex(32)
 # Ray puts sockets about 70 bytes below its temporary folder, and a socket's path is limited to 107 (103 on macOS).
 _LONGEST_TEMP_FOLDER = 16
 
+# Set while an embedded cluster runs, for drivers that join it, whose workers would else have the head's HOME.
+WORKERS_HOME = "SPANWISE_WORKERS_HOME"
+
 QUIET_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # One report is sent even so; this is no URL, so it goes nowhere.
@@ -88,7 +91,7 @@ def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
                     _temp_dir=str(folder),
                 )
             restore_handlers()
-            with _janitor(folder):
+            with _janitor(folder), variables({WORKERS_HOME: str(Path.home())}):
                 yield
         finally:
             started = _started(folder)  # Now, while the workers still descend from this process.

@@ -16,10 +16,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spanwise.storage.cache import cache_limit
 from spanwise.storage.commits import Attempt, Output, Summary, UnitStore
-from spanwise.storage.errors import InputError
+from spanwise.storage.credentials import redacted
+from spanwise.storage.errors import InputError, WorkLeft
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import Location
+from spanwise.storage.location import PATIENT_STORAGE, Location
 from spanwise.storage.results import records, tracking
 from spanwise.storage.results.files import as_rows, write_rows
 from spanwise.storage.results.history import settle
@@ -29,11 +31,15 @@ from spanwise.storage.workspace import Workspace
 from spanwise.workflows.engine.clock import Clock
 from spanwise.workflows.engine.cluster import Cluster, check_address, connect
 from spanwise.workflows.engine.config import WorkflowConfig
+from spanwise.workflows.engine.embedded import variables
+from spanwise.workflows.engine.hosts import RayHosts
 from spanwise.workflows.engine.progress import progress
 from spanwise.workflows.engine.result import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from spanwise.tasks.ngram.index import Index
 
 Result = TypeVar("Result")
 
@@ -82,13 +88,17 @@ class Job:
     def running(self, name: str) -> Iterator[None]:
         """Record the run as started, and as finished, failed or interrupted when the block ends."""
         self._name = name
+        if self.workspace.root.is_rehearsed:
+            with self._resources:
+                yield
+            return
         settle(self.workspace)
         settings = self.config.model_dump(mode="json")
         config_key = content_key(self.workflow, self.config.science())
         about = {"workflow": self.workflow, "name": name, "environment": records.this_environment()}
         self._record("start", config=settings, config_key=config_key, **about)
         try:
-            with self._resources, self._heartbeat():
+            with variables(PATIENT_STORAGE), self._resources, self._heartbeat():
                 self._resources.callback(self.workspace.scratch(self.run_id).remove)
                 tracking.try_to_mirror(self.workspace)
                 self.clock.switch("driver")
@@ -97,10 +107,13 @@ class Job:
                 for timing in self.clock.read():
                     self.metric("seconds", timing.stage, value=timing.seconds)
         except BaseException as error:
-            with suppress(OSError):  # The first error is the one to report.
+            with suppress(
+                OSError
+            ):  # The first error is the one to report. Without this record, its silence ends the run.
                 self._end("failed" if isinstance(error, Exception) else "interrupted", str(error) or None)
             raise
-        self._end("finished", None)
+        with variables(PATIENT_STORAGE):
+            self._end("finished", None)
 
     def result(self) -> Run:
         timings = {timing.stage: round(timing.seconds, 3) for timing in self.clock.read()}
@@ -125,7 +138,23 @@ class Job:
 
     def missing(self, units: Sequence[Unit], store: UnitStore) -> list[Unit]:
         """Return the units that `compute` would run."""
-        return [unit for unit, output in zip(units, _look_up(units, store), strict=True) if output is None]
+        found = [unit for unit, output in zip(units, _look_up(units, store), strict=True) if output is None]
+        self.stop_if_planning(store.root.name, len(found))
+        return found
+
+    def stop_if_planning(self, stage: str, missing: int) -> None:
+        if missing and self.workspace.root.is_rehearsed:
+            raise WorkLeft(f"{missing:,} {'unit' if missing == 1 else 'units'} of {stage}, and what follows")
+
+    def host(self, index: Index, more_bytes: int = 0) -> None:
+        """Leave a remote index's shards with the nodes that own them, if it would not fit in each node's cache."""
+        if (
+            not self.workspace.root.is_local
+            and index.size_in_bytes + more_bytes > cache_limit()
+            and not self.workspace.root.is_rehearsed
+        ):
+            log.info("The index is larger than a node's cache, so its shards are spread over the nodes.")
+            index.shards.hosts = RayHosts(self.cluster())
 
     def compute(
         self,
@@ -146,6 +175,7 @@ class Job:
             outputs = {output.key: output for output in _look_up(distinct, store) if output}
             timing.units, timing.reused = timing.units + len(distinct), timing.reused + len(outputs)
             calls = [partial(_attempt, unit, store, self.workspace) for unit in distinct if unit.key not in outputs]
+            self.stop_if_planning(stage, len(calls))
             if distinct:
                 log.info("%s: %d to do, %d reused", stage, len(calls), len(outputs))
             outputs |= {output.key: output for output in self.map(stage, calls, len(outputs), gpus=gpus, actors=actors)}
@@ -191,6 +221,8 @@ class Job:
             size += output.files[file]["size"]
         constants["run_id"] = self.run_id
         calls = [partial(_gather, self._next_file(table), table, group, constants) for group in groups.values()]
+        if self.workspace.root.is_rehearsed:
+            return
         if len(calls) == 1:  # Not worth starting Ray for.
             calls[0]()
         else:
@@ -207,7 +239,7 @@ class Job:
         (self.workspace.figures(self.run_id) / f"{name}.png").write_bytes(image.getvalue())
 
     def warn(self, message: str) -> None:
-        if message not in self._warnings:
+        if (message := redacted(message)) not in self._warnings:
             log.warning("%s", message)
             self._warnings.append(message)
 
@@ -220,7 +252,7 @@ class Job:
 
     def _end(self, status: str, error: str | None) -> None:
         summary = self.summary | {"warnings": self._warnings}
-        error = error and error.encode(errors="backslashreplace").decode()
+        error = error and redacted(error).encode(errors="backslashreplace").decode()
         self._record("end", status=status, error=error, inputs=self.inputs, summary=summary, metrics=self._metrics)
         tracking.try_to_mirror(self.workspace, self.run_id)
         refresh_database(self.workspace)

@@ -23,8 +23,12 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """False if the run finished without some of its trials."""
+        """False if the run finished without some of its trials, or of its steps."""
         return not self.summary.get("failed")
+
+    @property
+    def exit_code(self) -> int:
+        return int(self.summary.get("exit_code", not self.ok))
 
     def table(self, name: str) -> pa.Table:
         """Return this run's rows of a result table."""

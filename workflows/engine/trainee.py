@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import ipaddress
+import os
 import platform
 import secrets
 import socket
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Protocol
 
 from spanwise.storage.commits import Attempt, Summary, UnitStore
+from spanwise.storage.credentials import redacted
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.location import Location
 
@@ -68,14 +70,17 @@ class Lane:
         return (InputError if note["input"] else SpanwiseError)(note["message"])
 
     def give_up(self, training: Training, error: SpanwiseError) -> None:
-        (self.notes / training.key).write_json({"input": isinstance(error, InputError), "message": str(error)})
+        (self.notes / training.key).write_json(
+            {"input": isinstance(error, InputError), "message": redacted(str(error))}
+        )
 
 
-def work(lane: Lane, pending: Sequence[Training], threads: int, gpus: float) -> None:
+def work(lane: Lane, pending: Sequence[Training], threads: int, gpus: float, credentials: dict[str, str]) -> None:
     """Run `pending`. An error that trying again cannot mend is noted, and the next training begins."""
     import torch
     from ray import train as ray_train
 
+    os.environ.update(credentials)
     torch.set_num_threads(threads)
     _keep_freed_memory()
     rank, workers = ray_train.get_context().get_world_rank(), ray_train.get_context().get_world_size()
@@ -116,8 +121,16 @@ def _train(lane: Lane, training: Training, rank: int, workers: int) -> None:
             saved = time.monotonic()
     if rank == 0:
         attempt = lane.store.attempt(training.key)
-        attempt.commit(trainee.finish(attempt) | {"resumed_at": resumed_at, "seconds": time.monotonic() - started})
+        summary = trainee.finish(attempt) | {"resumed_at": resumed_at, "seconds": time.monotonic() - started}
+        attempt.commit(summary | {"placement": _placement()})
         lane.checkpoints.remove(training.key)
+
+
+def _placement() -> dict[str, object]:
+    import ray
+
+    context = ray.get_runtime_context()
+    return {"node": context.get_node_id(), "gpus": context.get_accelerator_ids().get("GPU", [])}
 
 
 def _checkpoint(trainee: Trainee, checkpoints: UnitStore, key: str) -> None:

@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from spanwise.storage.commits import Output, UnitStore
 from spanwise.storage.errors import SpanwiseError
-from spanwise.workflows.engine.cluster import RETRIES
+from spanwise.workflows.engine.cluster import RETRIES, Cluster
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.progress import progress
 from spanwise.workflows.engine.trainee import Lane, Training, work
@@ -34,6 +33,7 @@ def train(
         distinct = {training.key: training for training in trainings}
         missing = [training for key, training in distinct.items() if not store.sound(key)]
         timing.units, timing.reused = timing.units + len(distinct), timing.reused + len(distinct) - len(missing)
+        job.stop_if_planning("train", len(missing))
         log.info("train: %d to do, %d reused", len(missing), len(distinct) - len(missing))
         lanes = _run(job, missing, store, workers, gpus) if missing else []
         failures = {training.key: lane.failure(training) for lane in lanes for training in lane.trainings}
@@ -55,28 +55,34 @@ def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int
     gpus = cluster.gpus_for(gpus)
     cluster.require(workers, gpus)
     count = min(len(trainings), cluster.fitting(1, gpus) // workers, job.config.workers or len(trainings))
-    threads = 1 if gpus else next(n for n in range(_MOST_THREADS, 0, -1) if cluster.fitting(n) >= count * workers)
-    resources = {"CPU": threads, "GPU": gpus} if gpus else {"CPU": threads}
 
     checkpoints, notes = UnitStore(job.workspace.root / "checkpoints"), job.workspace.scratch(job.run_id)
     lanes = [Lane(own, store, checkpoints, notes / secrets.token_hex(4)) for own in share_out(trainings, count)]
-    calls = [partial(_supervise, lane, workers, resources, cluster.runtime_env) for lane in lanes]
+    calls = [partial(_supervise, lane, cluster, count, workers, gpus) for lane in lanes]
     with _following(lanes):
         # As tasks and not threads, so that Ctrl-C can end every one of them.
         list(cluster.map(calls, count, supervising=True))
     return lanes
 
 
-def _supervise(lane: Lane, workers: int, resources: dict[str, Any], runtime_env: dict[str, Any] | None) -> None:
+def _supervise(lane: Lane, cluster: Cluster, lanes: int, workers: int, gpus: float) -> None:
     """Start Ray Train runs until the lane is done. A training that keeps losing its workers is given up alone."""
     from ray import train as ray_train
     from ray.exceptions import RayActorError
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     losses: Counter[str] = Counter()
     while pending := lane.pending():
+        cluster.wait_for_room(workers, gpus)  # Again each time, like the threads, since a node may have been lost.
+        threads = (
+            1
+            if gpus
+            else max(n for n in range(1, _MOST_THREADS + 1) if n == 1 or cluster.fitting(n) >= lanes * workers)
+        )
+        resources = {"CPU": threads, "GPU": gpus} if gpus else {"CPU": threads}
         trainer = DataParallelTrainer(
-            partial(work, lane, pending, resources["CPU"], resources.get("GPU", 0)),
+            partial(work, lane, pending, threads, gpus, cluster.secrets),
             scaling_config=ray_train.ScalingConfig(
                 num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources
             ),
@@ -84,12 +90,16 @@ def _supervise(lane: Lane, workers: int, resources: dict[str, Any], runtime_env:
                 name=f"spanwise-{secrets.token_hex(4)}",
                 storage_path=lane.notes.path,
                 storage_filesystem=lane.notes.filesystem,
-                worker_runtime_env=runtime_env,
+                # By default it would try for ever to start workers of this size, whatever nodes are left.
+                failure_config=ray_train.FailureConfig(controller_failure_limit=0),
+                worker_runtime_env=cluster.runtime_env,
             ),
         )
         try:
             trainer.fit()
         except (ray_train.TrainingFailedError, RayActorError) as error:
+            if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+                continue  # The cluster is only busy.
             for current in lane.pending()[:1]:
                 losses[current.key] += current.key == pending[0].key
                 if losses[current.key] > RETRIES:

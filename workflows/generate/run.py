@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -35,6 +36,9 @@ def generate(config: GenerateConfig) -> Run:
     with job.running(config.name or run_name(files)):
         job.publish(INPUT_FILES, (describe_file(file, config.encoding) for file in files))
         count_left_out(job, left_out)
+        if setup.index:
+            job.host(index := setup.index.open())
+            setup = replace(setup, index=index.pinned)
         if cramped := sum(setup.room(ids) < config.max_new_tokens for _, ids in encoded):
             job.warn(f"{cramped:,} prompts leave the model room for fewer than {config.max_new_tokens:,} new tokens.")
         units = [
@@ -67,8 +71,8 @@ def _set_up(job: Job, config: GenerateConfig) -> Setup:
         for name in config.draft
         for length in (config.lookup_tokens if name == "prompt-lookup" else [None])
     )
-    index = job.inputs.get("index")
-    return Setup(job.workspace, model, drafts, config.options, config.seed, index, sources.matcher, assistant)
+    index = sources.index.pinned if sources.index else None
+    return Setup(model, drafts, config.options, config.seed, index, sources.matcher, assistant)
 
 
 def _encode(

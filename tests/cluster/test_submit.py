@@ -1,0 +1,133 @@
+"""Jobs on a real cluster of three nodes, with the workspace on an object store and a tracking server."""
+
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import spanwise
+from spanwise.storage.location import Location
+from tests import oracles
+from tests.browser import browser_page
+from tests.comparing import assert_same, results
+from tests.corpora import random_documents, spell, write_jsonl
+from tests.processes import command, command_json, environment, start, wait_until
+from tests.servers import KEYS
+from tests.tasks_on_disk import write_task
+
+pytestmark = pytest.mark.slow
+
+DOCUMENTS = random_documents(0, 200, 200)
+
+
+def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(lab, toured, tmp_path):
+    workspace, log = "s3://lab/everything", []
+    arguments = "run", toured.study_file(tmp_path / "study.yaml"), "--parallel", 2, "--json"
+    client = start("submit", "--address", lab.nodes.url, "--workspace", workspace, "--", *arguments, **lab.variables)
+    reader = threading.Thread(target=log.extend, args=[client.stderr])
+    reader.start()
+    wait_until(lambda: client.poll() is not None or any("[small] train: 1 to do" in line for line in log), 400)
+    assert client.poll() is None, "".join(log)
+
+    # Both stores can be read while it runs.
+    statuses = spanwise.sql("select name, status from runs", workspace=workspace).to_pydict()
+    assert {("everything", "running"), ("stdlib", "finished")} <= {*zip(*statuses.values(), strict=True)}
+    with browser_page() as page:
+        page.goto(f"{lab.tracker.url}/#/experiments/1/runs")
+        wait_until(lab.nodes.workers)
+        lab.nodes.lose()
+        expect(page.get_by_role("link", name="run everything")).to_be_visible(timeout=90_000)
+    lab.nodes.add()  # As an autoscaler would.
+    assert client.wait(1500) == 0, "".join(log)
+    reader.join()
+
+    steps = json.load(client.stdout)["steps"]
+    assert [step["step"] for step in steps] == list(toured.run_ids)
+    for step in steps:
+        assert_same(results(workspace, step["step_run_id"]), results(toured.workspace, toured.run_ids[step["step"]]))
+        assert [run.info.status for run in lab.tracked(step["step_run_id"])] == ["FINISHED"]
+    assert spanwise.verify(workspace=workspace).ok
+
+    stored = [*lab.nodes.folder.glob("session_latest/logs/**/*"), lab.tracker.folder / "mlflow.db"]
+    texts = [file.read_bytes() for file in stored if file.is_file()] + ["".join(log).encode()]
+    texts.append(str(spanwise.sql("from runs", workspace=workspace).to_pylist()).encode())
+    for secret in (KEYS["AWS_SECRET_ACCESS_KEY"], lab.variables["RAY_AUTH_TOKEN"]):
+        assert not any(secret.encode() in text for text in texts)
+
+
+def test_exit_codes_detaching_listing_and_stopping_from_a_folder_with_a_large_git(lab, words, tmp_path):
+    write_jsonl(tmp_path / "my corpus/a.jsonl", random_documents(0, 2000, 400))
+    (tmp_path / "my corpus/.git").mkdir()
+    with (tmp_path / "my corpus/.git/pack").open("wb") as large:
+        large.truncate(150_000_000)
+    here, own = ["--address", lab.nodes.url], {"cwd": tmp_path, **lab.variables}
+    submit = ["submit", *here, "--workspace", "s3://lab/jobs"]
+    building = ["index", "my corpus", "--name", "a", "--tokenizer", words, "--shard-tokens", "1k"]
+    job = command(*submit, "--detach", "--", *building, **own).stdout.strip()
+    wait_until(lambda: Location("s3://lab/jobs/artifacts/index/a/parts").entries())
+    assert command_json("jobs", *here, "--stop", job, **own)["status"] == "stopped"
+    assert spanwise.runs(workspace="s3://lab/jobs")["status"].to_pylist() == ["interrupted"]
+    listed = command_json("jobs", *here, **own)[0]
+    assert (listed["job_id"], listed["status"], listed["command"][:17]) == (job, "stopped", "index 'my corpus'")
+    assert sum(entry.size for entry in Location("s3://lab/jobs/inputs").files_below()) < 3e6
+
+    text = "null $(touch x) `'\"; \N{CAT FACE}"
+    query = "select '" + text.replace("'", "''") + "' as text"
+    assert json.loads(command(*submit, "--", "sql", query, "--json", **own).stdout) == [{"text": text}]
+    assert "there is no index 'b'" in command(*submit, "--", "count", "b", "w1", code=2, **own).stderr
+    assert "RAY_AUTH_TOKEN" in command("jobs", *here, code=2, **own | {"RAY_AUTH_TOKEN": "0" * 64}).stderr
+
+
+def test_a_workspace_that_the_nodes_do_not_share_is_refused_before_the_job(lab, words, tmp_path):
+    hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', tmp_path]
+    if subprocess.run([*hidden, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    submit = [sys.executable, "-m", "spanwise", "submit", "--address", lab.nodes.url, "--workspace", tmp_path, "runs"]
+    done = subprocess.run([*hidden, *submit], env=environment(**lab.variables), capture_output=True, text=True)
+    assert (done.returncode, "is not one that every node can reach" in done.stderr) == (2, True), done.stderr
+
+
+def test_plain_ray_job_submit_places_fine_tunes_on_every_gpu(lab, tiny_model, tmp_path):
+    tuning = ["finetune", write_task(tmp_path / "task"), "--model", tiny_model, "--workspace", tmp_path / "shared"]
+    tuning += ["--steps", "2", "--dtype", "float32", "--variants", "off,small"]
+    submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", lab.nodes.url, "--", "spanwise"]
+    done = subprocess.run([*submit, *tuning], env=environment(**lab.variables), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    placed = spanwise.sql("select distinct node, gpu_ids from trials", workspace=tmp_path / "shared")
+    assert placed["gpu_ids"].to_pylist() == ["0", "0"]
+
+
+def test_shards_stay_on_their_nodes_and_answers_are_exact_after_losing_one(lab, words, tiny_model, tmp_path):
+    here, cache = ["--workspace", "s3://lab/hosted", "--address", lab.nodes.address], tmp_path / "cache"
+    own = lab.variables | {"SPANWISE_CACHE": str(cache), "SPANWISE_CACHE_GB": "0.00001"}
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS)
+    built = command_json("index", corpus, "--name", "a", "--tokenizer", words, "--shard-tokens", "2k", *here, **own)
+    caches = [lab.nodes.folder / name / "cache/files" for name in lab.nodes.nodes]
+    parts = spanwise.open_index("a", "s3://lab/hosted").shards
+
+    def held():
+        return [
+            {n for n, part in enumerate(parts) if (each / part.output.files["suffixes.npy"]["sha256"]).exists()}
+            for each in caches
+        ]
+
+    assert command_json("count", "a", "w1 w2", *here, **own)["count"] == len(oracles.occurrences(DOCUMENTS, [1, 2]))
+    first, second = held()
+    assert (first | second, first & second, bool(first), bool(second)) == ({*range(built["shards"])}, set(), True, True)
+    texts = write_jsonl(tmp_path / "texts.jsonl", random_documents(1, 3, 80))
+    scored = command_json("evaluate", texts, "--index", "a", *here, **own)
+    assert held() == [first, second]
+
+    lab.nodes.lose()
+    for question in (
+        ["search", "a", "w1 w2 w4 w5"],
+        ["explain", spell(DOCUMENTS[7][:5]), "--index", "a", "--method", "mixture"],
+    ):
+        assert command_json(*question, *here, **own) == command_json(*question, *here[:2])
+    assert not list(cache.glob("files/*"))
+    alone = command_json("evaluate", texts, "--index", "a", *here[:2], "--seed", 0, "--stride", 511)
+    assert_same(*(results("s3://lab/hosted", run["run_id"]) for run in (scored, alone)))

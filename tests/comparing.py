@@ -1,0 +1,37 @@
+"""Whether two runs have the same results."""
+
+import pytest
+
+import spanwise
+from spanwise.storage.results.schemas import RESULT_TABLES
+from spanwise.storage.workspace import Workspace
+
+# What tells where or how fast a run went. The lengths of GIM's drafts follow the clock.
+_INCIDENTAL_TABLES = {"timings", "input_files", "brain_maps", "draft_spans", "study_steps"}
+_INCIDENTAL = {"run_id", "seconds", "node", "gpu_ids", "metrics", "adapter", "forward_passes", "speedup", "fuzzy_index"}
+_TIMED = {"generation_scores": {"tokens_per_pass", "tokens_per_second", "ci_low", "ci_high"}}
+
+
+def results(workspace, run_id):
+    found = {}
+    for table in (table for table in RESULT_TABLES if table.name not in _INCIDENTAL_TABLES):
+        if any(
+            entry.location.name.startswith(run_id) for entry in (Workspace.at(workspace).results / table.name).entries()
+        ):
+            kept = [field for field in table.schema if field.name not in _INCIDENTAL | _TIMED.get(table.name, set())]
+            names = [f'"{field.name}"' for field in sorted(kept, key=lambda field: "double" in str(field.type))]
+            query = f"select {', '.join(names)} from {table.name} where run_id = '{run_id}' order by all"
+            found[table.name] = spanwise.sql(query, workspace=workspace).to_pydict()
+    return found
+
+
+def assert_same(found, expected):
+    """Trainings on other numbers of threads add in another order, hence the tolerance."""
+    assert found.keys() == expected.keys()
+    for table, columns in expected.items():
+        for name, values in columns.items():
+            assert _flat(found[table][name]) == pytest.approx(_flat(values), rel=2e-3, abs=2e-3), (table, name)
+
+
+def _flat(values):
+    return [item for value in values for item in (_flat(value) if isinstance(value, list) else [value])]

@@ -1,0 +1,1 @@
+"""`demo`: the tour, on real input that every machine has."""

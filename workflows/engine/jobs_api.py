@@ -1,0 +1,154 @@
+"""The Ray Jobs API: sending this very code to a cluster, and following what it prints."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import spanwise
+from spanwise.storage.credentials import SECRET_NAMES, redacted
+from spanwise.storage.errors import InputError, SpanwiseError, suggest
+from spanwise.workflows.engine.cluster import FORWARDED, set_variables
+from spanwise.workflows.engine.embedded import QUIET_RAY, variables
+
+# Ray merges a job's standard output into its log, so the job prints it last, after this line.
+_OUTPUT = "--- spanwise: standard output ---\n"
+# Ray would kill a stopped job after 3 seconds, before it has closed its run.
+_JOB_VARIABLES = {"RAY_JOB_STOP_WAIT_TIME_S": "30", **QUIET_RAY}
+_PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Ended:
+    status: str
+    exit_code: int
+    output: str
+
+
+class JobsApi:
+    def __init__(self, address: str | None) -> None:
+        address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS") or ""
+        if not address.startswith(("http://", "https://")):
+            raise InputError(
+                f"{address or 'an empty address'} is not the URL of a Ray dashboard.\n"
+                "Pass --address, such as http://127.0.0.1:8265 while `ray dashboard` or `kubectl port-forward` runs."
+            )
+        self.address = redacted(address)
+        with variables(QUIET_RAY | {"RAY_API_SERVER_ADDRESS": address}), self._answering():
+            from ray.job_submission import JobSubmissionClient
+
+            for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+                logging.getLogger(name).setLevel(logging.WARNING)
+            self._client = JobSubmissionClient(address)
+
+    def submit(self, module: str, arguments: Sequence[str], files: Mapping[str, str], about: Mapping[str, str]) -> str:
+        """Run `python -m module` in a folder with `files`, and return the job's id. Nothing else is uploaded."""
+        own = shlex.quote(sys.executable)  # A cluster that shares this environment may not have it on its PATH.
+        entrypoint = (
+            f". ./secrets; python=python; [ -x {own} ] && python={own}; "
+            f'out=$("$python" -P -m {module} {shlex.join(arguments)}); code=$?; '
+            f'printf "%s\\n%s\\n" {shlex.quote(_OUTPUT.strip())} "$out"; exit $code'
+        )
+        # In a file, because Ray writes a job's variables to its logs and shows them in its dashboard.
+        hidden = set_variables([*SECRET_NAMES, "MLFLOW_TRACKING_URI"])
+        files = {**files, "secrets": "".join(f"export {name}={shlex.quote(value)}\n" for name, value in hidden.items())}
+        with tempfile.TemporaryDirectory() as temporary, self._answering():
+            folder, code = Path(temporary, "job"), Path(temporary, "spanwise")
+            shutil.copytree(Path(spanwise.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
+            version = f"Metadata-Version: 2.1\nName: spanwise\nVersion: {spanwise.__version__}\n"
+            for name, text in {**files, "spanwise.dist-info/METADATA": version}.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text)
+            shown = _JOB_VARIABLES | set_variables([*FORWARDED, "MLFLOW_EXPERIMENT_NAME"])
+            # The code is a package of its own, so that nodes keep it, and its compiled kernels, from job to job.
+            environment = {"working_dir": str(folder), "py_modules": [str(code)], "env_vars": shown}
+            job = f"spanwise-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+            return str(
+                self._client.submit_job(
+                    entrypoint=entrypoint, submission_id=job, runtime_env=environment, metadata=dict(about)
+                )
+            )
+
+    def follow(self, job: str, show: Callable[[str], object]) -> Ended:
+        """Show each line of a job's log until it ends. A dashboard that is briefly away is waited for."""
+        self._require(job)
+        shown, heard = 0, time.monotonic()
+        while True:
+            try:
+                info, text = self._client.get_job_info(job), self._client.get_job_logs(job)
+            except (OSError, RuntimeError) as error:
+                if time.monotonic() - heard > _PATIENCE_SECONDS:
+                    remedy = f"The job may still run: `spanwise jobs --follow {job}` looks again."
+                    raise SpanwiseError(f"{self.address} has stopped answering ({error}).\n{remedy}") from None
+            else:
+                log, _, output = text.rpartition(_OUTPUT) if _OUTPUT in text else (text, "", "")
+                lines, heard = log.split("\n")[:-1], time.monotonic()
+                for line in lines[shown:]:
+                    if "job_manager.py" not in line and not line.startswith("Running entrypoint"):
+                        show(line)
+                shown = max(shown, len(lines))
+                if info.status.is_terminal():
+                    status, code = str(info.status.value).lower(), info.driver_exit_code
+                    if status == "failed" and _OUTPUT not in text:
+                        show(str(info.message).partition("\n")[0])
+                    return Ended(status, 0 if status == "succeeded" else 2 if code == 2 else 1, output.strip("\n"))
+            time.sleep(min(0.5 + shown / 500, 20))  # Each look fetches the whole log.
+
+    def listed(self) -> list[dict[str, Any]]:
+        with self._answering():
+            found = sorted(
+                (job for job in self._client.list_jobs() if job.submission_id), key=lambda job: -job.start_time
+            )
+        return [
+            {
+                "job_id": job.submission_id,
+                "status": str(job.status.value).lower(),
+                "exit_code": job.driver_exit_code,
+                "started_at": datetime.fromtimestamp(job.start_time / 1000, UTC).replace(tzinfo=None),
+                "command": (job.metadata or {}).get("command") or job.entrypoint,
+                "workspace": (job.metadata or {}).get("workspace"),
+            }
+            for job in found
+        ]
+
+    def stop(self, job: str) -> None:
+        self._require(job)
+        with self._answering():
+            self._client.stop_job(job)
+
+    def forget(self, job: str) -> None:
+        with self._answering():
+            self._client.delete_job(job)
+
+    def _require(self, job: str) -> None:
+        if job not in (known := [each["job_id"] for each in self.listed()]):
+            hint = suggest(job, known[:20]) if known else "It has none."
+            raise InputError(f"the cluster at {self.address} has no job {job!r}.\n{hint}")
+
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        from ray.exceptions import AuthenticationError
+
+        try:
+            yield
+        except AuthenticationError:
+            raise InputError(
+                f"the cluster at {self.address} refuses this client.\n"
+                "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to its token."
+            ) from None
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"no Ray dashboard answers at {self.address} ({error}).\nCheck the URL, and that its port is forwarded."
+            ) from None

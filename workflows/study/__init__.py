@@ -1,0 +1,1 @@
+"""`run`: several workflows as one study."""
