@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from spanwise.tasks.head.attach import add_gim_head, load_gim_head, save_gim_head
     from spanwise.tasks.ngram.index import Index
     from spanwise.tasks.twiker.attach import add_twikers, load_twikers, save_twikers
-    from spanwise.workflows.engine.cluster import connect
+    from spanwise.workflows.engine.connecting import connect
     from spanwise.workflows.engine.result import Run
 
 __all__ = [
@@ -117,7 +117,7 @@ _HOMES = {
     "SpanwiseError": "storage.errors",
     "add_gim_head": "tasks.head.attach",
     "add_twikers": "tasks.twiker.attach",
-    "connect": "workflows.engine.cluster",
+    "connect": "workflows.engine.connecting",
     "load_gim_head": "tasks.head.attach",
     "load_twikers": "tasks.twiker.attach",
     "save_gim_head": "tasks.head.attach",

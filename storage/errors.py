@@ -16,6 +16,11 @@ class WorkLeft(Exception):
     """A rehearsed run has come to the first thing that it would do."""
 
 
+def bad_record(place: str, problem: object, what: str = "it", *, skippable: bool = True) -> InputError:
+    skip = ", or pass --skip-bad-records to leave it out and count it" if skippable else ""
+    return InputError(f"{place}: {problem}.\nFix {what}{skip}.")
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the choice nearest to `word`, or all of them if none is near."""
     known = sorted(choices)

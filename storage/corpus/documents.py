@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from spanwise.storage.corpus.columns import texts_at, value_at
 from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.corpus.records import Record
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import bad_record
 
 _PLACES = {"parquet": "row", "json": "record"}
 
@@ -34,10 +34,7 @@ def read_documents(pieces: Iterable[Piece], left_out: Counter[str]) -> Iterator[
             except ValueError as error:
                 if not piece.options.skip_bad_records:
                     place = _PLACES.get(piece.structure.layout, "line")
-                    raise InputError(
-                        f"{piece.file.location}, {place} {record.number}: {error}.\n"
-                        f"Fix the {place}, or pass --skip-bad-records to leave it out and count it."
-                    ) from None
+                    raise bad_record(f"{piece.file.location}, {place} {record.number}", error, f"the {place}") from None
                 left_out["bad"] += 1
                 continue
             if document is None:

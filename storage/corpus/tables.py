@@ -12,7 +12,7 @@ from spanwise.storage.corpus.files import JSON_SUFFIXES, PARQUET_SUFFIXES, Input
 from spanwise.storage.corpus.options import MAX_RECORD_BYTES
 from spanwise.storage.corpus.records import SPANS_LINES, Record, parse
 from spanwise.storage.corpus.streams import open_utf8
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import InputError, bad_record
 from spanwise.storage.hashing import checksum
 
 Item = TypeVar("Item")
@@ -65,8 +65,7 @@ def convert(
             yield change(record)
         except ValueError as error:
             if left_out is None or record.fatal:
-                skip = "" if record.fatal else ", or pass --skip-bad-records to leave it out and count it"
-                raise InputError(f"{place(file, record.number)}: {error}.\nFix it{skip}.") from None
+                raise bad_record(place(file, record.number), error, skippable=not record.fatal) from None
             left_out["bad"] += 1
 
 

@@ -30,6 +30,7 @@ from spanwise.tasks.finetune.preparing import SCORED, TRAINING
 from spanwise.tasks.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe
 from spanwise.tasks.models.checkpoints import restore_state, save_state
 from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.schedule import rate_share
 from spanwise.tasks.twiker.attach import twikers_of
 
 _WARM_UP = 0.06
@@ -62,9 +63,8 @@ class Trial:
         self._seen = self._seen_tokens()
 
     def step(self) -> None:
-        progress = (self.done + 1) / (self.steps + 1)
         for group in self.optimiser.param_groups:
-            group["lr"] = group["peak"] * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+            group["lr"] = group["peak"] * rate_share(self.done, self.steps, _WARM_UP)
         loss = self._accumulate(self._batch())
         if not math.isfinite(loss):
             raise SpanwiseError(f"the loss became {loss} at step {self.done + 1}.\nLower the learning rate.")

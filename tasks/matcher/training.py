@@ -20,6 +20,7 @@ from spanwise.tasks.matcher.student import Student
 from spanwise.tasks.matcher.targets import Targets
 from spanwise.tasks.models.checkpoints import restore_state, save_state
 from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.schedule import rate_share
 
 # The pretrained layers learn this much more slowly than the head, which starts from nothing.
 _LAYERS_RATE = 0.15
@@ -62,8 +63,7 @@ class Distillation:
         self.optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
 
     def step(self) -> None:
-        progress = (self.done + 1) / (self.steps + 1)
-        rate = self.recipe.learning_rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+        rate = self.recipe.learning_rate * rate_share(self.done, self.steps, _WARM_UP)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["factor"]
         loss = self._loss(self.shared, self._batch()[self.rank :: self.workers])

@@ -19,7 +19,8 @@ from typing import Any
 import spanwise
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.hashing import content_key
-from spanwise.workflows.engine.cluster import GRACE_SECONDS, Cluster, check_address, connect, result_of
+from spanwise.workflows.engine.cluster import GRACE_SECONDS, Cluster, result_of
+from spanwise.workflows.engine.connecting import check_address, connect
 
 _IDLE_SECONDS = 600
 _NODES_SECONDS = 10  # How long a list of the nodes is trusted.

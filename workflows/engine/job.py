@@ -29,8 +29,9 @@ from spanwise.storage.results.schemas import TIMINGS, Table
 from spanwise.storage.results.views import refresh_database
 from spanwise.storage.workspace import Workspace
 from spanwise.workflows.engine.clock import Clock
-from spanwise.workflows.engine.cluster import Cluster, check_address, connect
+from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.config import WorkflowConfig
+from spanwise.workflows.engine.connecting import check_address, connect
 from spanwise.workflows.engine.embedded import variables
 from spanwise.workflows.engine.hosts import RayHosts
 from spanwise.workflows.engine.progress import progress
@@ -139,12 +140,16 @@ class Job:
     def missing(self, units: Sequence[Unit], store: UnitStore) -> list[Unit]:
         """Return the units that `compute` would run."""
         found = [unit for unit, output in zip(units, _look_up(units, store), strict=True) if output is None]
-        self.stop_if_planning(store.root.name, len(found))
+        self._stop_if_rehearsing(store.root.name, len(found))
         return found
 
-    def stop_if_planning(self, stage: str, missing: int) -> None:
-        if missing and self.workspace.root.is_rehearsed:
-            raise WorkLeft(f"{missing:,} {'unit' if missing == 1 else 'units'} of {stage}, and what follows")
+    def announce(self, stage: str, missing: int, reused: int) -> None:
+        """Count a stage's units, and say how many are left."""
+        self._stop_if_rehearsing(stage, missing)
+        with self.clock.stage(stage) as timing:
+            timing.units, timing.reused = timing.units + missing + reused, timing.reused + reused
+        if missing or reused:
+            log.info("%s: %d to do, %d reused", stage, missing, reused)
 
     def host(self, index: Index, more_bytes: int = 0) -> None:
         """Leave a remote index's shards with the nodes that own them, if it would not fit in each node's cache."""
@@ -170,14 +175,11 @@ class Job:
         gpus: for each worker; None takes one where the cluster has any. Work on GPUs always runs on actors.
         """
         store = store or self.workspace.units(stage)
-        with self.clock.stage(stage) as timing:
+        with self.clock.stage(stage):
             distinct = list({unit.key: unit for unit in units}.values())
             outputs = {output.key: output for output in _look_up(distinct, store) if output}
-            timing.units, timing.reused = timing.units + len(distinct), timing.reused + len(outputs)
             calls = [partial(_attempt, unit, store, self.workspace) for unit in distinct if unit.key not in outputs]
-            self.stop_if_planning(stage, len(calls))
-            if distinct:
-                log.info("%s: %d to do, %d reused", stage, len(calls), len(outputs))
+            self.announce(stage, len(calls), len(outputs))
             outputs |= {output.key: output for output in self.map(stage, calls, len(outputs), gpus=gpus, actors=actors)}
         return [outputs[unit.key] for unit in units]
 
@@ -242,6 +244,10 @@ class Job:
         if (message := redacted(message)) not in self._warnings:
             log.warning("%s", message)
             self._warnings.append(message)
+
+    def _stop_if_rehearsing(self, stage: str, missing: int) -> None:
+        if missing and self.workspace.root.is_rehearsed:
+            raise WorkLeft(f"{missing:,} {'unit' if missing == 1 else 'units'} of {stage}, and what follows")
 
     def _next_file(self, table: Table) -> Location:
         self._files += 1

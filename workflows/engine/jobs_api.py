@@ -20,7 +20,7 @@ from typing import Any
 import spanwise
 from spanwise.storage.credentials import SECRET_NAMES, redacted
 from spanwise.storage.errors import InputError, SpanwiseError, suggest
-from spanwise.workflows.engine.cluster import FORWARDED, set_variables
+from spanwise.workflows.engine.connecting import FORWARDED, set_variables
 from spanwise.workflows.engine.embedded import QUIET_RAY, variables
 
 # Ray merges a job's standard output into its log, so the job prints it last, after this line.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanwise.storage.location import Location
-from spanwise.workflows.engine.cluster import connect
+from spanwise.workflows.engine.connecting import connect
 
 
 def lacking(paths: Sequence[str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import secrets
 import threading
 from collections import Counter
@@ -19,8 +18,6 @@ from spanwise.workflows.engine.trainee import Lane, Training, work
 
 _MOST_THREADS = 16
 
-log = logging.getLogger(__name__)
-
 
 def train(
     job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, gpus: float | None
@@ -29,12 +26,10 @@ def train(
 
     workers: how many share each training. gpus: for each of them; None takes one where the cluster has any.
     """
-    with job.clock.stage("train") as timing:
+    with job.clock.stage("train"):
         distinct = {training.key: training for training in trainings}
         missing = [training for key, training in distinct.items() if not store.sound(key)]
-        timing.units, timing.reused = timing.units + len(distinct), timing.reused + len(distinct) - len(missing)
-        job.stop_if_planning("train", len(missing))
-        log.info("train: %d to do, %d reused", len(missing), len(distinct) - len(missing))
+        job.announce("train", len(missing), len(distinct) - len(missing))
         lanes = _run(job, missing, store, workers, gpus) if missing else []
         failures = {training.key: lane.failure(training) for lane in lanes for training in lane.trainings}
         lost = SpanwiseError("its output was removed while the run went on.\nRun again.")

@@ -9,7 +9,7 @@ from typing import Any
 from spanwise.storage.commits import Output
 from spanwise.storage.corpus.files import find_files
 from spanwise.storage.corpus.tables import describe_file
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import InputError, bad_record
 from spanwise.storage.hashing import content_key
 from spanwise.storage.prompts import Prompt, read_prompts
 from spanwise.storage.results.schemas import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, INPUT_FILES
@@ -89,8 +89,7 @@ def _encode(
             yield prompt, ids
         except ValueError as error:
             if bad is None:
-                remedy = "Fix it, or pass --skip-bad-records to leave it out and count it."
-                raise InputError(f"{prompt.place}: {error}.\n{remedy}") from None
+                raise bad_record(prompt.place, error) from None
             bad["bad"] += 1
 
 
