@@ -1,11 +1,12 @@
 """Every draft on four kinds of prompt, and sampled writing, where there is nothing to copy.
 
-python -m benchmarks.generation DATA [PROMPTS]    # a folder with corpus/ and glue/; the prompts of each kind
+python -m benchmarks.generation DATA [copying,sampled] [PROMPTS]    # a folder with corpus/ and glue/
 """
 
 import json
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import spanwise
@@ -45,12 +46,12 @@ def show(model, name, rows):
     print(f"| {model} | {name} | {loops} of {len(plain)} loop, {same} the same | {' | '.join(cells)} |", flush=True)
 
 
-def judge(report, model, greedy, sampled):
-    copying = by_draft([row for row in greedy if row["dataset"] in COPYING])
-    (ours, speed), lookups = copying["gim"], [name for name in copying if name.startswith("prompt-lookup")]
+def judge(report, model, greedy):
+    together = by_draft([row for row in greedy if row["dataset"] in COPYING])
+    (ours, speed), lookups = together["gim"], [name for name in together if name.startswith("prompt-lookup")]
     for chosen_by, column in (("fastest", 1), ("fewest passes", 0)):
-        best = max(lookups, key=lambda name: copying[name][column])
-        theirs = copying[best][0]
+        best = max(lookups, key=lambda name: together[name][column])
+        theirs = together[best][0]
         found = f"{ours:.2f}", f"{best} ({chosen_by}): {theirs:.2f}", f"{ours / theirs - 1:+.0%}"
         report.add(f"{model}: tokens for each pass", *found, "+15%", ours >= 1.15 * theirs)
     report.add(f"{model}: speed-up", f"{speed:.2f}x", "plain", "", "2x", speed >= 2)
@@ -58,29 +59,37 @@ def judge(report, model, greedy, sampled):
         own = by_draft([row for row in greedy if row["dataset"] == kind])
         ours, theirs = own["gim"][1], max(own[name][1] for name in lookups)
         report.add(f"{model}: {kind}", f"{ours:.2f}x", f"the fastest lookup: {theirs:.2f}x", "", "ahead", ours > theirs)
-    speed = by_draft(sampled)["gim"][1]
-    report.add(f"{model}: nothing to copy", f"{speed:.3f}x", "plain", "", "at most 3% slower", 1 / speed <= 1.03)
 
 
-def main(data, count=8):
+def copying(report, folder, data, count, model):
+    chat, assistant = MODELS[model]
+    files, short = write_prompts(folder, make_prompts(data, count, chat)), model.partition("/")[2]
+    drafts = {"draft": "none,gim,prompt-lookup" + ",assistant" * bool(assistant), "lookup_tokens": "4,10,30"}
+    run = spanwise.generate(files, model=model, assistant=assistant, workspace=folder / "workspace", **drafts)
+    greedy = run.table("generations").to_pylist()
+    sets = grouped(greedy, "dataset") | {"the first three": [row for row in greedy if row["dataset"] in COPYING]}
+    sets["those, without loops"] = [row for row in sets["the first three"] if row["repeated_share"] <= LOOPING]
+    for name, rows in sets.items():
+        if rows:
+            show(short, name, rows)
+    judge(report, short, greedy)
+
+
+def sampled(report, folder, data, count, model):
+    """Other openings than the greedy ones. One worker, so that no neighbour's passes compete for memory."""
+    files = write_prompts(folder, {"sampled": make_prompts(data, 2 * count, MODELS[model][0])["writing"][count:]})
+    run = spanwise.generate(files, model=model, temperature=1, workers=1, workspace=folder / "workspace")
+    show(short := model.partition("/")[2], "writing, sampled", run.table("generations").to_pylist())
+    gim = run.summary["scores"][-1]
+    found = f"{gim['speedup']:.3f}x", "plain", f"{gim['ci_low']:.3f} to {gim['ci_high']:.3f}"
+    report.add(f"{short}: nothing to copy", *found, "at most 3% slower", 1 / gim["speedup"] <= 1.03)
+
+
+def main(data, parts="copying,sampled", count=6):
     report = Report()
     with tempfile.TemporaryDirectory() as temporary, spanwise.connect():
-        for model, (chat, assistant) in MODELS.items():
-            files = write_prompts(Path(temporary), make_prompts(data, int(count), chat))
-            shared, short = {"model": model, "workspace": Path(temporary, "workspace")}, model.partition("/")[2]
-            drafts = "none,gim,prompt-lookup" + ",assistant" * bool(assistant)
-            run = spanwise.generate(files, draft=drafts, assistant=assistant, lookup_tokens="4,10,30", **shared)
-            greedy = run.table("generations").to_pylist()
-            run = spanwise.generate(files[-1], draft="none,gim,prompt-lookup", temperature=1, **shared)
-            sampled = run.table("generations").to_pylist()
-
-            copying = [row for row in greedy if row["dataset"] in COPYING]
-            sets = grouped(greedy, "dataset") | {"writing, sampled": sampled, "the first three": copying}
-            sets["those, without loops"] = [row for row in copying if row["repeated_share"] <= LOOPING]
-            for name, rows in sets.items():
-                if rows:
-                    show(short, name, rows)
-            judge(report, short, greedy, sampled)
+        for model, part in product(MODELS, parts.split(",")):
+            {"copying": copying, "sampled": sampled}[part](report, Path(temporary), data, int(count), model)
     report.print()
 
 

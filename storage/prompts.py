@@ -78,7 +78,7 @@ def _parts(column: str, names: list[str], join: bool) -> list[str]:
 def _from_record(choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> tuple[Any, Any, int]:
     """choices: each is columns that make a prompt together. The first with any content counts."""
     found = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
-    parts = next(filter(None, found), [None])
+    parts: list[Any] = next(filter(None, found), [None])
     content: Any = (
         "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts if parts[1:] else parts[0]
     )

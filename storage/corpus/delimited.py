@@ -72,7 +72,7 @@ def _title_lines(lines: Sequence[str]) -> int:
     """
     for number, line in enumerate(lines[:-1]):
         separator = _separator(line)
-        names = [name.strip().strip('"') for name in line.rstrip().rstrip(separator).split(separator)]
+        names = [name.strip() for name in next(csv.reader([line.rstrip().rstrip(separator)], delimiter=separator))]
         if len(list(filter(None, names))) > 1 and not line.startswith("#"):
             above = [each.strip() for each in lines[:number]]
             is_set_off = any(" " in each or not each or each.endswith(separator) for each in above[:1] + above[-1:])

@@ -18,6 +18,7 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from spanwise.storage.errors import InputError
 from spanwise.tasks.generate.drafter import LONGEST_DRAFT, Drafter
+from spanwise.tasks.generate.policy import Acceptance
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class DraftedDecoding:
     ) -> Tensor:
         if len(input_ids) != 1:
             raise InputError("drafting continues one sequence.\nLeave num_beams and num_return_sequences at 1.")
+        self.drafter.acceptance = Acceptance(bool(generation_config.do_sample))
         new, done = input_ids[0].tolist(), False
         passes = _Passes(model, model_kwargs, range(len(new), generation_config.max_length))
         while True:

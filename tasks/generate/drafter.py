@@ -32,7 +32,7 @@ class Drafter:
         self._sources: list[Source] = [ContextSource()]
         self._sources += [CorpusSource(index)] if index else []
         self._sources += [FuzzySource(matcher)] if matcher else []
-        self._acceptance, self._length = Acceptance(), 0
+        self.acceptance, self._length = Acceptance(), 0
         self._proposals: list[Proposal] = []
         self._chosen: tuple[Proposal, int] | None = None
 
@@ -48,7 +48,7 @@ class Drafter:
         if not self._proposals:
             return []
         costs = self.costs.estimates()
-        options = [(best_length(self._acceptance.gains(proposal), costs), proposal) for proposal in self._proposals]
+        options = [(best_length(self.acceptance.gains(proposal), costs), proposal) for proposal in self._proposals]
         (_, length), best = max(options, key=lambda option: option[0])
         self._chosen = best, length
         return best.tokens[:length]
@@ -56,7 +56,7 @@ class Drafter:
     def extend(self, tokens: Sequence[int]) -> None:
         """Take the prompt, or the tokens that a pass gave."""
         for proposal in self._proposals:
-            self._acceptance.learn(proposal, tokens)
+            self.acceptance.learn(proposal, tokens)
         if self._chosen:
             proposal, length = self._chosen
             # A pass ends with the first token that differs, so all that agree are at the start.

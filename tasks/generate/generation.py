@@ -78,11 +78,7 @@ def continue_prompt(
     if options.get("return_dict_in_generate"):
         raise InputError("the result is a Generation, not transformers' dictionary.\nDrop return_dict_in_generate.")
     options = {"return_dict_in_generate": False, "prompt_lookup_num_tokens": None} | options
-    configs = options.get("generation_config"), model.generation_config
-    stops = options.get("stop_strings") or next(
-        (each.stop_strings for each in configs if each and each.stop_strings), []
-    )
-    if stops := [stops] if isinstance(stops, str) else stops:
+    if stops := _stop_strings(options, model):
         criteria = [*(options.get("stopping_criteria") or ()), StopStringCriteria(tokenizer, stops)]
         options |= {"stopping_criteria": criteria, "stop_strings": None}
     if drafter and _keeps_its_own_past(model, stock):
@@ -103,6 +99,13 @@ def continue_prompt(
     text = text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
     spans = [_span(copy, tokenizer, ids, len(prompt), index) for copy in (drafter.copies if drafter else ())]
     return Generation(text, ids[len(prompt) :], len(passes), seconds, spans)
+
+
+def _stop_strings(options: Mapping[str, Any], model: Any) -> list[str]:
+    configs = options.get("generation_config"), model.generation_config
+    given = [options.get("stop_strings"), *(getattr(config, "stop_strings", None) for config in configs)]
+    found: Any = next((each for each in given if each), [])
+    return [found] if isinstance(found, str) else list(found)
 
 
 def _keeps_its_own_past(model: Any, stock: Any) -> bool:

@@ -14,8 +14,8 @@ from spanwise.tasks.generate.proposals import Proposal
 WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 # How often a model takes the next token of a copy that has matched 0, 1, 2-3, 4-7, 8-15, or 16 or more tokens so far.
-# Rounded from greedy GPT-2 and SmolLM2 on the development prompts of `benchmarks/prompts.py`.
-_USUAL_RATES = (0.15, 0.5, 0.7, 0.85, 0.92, 0.98)
+# Rounded from GPT-2 and SmolLM2 on the development prompts of `benchmarks/prompts.py`: greedy, and sampled.
+_GREEDY_RATES, _SAMPLED_RATES = (0.15, 0.5, 0.7, 0.85, 0.92, 0.98), (0.05, 0.15, 0.35, 0.4, 0.9, 0.95)
 # How many observations those are worth. A corpus is seldom the model's own source, so its matches start at half.
 _PRIOR_WEIGHT, _CORPUS_DISCOUNT = 3, 0.5
 # What a token more is taken to cost, as a share of a pass, until that width has been timed. Low, so that it is tried.
@@ -25,13 +25,14 @@ _HOPED_COST = 0.01
 class Acceptance:
     """Learns, for one text, how often each source is right. Proposals are judged whether or not they were drafted."""
 
-    def __init__(self) -> None:
+    def __init__(self, sampling: bool = False) -> None:
+        self._usual = _SAMPLED_RATES if sampling else _GREEDY_RATES
         self._right: Counter[tuple[str, int]] = Counter()
         self._expected: dict[tuple[str, int], float] = defaultdict(float)
 
     def gains(self, proposal: Proposal) -> list[float]:
         """Return, for each k from 0, how many tokens a pass is expected to give if it verifies the first k."""
-        rates = [self._rate(proposal.source, level) for level in range(len(_USUAL_RATES))]
+        rates = [self._rate(proposal.source, level) for level in range(len(self._usual))]
         chances = (min(0.995, share * rates[_level(proposal, at)]) for at, share in enumerate(proposal.shares))
         return list(accumulate(accumulate(chances, mul, initial=1.0)))
 
@@ -44,7 +45,7 @@ class Acceptance:
                 return
 
     def _rate(self, source: str, level: int) -> float:
-        usual = _USUAL_RATES[level] * (_CORPUS_DISCOUNT if source == "corpus" and level < 4 else 1)
+        usual = self._usual[level] * (_CORPUS_DISCOUNT if source == "corpus" and level < 4 else 1)
         return (self._right[source, level] + _PRIOR_WEIGHT * usual) / (self._expected[source, level] + _PRIOR_WEIGHT)
 
 
@@ -79,4 +80,4 @@ def best_length(gains: Sequence[float], costs: Sequence[float]) -> tuple[float, 
 
 
 def _level(proposal: Proposal, at: int) -> int:
-    return min((proposal.match_length + at).bit_length(), len(_USUAL_RATES) - 1)
+    return min((proposal.match_length + at).bit_length(), len(_GREEDY_RATES) - 1)

@@ -159,9 +159,9 @@ class Cluster:
                 hire()
             while waiting or any(index is not None for _, index in running.values()):
                 while idle and waiting:
-                    worker, index = idle.pop(), waiting.popleft()
+                    worker, following = idle.pop(), waiting.popleft()
                     method = worker.call.options(max_task_retries=RETRIES, retry_exceptions=[OSError])
-                    running[method.remote(calls[index], self.secrets)] = worker, index
+                    running[method.remote(calls[following], self.secrets)] = worker, following
                 for done in self._wait(running, gpus):
                     worker, index = running.pop(done)
                     patient = losses[index] < RETRIES * (len(pool) if index is None else 1)

@@ -16,7 +16,6 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-import spanwise
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.hashing import content_key
 from spanwise.workflows.engine.cluster import GRACE_SECONDS, Cluster, result_of
@@ -34,7 +33,7 @@ class RayHosts:
         self._nodes: dict[str, int] = {}
         self._actors: dict[str, Any] = {}
         # Clients with other code or other credentials get other actors.
-        self._name = content_key(spanwise.__file__, cluster.runtime_env, cluster.secrets)[:12]
+        self._name = content_key(__file__, cluster.runtime_env, cluster.secrets)[:12]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _hosts_of, (pickle.dumps(self._cluster), self._name)

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import spanwise
 from spanwise.storage.credentials import SECRET_NAMES, redacted
 from spanwise.storage.errors import InputError, SpanwiseError, suggest
 from spanwise.workflows.engine.connecting import FORWARDED, set_variables
@@ -66,8 +66,8 @@ class JobsApi:
         files = {**files, "secrets": "".join(f"export {name}={shlex.quote(value)}\n" for name, value in hidden.items())}
         with tempfile.TemporaryDirectory() as temporary, self._answering():
             folder, code = Path(temporary, "job"), Path(temporary, "spanwise")
-            shutil.copytree(Path(spanwise.__file__).parent, code, ignore=shutil.ignore_patterns("__pycache__"))
-            version = f"Metadata-Version: 2.1\nName: spanwise\nVersion: {spanwise.__version__}\n"
+            shutil.copytree(Path(__file__).parents[2], code, ignore=shutil.ignore_patterns("__pycache__"))
+            version = f"Metadata-Version: 2.1\nName: spanwise\nVersion: {metadata.version('spanwise')}\n"
             for name, text in {**files, "spanwise.dist-info/METADATA": version}.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text)

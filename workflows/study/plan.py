@@ -138,8 +138,8 @@ def _section(file: str, content: Settings, key: str) -> dict[str, Any]:
         raise InputError(
             f"{file}, line {content.lines[key]}: {key!r} is not a mapping.\nWrite one `name: value` a line."
         )
-    for holder in (content, found):
-        if repeated := getattr(holder, "repeated", None):
+    for holder in (each for each in (content, found) if isinstance(each, Settings)):
+        if repeated := holder.repeated:
             raise InputError(f"{file}, line {holder.lines[repeated[0]]}: {repeated[0]!r} comes twice.\nKeep one.")
     return dict(found)
 
