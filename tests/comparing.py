@@ -30,7 +30,8 @@ def assert_same(found, expected):
     assert found.keys() == expected.keys()
     for table, columns in expected.items():
         for name, values in columns.items():
-            assert _flat(found[table][name]) == pytest.approx(_flat(values), rel=2e-3, abs=2e-3), (table, name)
+            close = [pytest.approx(each, 2e-3, 2e-3) if isinstance(each, float) else each for each in _flat(values)]
+            assert _flat(found[table][name]) == close, (table, name)
 
 
 def _flat(values):

@@ -81,6 +81,8 @@ def _serve():
         with posing_as_configured(folder), _own_folder(folder / "head"), variables({"RAY_TMPDIR": str(folder)}):
             (folder / "ray").mkdir()
             cluster, nodes = Cluster(initialize_head=True, head_node_args=head), {}
+        # As `ray start` does. Without it, a job would join whichever Ray on this machine was started last.
+        (folder / "ray_current_cluster").write_text(cluster.address)
         shared = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         about = {"address": cluster.address, "url": f"http://{cluster.webui_url}", "folder": str(folder)}
         print(json.dumps(about | {"variables": shared}), file=answers)

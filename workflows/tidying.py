@@ -59,7 +59,7 @@ def _named(item: str, held: Sequence[Holding]) -> list[Holding]:
     names = {item, f"runs/{item}"} | ({f"fuzzy/{item.removeprefix('index/')}"} if item.startswith("index/") else set())
     found = [each for each in held if names & {each.item, each.item.partition("@")[0]}]
     if not found:
-        hint = suggest(item, [each.item for each in held])
+        hint = suggest(item, {name for each in held for name in (each.item, each.item.partition("@")[0])})
         raise InputError(
             f"the workspace has no {item!r}.\n{hint if hint.startswith('Did') else 'See `spanwise usage`.'}"
         )

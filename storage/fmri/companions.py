@@ -130,7 +130,9 @@ def _text_vectors(file: InputFile, wanted: set[str]) -> dict[str, NDArray[Any]]:
             word, *values = line.decode(errors="replace").split() or [""]
             if word.lower() in wanted and word.lower() not in known and not (number == 1 and len(values) == 1):
                 row, width = np.array(list(map(as_number, values)), float), width or len(values)
-                if len(row) != width or np.isnan(row).any():
-                    raise InputError(f"{file.location}, line {number}: it is not a word and {width} numbers.\nFix it.")
+                if not width or len(row) != width or not np.isfinite(row).all():
+                    raise InputError(
+                        f"{file.location}, line {number}: it is not a word and {width or 'its'} numbers.\nFix it."
+                    )
                 known[word.lower()] = row
     return known

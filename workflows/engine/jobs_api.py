@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import secrets
 import shlex
@@ -108,15 +109,15 @@ class JobsApi:
 
     def listed(self) -> list[dict[str, Any]]:
         with self._answering():
-            found = sorted(
-                (job for job in self._client.list_jobs() if job.submission_id), key=lambda job: -job.start_time
-            )
+            found = [job for job in self._client.list_jobs() if job.submission_id]
+        found.sort(key=lambda job: -(job.start_time or math.inf))  # One that has only just been sent has no time yet.
         return [
             {
                 "job_id": job.submission_id,
                 "status": str(job.status.value).lower(),
                 "exit_code": job.driver_exit_code,
-                "started_at": datetime.fromtimestamp(job.start_time / 1000, UTC).replace(tzinfo=None),
+                "started_at": job.start_time
+                and datetime.fromtimestamp(job.start_time / 1000, UTC).replace(tzinfo=None),
                 "command": (job.metadata or {}).get("command") or job.entrypoint,
                 "workspace": (job.metadata or {}).get("workspace"),
             }
