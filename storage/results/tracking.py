@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
+_NO_LINKS = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # One would show a password in the URI.
 _SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
 # A pooled connection would go on writing to a store that has since been deleted and made again.
 _NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
@@ -113,7 +114,7 @@ def _or_warn(remedy: str) -> Iterator[None]:
 
 @contextmanager
 def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", str]]:
-    for name, value in (QUIET_MLFLOW | _SHORT_WAITS | _NO_POOL).items():
+    for name, value in (QUIET_MLFLOW | _NO_LINKS | _SHORT_WAITS | _NO_POOL).items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
 

@@ -140,6 +140,7 @@ def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str) -> None:
         if "ci_low" in own[0]:
             axes.vlines(at, _of(own, "ci_low"), _of(own, "ci_high"), color="black", linewidth=1)
     axes.set_xticks(range(len(names)), list(map(label, names)), rotation=30, ha="right")
+    axes.margins(y=0.15)  # Room for the legend.
     if series:
         axes.legend(frameon=False, fontsize=8, ncols=2)
 

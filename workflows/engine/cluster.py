@@ -22,7 +22,7 @@ _RAISE: Any = object()
 class Cluster:
     """A connection to Ray. `runtime_env` is what each task needs beyond what the connection gives it.
 
-    Secrets travel as arguments, since Ray writes a runtime environment to its logs and shows it in its dashboard.
+    Secrets travel as arguments, since Ray keeps a runtime environment in its records of jobs and actors.
     """
 
     runtime_env: dict[str, Any] | None

@@ -58,23 +58,28 @@ class JobsApi:
         """Run `python -m module` in a folder with `files`, and return the job's id. Nothing else is uploaded."""
         own = shlex.quote(sys.executable)  # A cluster that shares this environment may not have it on its PATH.
         entrypoint = (
-            f". ./secrets; python=python; [ -x {own} ] && python={own}; "
+            f"python=python; [ -x {own} ] && python={own}; "
+            """cd "$("$python" -c 'import spanwise_job as job; print(*job.__path__)')" && . ./secrets || exit 1; """
             f'out=$("$python" -P -m {module} {shlex.join(arguments)}); code=$?; '
             f'printf "%s\\n%s\\n" {shlex.quote(_OUTPUT.strip())} "$out"; exit $code'
         )
-        # In a file, because Ray writes a job's variables to its logs and shows them in its dashboard.
+        # In a file, because Ray keeps a job's variables in its record of the job.
         hidden = set_variables([*SECRET_NAMES, "MLFLOW_TRACKING_URI"])
         files = {**files, "secrets": "".join(f"export {name}={shlex.quote(value)}\n" for name, value in hidden.items())}
+        texts = {f"spanwise_job/{name}": text for name, text in (files | {"__init__.py": ""}).items()}
+        texts["spanwise.dist-info/METADATA"] = f"Name: spanwise\nVersion: {metadata.version('spanwise')}\n"
         with tempfile.TemporaryDirectory() as temporary, self._answering():
-            folder, code = Path(temporary, "job"), Path(temporary, "spanwise")
-            shutil.copytree(Path(__file__).parents[2], code, ignore=shutil.ignore_patterns("__pycache__"))
-            version = f"Metadata-Version: 2.1\nName: spanwise\nVersion: {metadata.version('spanwise')}\n"
-            for name, text in {**files, "spanwise.dist-info/METADATA": version}.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            folder = Path(temporary)
+            shutil.copytree(
+                Path(__file__).parents[2], folder / "spanwise", ignore=shutil.ignore_patterns("__pycache__")
+            )
+            for name, text in texts.items():
+                (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_text(text)
+            # As modules: nodes keep the code, with its compiled kernels, from job to job. Ray would also unpack a
+            # working directory anew for each node, from under the processes of any other that shares its disk.
             shown = _JOB_VARIABLES | set_variables([*FORWARDED, "MLFLOW_EXPERIMENT_NAME"])
-            # The code is a package of its own, so that nodes keep it, and its compiled kernels, from job to job.
-            environment = {"working_dir": str(folder), "py_modules": [str(code)], "env_vars": shown}
+            environment = {"py_modules": sorted(map(str, folder.iterdir())), "env_vars": shown}
             job = f"spanwise-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
             return str(
                 self._client.submit_job(
