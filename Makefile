@@ -10,7 +10,7 @@ test: install
 	$(BIN)/pytest -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m 'slow and not matrix'
+	$(BIN)/pytest -m 'slow and not matrix' $(TESTS)
 
 test-cluster: install
 	$(BIN)/pytest tests/cluster

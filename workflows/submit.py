@@ -24,6 +24,7 @@ from spanwise.workflows.managing import JobsConfig, StudyConfig, SubmitConfig
 from spanwise.workflows.study.plan import read_study
 
 _STAYING = ("submit", "jobs", "ui")
+_CHECK = "(checking what the nodes can reach)"
 _OUTPUTS = ("html", "out")
 _COLUMNS = ("job_id", "status", "exit_code", "started_at", "command", "workspace")
 
@@ -76,7 +77,7 @@ def jobs(config: JobsConfig) -> pa.Table | Submission:
         return Submission(config.stop, api.follow(config.stop, lambda _: None).status)
     if config.follow:
         return _follow(api, config.follow)
-    listed = api.listed()
+    listed = [job for job in api.listed() if job["command"] != _CHECK]
     return pa.table({name: [job[name] for job in listed] for name in _COLUMNS})
 
 
@@ -99,9 +100,11 @@ def _check_reach(api: JobsApi, workspace: Workspace, shared: list[str]) -> None:
     folder = workspace.scratch(f"reach-{secrets.token_hex(4)}")
     (probe := folder / "probe").write_bytes(b"")
     try:
-        job, lines = api.submit("spanwise.workflows.engine.reach", [probe.uri, *shared], {}, {}), list[str]()
+        job, lines = (
+            api.submit("spanwise.workflows.engine.reach", [probe.uri, *shared], {}, {"command": _CHECK}),
+            list[str](),
+        )
         ended = api.follow(job, lines.append)
-        api.forget(job)
     finally:
         folder.remove()
     if ended.exit_code:

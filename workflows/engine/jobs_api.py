@@ -113,6 +113,7 @@ class JobsApi:
             time.sleep(min(0.5 + shown / 500, 20))  # Each look fetches the whole log.
 
     def listed(self) -> list[dict[str, Any]]:
+        """Return the jobs, newest first."""
         with self._answering():
             found = [job for job in self._client.list_jobs() if job.submission_id]
         found.sort(key=lambda job: -(job.start_time or math.inf))  # One that has only just been sent has no time yet.
@@ -133,10 +134,6 @@ class JobsApi:
         self._require(job)
         with self._answering():
             self._client.stop_job(job)
-
-    def forget(self, job: str) -> None:
-        with self._answering():
-            self._client.delete_job(job)
 
     def _require(self, job: str) -> None:
         if job not in (known := [each["job_id"] for each in self.listed()]):
