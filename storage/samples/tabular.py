@@ -1,5 +1,6 @@
 """Tables with a text or an image in each record: with spans (our own JSON Lines), or with labels for the sample."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ _WHOLE = re.compile(r"^(\d+)\.0$")
 _UNKNOWN = {"na", "n/a", "nan"}
 # GoEmotions has no header: a text, the numbers of its labels, and an id.
 _HEADERLESS = re.compile(r'\s*[^\t\r\n]+\t"?\d+(,\d+)*"?(\t(?=\w*[a-z])"?\w+"?)?[\t ]*(?![^\r\n])')
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,12 @@ def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading
     def column(stated: str | None, usual: Sequence[str]) -> str | None:
         return named_column(stated, names, file.location) if stated else first_column(usual, names)
 
+    def cells(name: str) -> list[str]:
+        found = (str(value).strip().lower() for row in rows if (value := value_at(row, name)) is not None)
+        return [cell for cell in found if cell and cell not in _UNKNOWN]
+
     def is_flag(name: str) -> bool:
-        values = {str(value).strip().lower() for row in rows if (value := value_at(row, name)) is not None}
-        values -= {"", *_UNKNOWN}
-        return bool(values) and values <= _FLAGS.keys()
+        return bool(own := set(cells(name))) and own <= _FLAGS.keys()
 
     def holds_spans(name: str) -> bool:
         return any(
@@ -103,7 +108,13 @@ def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading
     if not chosen and usual and usual != spans:
         chosen = [usual]
     elif not chosen and not spans:
-        chosen = [name for name in names if name not in ("", content, identifier) and is_flag(name)]
+        others = [name for name in names if name not in ("", content, identifier)]
+        chosen = list(filter(is_flag, others))
+        for name in others:
+            if 0 < 2 * len(odd := [cell for cell in cells(name) if cell not in _FLAGS]) < len(cells(name)):
+                log.warning(
+                    "%s: the column %r is no concept, as it has %r beside 0 and 1.", file.location, name, odd[0]
+                )
     if not chosen and not spans:
         raise InputError(
             f"{file.location}: the labels could not be told from the columns {listed}.\n"

@@ -120,3 +120,9 @@ def test_a_single_column_is_not_taken_for_a_title(tmp_path):
         {"my text": "one, two"},
         {"my text": "three, four"},
     ]
+
+
+def test_a_column_of_flags_with_one_odd_cell_is_not_dropped_in_silence(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("text,joy,fear\na,#REF!,0\nb,0,1\nc,1,0\n")
+    assert [sample.labels for sample in samples(find_files([str(tmp_path / "a.csv")])[0])] == [set(), {"fear"}, set()]
+    assert "the column 'joy' is no concept, as it has '#ref!'" in caplog.text

@@ -104,7 +104,7 @@ def _draw(job: Job, models: Models, fits: Mapping[str, Output]) -> None:
     scores = {}
     for subject, output in fits.items():
         table = output.read_table(results.VOXELS, ["story", "model", "r"]).to_pandas()
-        scores[subject] = {
+        scores[f"{subject}, {table.story[0]}"] = {
             short[name]: own.r.to_numpy()
             for name, own in table[table.story == table.story[0]].groupby("model", sort=False)
         }
