@@ -64,7 +64,7 @@ def _predictions(records: _Records) -> Iterator[Exhibit]:
         return
     for row in records.rows(
         """select distinct on (document, position) * from predictions
-        where run_id = ? and source = 'corpus' and match_length >= 3
+        where run_id = ? and source = 'corpus' and match_length >= 3 and regexp_matches(predicted_text, '\\w')
         order by md5(document || position), method limit 12"""
     ):
         span = index.document(row["evidence_document"]).span(row["evidence_position"], min(row["match_length"], 40))
@@ -122,7 +122,7 @@ def _moments(records: _Records) -> Iterator[Exhibit]:
 
 
 _KINDS: dict[str, tuple[str, Callable[[_Records], Iterator[Exhibit]]]] = {
-    "evaluate": ("Random predictions from corpus matches of three or more tokens, each in its source.", _predictions),
+    "evaluate": ("Random words predicted from corpus matches of three or more tokens, each in its source.", _predictions),
     "trace": ("The longest verbatim spans.", _traces),
     "generate": ("Random continuations, with the drafts that the model accepted.", _drafts),
     "concepts": (
