@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from huggingface_hub.constants import HF_HOME
 
 from spanwise.workflows.engine.embedded import posing_as_configured, private_environment, variables
 from tests.processes import environment, free_port
@@ -57,6 +58,7 @@ class Nodes:
 def three_nodes():
     own = {name: value for name, value in environment().items() if "ACCESS_KEY" not in name}
     own["PATH"] = f"{Path(sys.executable).parent}:{own['PATH']}"
+    own.setdefault("HF_HOME", HF_HOME)  # The head has a HOME of its own.
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[1]}
     with subprocess.Popen([sys.executable, "-m", "tests.nodes"], env=own, **options) as process:
         nodes = Nodes(process)

@@ -122,7 +122,10 @@ def _moments(records: _Records) -> Iterator[Exhibit]:
 
 
 _KINDS: dict[str, tuple[str, Callable[[_Records], Iterator[Exhibit]]]] = {
-    "evaluate": ("Random words predicted from corpus matches of three or more tokens, each in its source.", _predictions),
+    "evaluate": (
+        "Random words predicted from corpus matches of three or more tokens, each in its source.",
+        _predictions,
+    ),
     "trace": ("The longest verbatim spans.", _traces),
     "generate": ("Random continuations, with the drafts that the model accepted.", _drafts),
     "concepts": (
