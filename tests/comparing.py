@@ -2,8 +2,8 @@
 
 import pytest
 
-import spanwise
 from spanwise.storage.results.schemas import RESULT_TABLES
+from spanwise.storage.results.views import query
 from spanwise.storage.workspace import Workspace
 
 # What tells where or how fast a run went. The lengths of GIM's drafts follow the clock.
@@ -20,17 +20,16 @@ def results(workspace, run_id):
         ):
             kept = [field for field in table.schema if field.name not in _INCIDENTAL | _TIMED.get(table.name, set())]
             names = [f'"{field.name}"' for field in sorted(kept, key=lambda field: "double" in str(field.type))]
-            query = f"select {', '.join(names)} from {table.name} where run_id = '{run_id}' order by all"
-            found[table.name] = spanwise.sql(query, workspace=workspace).to_pydict()
+            sql = f"select {', '.join(names)} from {table.name} where run_id = '{run_id}' order by all"
+            found[table.name] = query(Workspace.at(workspace), sql).to_pydict()
     return found
 
 
 def assert_same(found, expected):
-    """Trainings on other numbers of threads add in another order, hence the tolerance."""
     assert found.keys() == expected.keys()
     for table, columns in expected.items():
         for name, values in columns.items():
-            close = [pytest.approx(each, 2e-3, 2e-3) if isinstance(each, float) else each for each in _flat(values)]
+            close = [pytest.approx(each, 1e-4, 1e-5) if isinstance(each, float) else each for each in _flat(values)]
             assert _flat(found[table][name]) == close, (table, name)
 
 

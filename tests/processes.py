@@ -29,14 +29,14 @@ def environment(**extra):
     return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | extra
 
 
-def command(*arguments, code=0, cwd=None, **variables):
+def command(*arguments, code=0, cwd=None, timeout=600, **variables):
     done = subprocess.run(
         [SPANWISE, *map(str, arguments)],
         capture_output=True,
         text=True,
         cwd=cwd,
         env=environment(**variables),
-        timeout=600,
+        timeout=timeout,
     )
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr

@@ -31,7 +31,9 @@ def take_tour(folder, model):
     # A user's own modules of these names must not be mistaken for ours, on the driver or on the workers.
     for name in ("tasks", "storage", "workflows"):
         (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    printed = command("demo", "--max-files", FILES, "--teacher", model, "--encoder", model, cwd=folder).stdout
+    # One CPU, like each node of the test cluster: a training on more threads adds in another order.
+    arguments = "demo", "--max-files", FILES, "--teacher", model, "--encoder", model
+    printed = command(*arguments, cwd=folder, timeout=1500, RAY_OVERRIDE_RESOURCES='{"CPU": 1}').stdout
     workspace = folder / "spanwise-demo"
     corpus = [file for file in inputs.standard_library() if file.name not in inputs.HELD_OUT][:FILES]
     study = tour(DemoConfig(teacher=str(model), encoder=str(model)), corpus, Workspace.at(workspace).inputs / "demo")
