@@ -71,7 +71,7 @@ def relevance(x, branches, last_norm, head, token):
         backs.append(back)
     x, to_x = last_norm(x)
     found = torch.zeros_like(x)
-    found[-1] = x[-1] * head.weight[token]
+    found[-1] = x[-1] * (head.weight[token] - head.weight.mean(0))
     for back in [to_x, *reversed(backs)]:
         found = back(found)
     return found

@@ -36,8 +36,9 @@ class Prediction:
         given = self.embeddings.clone().requires_grad_()
         if method == "attnlrp":
             with attnlrp_rules(self.model):
-                logit = self._logits(given)[0, self.token]
-            found = given * torch.autograd.grad(logit, given)[0]
+                logits = self._logits(given)[0]
+            # No probability depends on the mean. In GPT-2 it is far below zero, and would be all that is explained.
+            found = given * torch.autograd.grad(logits[self.token] - logits.mean(), given)[0]
         else:
             found = IntegratedGradients(lambda each: self._log_probabilities(each.to(given.dtype))).attribute(
                 given, self.blank.expand_as(given), n_steps=self.steps, internal_batch_size=self._batch

@@ -19,7 +19,7 @@ from spanwise.tasks.matcher.matcher import Matcher
 from spanwise.tasks.models.causal import Model, load_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 FILE = "attributions.parquet"
 DROP = "probability-drop"
 
