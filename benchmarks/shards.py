@@ -3,6 +3,8 @@
 python -m benchmarks.shards CORPUS    # a folder with reference/ and eval-books/
 """
 
+import gzip
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +15,7 @@ import spanwise
 from benchmarks.measure import median_seconds, require
 
 SHARDS = (1, 4, 16, 64, 256)
-SCANNED_TOKENS = 10_000
+SCANNED_TOKENS = DOCUMENT_CHARACTERS = 10_000
 
 
 def timings(index, text):
@@ -30,13 +32,29 @@ def timings(index, text):
     ]
 
 
+def cut_short(reference, file):
+    """A document is never split between shards, so whole novels would not fill the larger numbers of them."""
+    texts = (
+        json.loads(line)["text"]
+        for part in sorted(reference.iterdir())
+        for line in gzip.decompress(part.read_bytes()).splitlines()
+    )
+    pieces = (
+        text[start : start + DOCUMENT_CHARACTERS]
+        for text in texts
+        for start in range(0, len(text), DOCUMENT_CHARACTERS)
+    )
+    file.write_text("".join(json.dumps({"text": piece}) + "\n" for piece in pieces))
+    return file
+
+
 def main(corpus):
     print("| Shards | Count, ms | hosted | Next tokens, ms | hosted | Scan, µs a token | hosted |\n" + "|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as workspace, spanwise.connect() as cluster:
-        tokens, expected = 1 << 40, None
+        tokens, expected, file = 1 << 40, None, cut_short(corpus / "reference", Path(workspace, "corpus.jsonl"))
         for wanted in SHARDS:
-            settings = {"shard_tokens": tokens // wanted, "text_documents": "paragraph", "workspace": workspace}
-            tokens = spanwise.index(corpus / "reference", name=f"in-{wanted}", **settings).summary["tokens"]
+            run = spanwise.index(file, name=f"in-{wanted}", shard_tokens=tokens // wanted, workspace=workspace)
+            tokens = run.summary["tokens"]
             own, hosted = (spanwise.open_index(f"in-{wanted}", workspace, cluster=each) for each in (None, cluster))
             text = own.encode(min((corpus / "eval-books").glob("*.txt")).read_text())[:SCANNED_TOKENS]
             (here, answers), (there, same) = timings(own, text), timings(hosted, text)
