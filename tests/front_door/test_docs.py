@@ -30,7 +30,7 @@ def blocks(language):
 def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SPANWISE_WORKSPACE", str(workspace))
-    shutil.copytree(ROOT / "docs", "corpus")
+    shutil.copytree(ROOT / "docs", "corpus", ignore=shutil.ignore_patterns("*.png"))
     Path("held-out").mkdir()
     shutil.copy(ROOT / "README.md", "held-out/readme.txt")
     shutil.copy(ROOT / "Makefile", "validation.txt")

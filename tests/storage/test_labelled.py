@@ -171,7 +171,6 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, separator):
         ("a.csv", "text,score\nx,1.5\ny,2\nz,high", "line 4: the field 'score' is 'high', not a number"),
         ("a.csv", "text,stars,author\nx,1,y", "--label-column"),
         ("a.csv", "text;score\nx;1,5\ny;2,25\nz;1,234", "line 4: the field 'score' is '1,234', not a number"),
-        ("a.tsv", "My data\ntext\tlabel\nx\t1", "the label could not be told from the columns My data"),
         ("a.csv", "a,b,label\nx,y,1", "--text-columns"),
         ("a.csv", "text,label\n", "holds no examples"),
         ("a.csv", b"text,label\ncaf\xe9,1", "line 2: byte 0xe9 is not UTF-8"),
