@@ -108,9 +108,8 @@ class Job:
                 for timing in self.clock.read():
                     self.metric("seconds", timing.stage, value=timing.seconds)
         except BaseException as error:
-            with suppress(
-                OSError
-            ):  # The first error is the one to report. Without this record, its silence ends the run.
+            # The first error is the one to report. Without this record, the run's silence ends it.
+            with suppress(OSError):
                 self._end("failed" if isinstance(error, Exception) else "interrupted", str(error) or None)
             raise
         with variables(PATIENT_STORAGE):
