@@ -235,6 +235,7 @@ def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teache
     assert figures == {"deviation_by_pos", "clusters", "passages"}
 
 
+@pytest.mark.slow
 def test_a_gim_head_trains_alone_or_with_kernels_and_comes_back_with_its_adapter(sweep):
     _, tasks, settings = sweep
     run = spanwise.finetune(tasks[0], tasks[-1], **settings | {"variants": "off,gim,small+gim", "seeds": "0"})
