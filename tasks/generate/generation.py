@@ -77,7 +77,8 @@ def continue_prompt(
     options, stock = dict(options), model.get_base_model() if hasattr(model, "get_base_model") else model
     if options.get("return_dict_in_generate"):
         raise InputError("the result is a Generation, not transformers' dictionary.\nDrop return_dict_in_generate.")
-    options = {"return_dict_in_generate": False, "prompt_lookup_num_tokens": None} | options
+    options.setdefault("prompt_lookup_num_tokens", None)
+    options["return_dict_in_generate"] = False
     if stops := _stop_strings(options, model):
         criteria = [*(options.get("stopping_criteria") or ()), StopStringCriteria(tokenizer, stops)]
         options |= {"stopping_criteria": criteria, "stop_strings": None}
