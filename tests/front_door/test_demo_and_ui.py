@@ -34,15 +34,18 @@ def test_two_runs_compare_in_the_mlflow_ui_and_each_has_its_figures(toured):
     texts, here = toured.steps["held-out"]["texts"][0], ["--workspace", toured.workspace]
     command("evaluate", texts, "--index", "stdlib", "--max-tokens", "777", "--name", "shorter", *here)
     query = "select mlflow_run_id as id, metrics ->> 'accuracy/gim' as gim from runs where workflow = 'evaluate'"
-    runs = spanwise.sql(query, workspace=toured.workspace).to_pydict()
+    runs = spanwise.sql(f"{query} order by started_at", workspace=toured.workspace).to_pydict()
     server = start("ui", *here, "--port", free_port())
     try:
         url = next(word for line in server.stderr for word in line.split() if word.startswith("http://127.0.0.1"))
         with browser_page() as page:
             page.goto(f'{url.partition("#")[0]}#/compare-runs?runs={json.dumps(runs["id"])}&experiments=["1"]')
             expect(page.get_by_role("row", name="max_tokens")).to_contain_text(re.compile("2048.*777"), timeout=90_000)
-            shown = page.get_by_role("row", name="accuracy/gim").first.get_by_role("cell").all_inner_texts()
-            assert list(map(float, shown[-2:])) == pytest.approx(list(map(float, runs["gim"])), abs=1e-3)
+            # The metrics are a grid and no table: one row's values follow each other in the page's text.
+            side_by_side = re.compile(
+                r"\s+".join(re.escape(f"{round(float(each), 3):g}") for each in runs["gim"]) + r"\s"
+            )
+            expect(page.locator("body")).to_contain_text(side_by_side, use_inner_text=True, timeout=90_000)
             page.goto(url)
             page.get_by_role("link", name="evaluate held-out").first.dispatch_event("click")
             expect(page.get_by_text("accuracy/gim").first).to_be_visible(timeout=90_000)
