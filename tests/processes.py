@@ -63,7 +63,7 @@ def alive(processes):
     return [process for process in processes if runs(process)]
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

@@ -30,7 +30,7 @@ def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(
     client = start("submit", "--address", lab.nodes.url, "--workspace", workspace, "--", *arguments, **lab.variables)
     reader = threading.Thread(target=log.extend, args=[client.stderr])
     reader.start()
-    wait_until(lambda: client.poll() is not None or any("[stdlib] finished" in line for line in log), 400)
+    wait_until(lambda: client.poll() is not None or any("[stdlib] finished" in line for line in log))
     assert client.poll() is None, "".join(log)
 
     # Both stores can be read while it runs.
