@@ -17,10 +17,10 @@ from benchmarks import fuzzy_speed
 from benchmarks.splits import POSITIONS, Splits, prepare
 from spanwise.storage.corpus.files import find_files
 from spanwise.tasks.predict import gate as gates
-from spanwise.workflows.configs import DEFAULT_TOKENIZER as TEACHER
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.gates import collect_statistics, fit_gate
+from spanwise.workflows.evaluate.gates import collect_statistics, fit_gate
+from spanwise.workflows.settings import GPT2 as TEACHER
 from spanwise.workflows.sources import resolve_sources
 
 MATCHER = "novels"

@@ -1,1 +1,1 @@
-"""One module for each command: its config, what runs where, and what gets recorded."""
+"""One module or package for each command: its config, what runs where, and what gets recorded."""

@@ -1,12 +1,9 @@
-"""The settings of GIM's and the kernels' commands. Nothing heavy is imported, so help and mistakes come at once."""
+"""The settings of the commands that build, query and score an index or a matcher."""
 
-import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from spanwise.storage.labelled.layouts import Kind
-from spanwise.tasks.twiker.design import Causal
 from spanwise.workflows.engine.config import (
     COMMA_SEPARATED,
     WITHOUT_REPEATS,
@@ -18,35 +15,24 @@ from spanwise.workflows.engine.config import (
     Text,
 )
 from spanwise.workflows.settings import (
+    FILES,
+    GPT2,
     MODEL,
     DeviceConfig,
     NeighboursConfig,
     PrecisionConfig,
     RecordsConfig,
-    Seed,
     TextsConfig,
-    TrialsConfig,
 )
-
-DEFAULT_TOKENIZER = "openai-community/gpt2"
 
 Method = Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture"]
 ModelMethod = Literal[Method, "llm", "llm+corpus"]
-Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
-DEFAULT_THRESHOLD = 5
-Rates = Annotated[list[Annotated[float, Field(gt=0)]], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)]
 
-_FILES = "Text, JSONL or Parquet: files, folders or globs."
+DEFAULT_THRESHOLD = 5
+
+
 _INDEX = "An index: NAME, or NAME@VERSION."
 _MATCHER = f"A distilled matcher's name, or a language model to use directly: {MODEL}."
-
-
-def _compiles(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"it is not a regular expression ({error})") from None
-    return pattern
 
 
 class IndexConfig(TextsConfig):
@@ -56,9 +42,9 @@ class IndexConfig(TextsConfig):
     """
 
     arguments = ("corpus",)
-    corpus: Paths = Field(description=_FILES)
+    corpus: Paths = Field(description=FILES)
     name: Text = Field(description="What to call the index.")
-    tokenizer: PathText = Field(DEFAULT_TOKENIZER, description="A hub name, a folder or a tokenizer.json.")
+    tokenizer: PathText = Field(GPT2, description="A hub name, a folder or a tokenizer.json.")
     revision: Text | None = Field(None, description="The tokenizer's revision on the hub.")
     shard_tokens: Amount = Field(
         10_000_000, description="About how many tokens a shard holds. Queries take time in proportion to the shards."
@@ -125,7 +111,7 @@ class EvaluateConfig(SourcesConfig, DeviceConfig, TextsConfig):
     """
 
     arguments = ("texts",)
-    texts: Paths = Field(description=_FILES)
+    texts: Paths = Field(description=FILES)
     methods: Annotated[list[ModelMethod], COMMA_SEPARATED, WITHOUT_REPEATS] | None = Field(
         None, min_length=1, description="The methods to score. Default: all that the other settings allow."
     )
@@ -162,9 +148,9 @@ class DistillConfig(DeviceConfig, TextsConfig):
     """
 
     arguments = ("corpus",)
-    corpus: Paths = Field(description=_FILES)
+    corpus: Paths = Field(description=FILES)
     name: Text = Field(description="What to call the matcher.")
-    teacher: PathText = Field(DEFAULT_TOKENIZER, description=f"A causal language model: {MODEL}.")
+    teacher: PathText = Field(GPT2, description=f"A causal language model: {MODEL}.")
     student: PathText | None = Field(
         None, description="The model whose first layers start the student. Default: the teacher."
     )
@@ -209,80 +195,10 @@ class TraceConfig(RecordsConfig):
     """Find the spans of texts, or of each record of a benchmark, that occur verbatim in an index."""
 
     arguments = ("texts",)
-    texts: Paths = Field(description=_FILES)
+    texts: Paths = Field(description=FILES)
     index: Text = Field(description=_INDEX)
     min_length: Amount = Field(8, description="The fewest tokens that count as a span.")
     fields: Annotated[list[Text], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
         [], description="The fields of each record to trace, such as question,choices.text. Default: its text."
     )
     name: Text | None = Field(None, description="What to call the run. Default: after its data sets.")
-
-
-class FinetuneConfig(TrialsConfig):
-    """Fine-tune with LoRA, with kernels and without: one trial for each task, variant and seed.
-
-    Run again, it does only the trials that are missing, each from its last checkpoint.
-    """
-
-    arguments = ("tasks",)
-    tasks: Paths = Field(description="For each task, a folder with its train and dev files, or a single file.")
-    model: PathText = Field(description=f"A causal language model or a text encoder: {MODEL}.")
-    variants: Annotated[list[Variant], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
-        ["off", "small", "large"], min_length=1, description="What to compare: kernels, a GIM head, or both."
-    )
-    seeds: Annotated[list[Seed], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
-        [0], min_length=1, description="Each seeds a head, LoRA and the order of the examples."
-    )
-    learning_rate: Rates = Field([1e-3], description="LoRA's and the head's, at its peak; or several.")
-    kernel_learning_rate: Rates = Field([0.1], description="The kernels', at its peak; or several.")
-    rank: Annotated[list[Annotated[int, Field(gt=0, le=4096)]], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
-        [16], min_length=1, description="LoRA's rank, or several. Its alpha is twice that."
-    )
-    max_examples: Amount | None = Field(None, description="Use a random sample of at most so many from each split.")
-    max_scored: Amount | None = Field(None, description="The same for the scored split. Default: --max-examples.")
-    max_length: Annotated[Amount, Field(ge=8)] | None = Field(
-        None, description="The tokens kept of an input. Default: 128 for classification and regression, else 256."
-    )
-    max_new_tokens: Amount = Field(256, description="The most tokens in an answer.")
-    kernel_layers: Annotated[list[int | Literal["all"]], COMMA_SEPARATED] = Field(
-        [0], description="The layers with kernels, or all."
-    )
-    kernel_size: int | None = Field(None, le=63, description="An odd size, in place of each variant's own.")
-    share_kernels: bool = Field(False, description="Give all those layers one table.")
-    causal: Causal | None = Field(None, description="What a token near the query reads. Default: shrink, or none.")
-    kind: Kind | None = Field(None, description="The kind of task. Default: told from the columns.")
-    text_columns: Annotated[list[Text], COMMA_SEPARATED] = Field([], description="The input's columns. Default: found.")
-    label_column: Text | None = Field(None, description="The column to predict. Default: found.")
-    split: Text | None = Field(
-        None, description="The split to score, such as dev_mismatched. Default: dev or the like."
-    )
-    skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
-    name: Text | None = Field(None, description="What to call the run. It also starts each adapter's name.")
-
-    @property
-    def kernels(self) -> dict[str, Any]:
-        layers = "all" if "all" in self.kernel_layers else self.kernel_layers
-        return {"layers": layers, "size": self.kernel_size, "share": self.share_kernels, "causal": self.causal}
-
-
-class StyleConfig(TrialsConfig):
-    """Learn kernels on each part of each text, and cluster the parts by how their parts of speech deviate."""
-
-    arguments = ("texts",)
-    texts: Paths = Field(description="Plain English texts: files, folders or globs.")
-    model: PathText = Field("distilbert/distilgpt2", description=f"A causal language model: {MODEL}.")
-    parts: int = Field(3, gt=0, le=1000, description="How many parts each text is cut into.")
-    labels: DataPath | None = Field(None, description="A table with the columns file and label. Default: the stems.")
-    clusters: int | None = Field(None, ge=2, description="How many clusters to find. Default: one for each label.")
-    tokens: Amount = Field(16384, description="The tokens sampled from each part, if the shortest has so many.")
-    window: int = Field(256, ge=8, description="The tokens in a sample.")
-    strip: Annotated[Text, AfterValidator(_compiles)] | None = Field(
-        None, description="A regular expression for what is not the text, such as footnotes."
-    )
-    train: Literal["kernels", "lora"] = Field("kernels", description="Train the kernels alone, or LoRA with them.")
-    learning_rate: float = Field(1e-3, gt=0, description="LoRA's, at its peak.")
-    kernel_learning_rate: float = Field(0.1, gt=0, description="The kernels', at its peak.")
-    epochs: float = Field(1, gt=0, description="How often a trial reads its samples.")
-    batch_size: int = Field(1, gt=0, description="The samples in a step.")
-    seed: Seed = Field(0, description="Seeds the training and the k-means starts.")
-    name: Text | None = Field(None, description="What to call the run. Default: after its texts.")

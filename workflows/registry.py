@@ -12,7 +12,9 @@ from spanwise.workflows.agreement.config import AgreementConfig
 from spanwise.workflows.concepts.config import ConceptsConfig, DetectConfig
 from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.engine.config import Config
+from spanwise.workflows.finetune.config import FinetuneConfig
 from spanwise.workflows.generate.config import GenerateConfig
+from spanwise.workflows.style.config import StyleConfig
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,12 @@ COMMANDS = {
         Command("explain", configs.ExplainConfig, "explain"),
         Command("distill", configs.DistillConfig, "distill"),
         Command("embed", configs.EmbedConfig, "embed"),
-        Command("evaluate", configs.EvaluateConfig, "evaluate"),
+        Command("evaluate", configs.EvaluateConfig, "evaluate.run"),
         Command("trace", configs.TraceConfig, "trace"),
         Command("generate", GenerateConfig, "generate.run"),
         Command("agreement", AgreementConfig, "agreement.run"),
-        Command("finetune", configs.FinetuneConfig, "finetune"),
-        Command("style", configs.StyleConfig, "style"),
+        Command("finetune", FinetuneConfig, "finetune.run"),
+        Command("style", StyleConfig, "style.run"),
         Command("concepts", ConceptsConfig, "concepts.fit"),
         Command("detect", DetectConfig, "concepts.detect"),
         Command("encode", EncodeConfig, "encode.fit"),

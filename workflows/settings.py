@@ -1,4 +1,4 @@
-"""Groups of settings that several commands share."""
+"""Groups of settings that several commands share. No config imports anything heavy, so help comes at once."""
 
 import codecs
 from typing import Annotated, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.corpus.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Config, Text, WorkflowConfig
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Config, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -20,7 +20,11 @@ def _known_encoding(name: str) -> str:
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Seed = Annotated[int, Field(ge=0, lt=1 << 32)]
 Names = Annotated[list[Text], COMMA_SEPARATED, WITHOUT_REPEATS]
+Rates = Annotated[list[Annotated[float, Field(gt=0)]], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)]
+Dtype = Literal["float32", "bfloat16", "float16"]
 
+GPT2 = "openai-community/gpt2"
+FILES = "Text, JSONL or Parquet: files, folders or globs."
 MODEL = "a hub name, NAME@REVISION, or a folder"
 ENCODING = "The files' encoding, if it is not UTF-8 and they have no byte-order mark."
 
@@ -63,7 +67,7 @@ class NeighboursConfig(Config):
 class PrecisionConfig(Config):
     """A command that can load a language model."""
 
-    dtype: Literal["float32", "bfloat16", "float16"] = Field("float32", description="The precision of language models.")
+    dtype: Dtype = Field("float32", description="The precision of language models.")
 
 
 class DeviceConfig(PrecisionConfig, WorkflowConfig):
@@ -81,21 +85,3 @@ class DeviceConfig(PrecisionConfig, WorkflowConfig):
         if gpus and gpus > 1 and not gpus.is_integer():
             raise ValueError("above 1, it must be a whole number")
         return gpus
-
-
-class TrialsConfig(DeviceConfig):
-    """A workflow that fans out fine-tunes."""
-
-    dtype: Literal["float32", "bfloat16"] | None = Field(  # type: ignore[assignment]
-        None, description="The base model's precision. Default: bfloat16 on GPUs, else float32."
-    )
-    encoding: Encoding | None = Field(None, description=ENCODING)
-    epochs: float = Field(2, gt=0, description="How often a trial reads its examples.")
-    steps: Amount | None = Field(None, description="A number of steps, in place of --epochs.")
-    batch_size: int = Field(16, gt=0, description="The examples in a step, over all of a trial's workers.")
-    lora_targets: Annotated[list[Text], COMMA_SEPARATED] = Field(
-        [], description="The layers that get LoRA, by name, or all. Default: peft's choice for the model."
-    )
-    gradient_checkpointing: bool = Field(False, description="Recompute activations, to save memory.")
-    train_workers: int = Field(1, gt=0, description="How many Ray Train workers share each trial.")
-    checkpoint_every: Amount | None = Field(None, description="The steps between checkpoints. Default: a minute's.")

@@ -18,7 +18,8 @@ from spanwise.tasks.predict import gate as gates
 from spanwise.tasks.predict.catalogue import Tuning
 from spanwise.tasks.predict.gate import Gate, default_gate
 from spanwise.tasks.predict.sources import Sources
-from spanwise.workflows.configs import DEFAULT_TOKENIZER, SourcesConfig
+from spanwise.workflows.configs import SourcesConfig
+from spanwise.workflows.settings import GPT2
 
 
 def resolve_sources(
@@ -38,7 +39,7 @@ def resolve_sources(
     if llm:
         model, users[f"the model {llm!r}"] = resolve_model(llm, config.dtype)
     if config.tokenizer or not users:
-        users["--tokenizer"] = load_tokenizer(config.tokenizer or DEFAULT_TOKENIZER)
+        users["--tokenizer"] = load_tokenizer(config.tokenizer or GPT2)
     (owner, tokenizer), *others = users.items()
     for other, theirs in others:
         tokenizer.identity.require_same(theirs.identity, owner, other)

@@ -6,7 +6,7 @@ import pytest
 
 import spanwise
 from spanwise import InputError
-from spanwise.workflows import assignments, evaluate
+from spanwise.workflows.evaluate import assignments, evaluate
 from tests import oracles
 from tests.corpora import END, random_documents, spell, word_tokenizer, write_jsonl
 from tests.tracked import tracked_runs, tracking_client

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import spanwise
 from spanwise import InputError
 from spanwise.tasks.predict.catalogue import METHODS
-from spanwise.workflows import assignments
+from spanwise.workflows.evaluate import assignments
 from tests import models
 from tests.corpora import random_documents, spell, word_tokenizer, write_jsonl
 from tests.processes import alive, command, command_json, start, wait_until

@@ -6,14 +6,14 @@ from pydantic import Field
 
 from spanwise.workflows.configs import DEFAULT_THRESHOLD
 from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Paths, PathText, Text
-from spanwise.workflows.settings import MODEL, DeviceConfig, Seed, TextsConfig
+from spanwise.workflows.settings import FILES, MODEL, DeviceConfig, Seed, TextsConfig
 
 
 class AgreementConfig(DeviceConfig, TextsConfig):
     """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
 
     arguments = ("texts",)
-    texts: Paths = Field(description="Text, JSONL or Parquet: files, folders or globs.")
+    texts: Paths = Field(description=FILES)
     model: PathText = Field(description=f"A causal language model: {MODEL}.")
     methods: Annotated[
         list[Literal["attnlrp", "integrated-gradients", "occlusion"]], COMMA_SEPARATED, WITHOUT_REPEATS

@@ -16,7 +16,7 @@ from spanwise.workflows.engine.config import (
     PathText,
     Text,
 )
-from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, Seed, TextsConfig
+from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Dtype, Encoding, Names, Seed, TextsConfig
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -103,7 +103,7 @@ class SavedConfig(Config):
     vector: Vector | None = Field(None, description="The kind of vector. Default: the first that was fitted.")
     detector: TailDetector | None = Field(None, description="Whose thresholds. Default: superactivator, or else sweep.")
     model: PathText | None = Field(None, description="Where the detector's model is now, if it has moved.")
-    dtype: Literal["float32", "bfloat16", "float16"] | None = Field(
+    dtype: Dtype | None = Field(
         None, description="The model's precision. Default: the one that the detector was fitted in."
     )
 

@@ -5,13 +5,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.configs import DEFAULT_THRESHOLD, Rates
+from spanwise.workflows.configs import DEFAULT_THRESHOLD
 from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, DataPath, PathText, Text
-from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, PrecisionConfig, Seed
+from spanwise.workflows.settings import (
+    ENCODING,
+    GPT2,
+    MODEL,
+    DeviceConfig,
+    Encoding,
+    Names,
+    PrecisionConfig,
+    Rates,
+    Seed,
+)
 
 Counts = Annotated[list[Annotated[int, Field(ge=0, le=1000)]], COMMA_SEPARATED]
 
-_GPT2 = "openai-community/gpt2"
 # The TR, and the audio's onset. LeBel's files lack their first 20 s, and the audio began 10 s into those.
 _PRESETS = {"lebel": (2.0, -10.0)}
 
@@ -22,8 +31,8 @@ class FeaturesConfig(PrecisionConfig):
     features: Annotated[
         list[Literal["rate", "embedding", "llm", "induction", "concepts"]], COMMA_SEPARATED, WITHOUT_REPEATS
     ] = Field(["rate", "embedding"], description="The groups of features. Each has a penalty of its own.")
-    embeddings: PathText = Field(_GPT2, description="For embedding: a model, or a table of vectors such as Eng1000.")
-    llm: PathText = Field(_GPT2, description=f"For llm: a causal model, as {MODEL}.")
+    embeddings: PathText = Field(GPT2, description="For embedding: a model, or a table of vectors such as Eng1000.")
+    llm: PathText = Field(GPT2, description=f"For llm: a causal model, as {MODEL}.")
     layer: int | None = Field(None, ge=0, description="The block whose output llm takes. Default: two thirds up.")
     context: int = Field(256, ge=4, description="The most tokens that llm reads at once.")
     matcher: PathText | None = Field(None, description="For induction: a matcher or a model. Default: exact matches.")

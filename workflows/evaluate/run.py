@@ -14,11 +14,11 @@ from spanwise.storage.results.schemas import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_
 from spanwise.tasks.predict import figures, scoring
 from spanwise.tasks.predict.sources import Sources
 from spanwise.tasks.predict.tallies import Scores, summarise
-from spanwise.workflows.assignments import assign
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
-from spanwise.workflows.gates import collect_statistics, fit_gate
+from spanwise.workflows.evaluate.assignments import assign
+from spanwise.workflows.evaluate.gates import collect_statistics, fit_gate
 from spanwise.workflows.reading import run_name
 from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 

@@ -10,9 +10,9 @@ from spanwise.storage.hashing import content_key
 from spanwise.tasks.predict import gate, gate_fitting
 from spanwise.tasks.predict.gate import Gate
 from spanwise.tasks.predict.sources import Sources
-from spanwise.workflows.assignments import assign
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.evaluate.assignments import assign
 from spanwise.workflows.reading import PACK_TOKENS, survey_files
 from spanwise.workflows.sources import tuning_of
 

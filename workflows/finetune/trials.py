@@ -20,7 +20,7 @@ from spanwise.tasks.twiker.design import Design
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
-from spanwise.workflows.settings import TrialsConfig
+from spanwise.workflows.finetune.config import TrialsConfig
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.tasks.style import figures, parts, study
 from spanwise.tasks.twiker.design import design_for
-from spanwise.workflows.configs import StyleConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
+from spanwise.workflows.finetune.trials import Planned, on_device, recipe, record_trials, run_trials
 from spanwise.workflows.reading import run_name
-from spanwise.workflows.trials import Planned, on_device, recipe, record_trials, run_trials
+from spanwise.workflows.style.config import StyleConfig
 
 _LORA_RANK = 16
 _FEWEST_TOKENS = 16

@@ -20,12 +20,12 @@ from spanwise.tasks.head.support import require_decoder
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.tasks.twiker.design import design_for
-from spanwise.workflows.configs import FinetuneConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
+from spanwise.workflows.finetune.config import FinetuneConfig
+from spanwise.workflows.finetune.report import report_sweep
+from spanwise.workflows.finetune.trials import Planned, on_device, recipe, run_trials
 from spanwise.workflows.reading import report_left_out
-from spanwise.workflows.sweep_report import report_sweep
-from spanwise.workflows.trials import Planned, on_device, recipe, run_trials
 
 
 def finetune(config: FinetuneConfig) -> Run:

@@ -14,7 +14,7 @@ from spanwise.tasks.finetune.metrics import headline
 from spanwise.tasks.finetune.recipe import ADAPTER_FILES, ADAPTER_KIND, PREDICTIONS, SWEPT, varied
 from spanwise.tasks.models.causal import Model
 from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.trials import Planned, record_trials
+from spanwise.workflows.finetune.trials import Planned, record_trials
 
 _GROUP = ("task", *SWEPT)
 

@@ -1,0 +1,1 @@
+"""`evaluate`, and the fitting of a gate that it can do first."""

@@ -1,0 +1,1 @@
+"""`finetune`, and the trials that `style` runs too."""

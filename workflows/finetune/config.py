@@ -1,0 +1,91 @@
+"""The settings of `finetune`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from spanwise.storage.labelled.layouts import Kind
+from spanwise.tasks.twiker.design import Causal
+from spanwise.workflows.engine.config import (
+    COMMA_SEPARATED,
+    WITHOUT_REPEATS,
+    Amount,
+    Paths,
+    PathText,
+    Text,
+)
+from spanwise.workflows.settings import (
+    ENCODING,
+    MODEL,
+    DeviceConfig,
+    Encoding,
+    Rates,
+    Seed,
+)
+
+Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
+
+
+class TrialsConfig(DeviceConfig):
+    """A workflow that fans out fine-tunes."""
+
+    dtype: Literal["float32", "bfloat16"] | None = Field(  # type: ignore[assignment]
+        None, description="The base model's precision. Default: bfloat16 on GPUs, else float32."
+    )
+    encoding: Encoding | None = Field(None, description=ENCODING)
+    epochs: float = Field(2, gt=0, description="How often a trial reads its examples.")
+    steps: Amount | None = Field(None, description="A number of steps, in place of --epochs.")
+    batch_size: int = Field(16, gt=0, description="The examples in a step, over all of a trial's workers.")
+    lora_targets: Annotated[list[Text], COMMA_SEPARATED] = Field(
+        [], description="The layers that get LoRA, by name, or all. Default: peft's choice for the model."
+    )
+    gradient_checkpointing: bool = Field(False, description="Recompute activations, to save memory.")
+    train_workers: int = Field(1, gt=0, description="How many Ray Train workers share each trial.")
+    checkpoint_every: Amount | None = Field(None, description="The steps between checkpoints. Default: a minute's.")
+
+
+class FinetuneConfig(TrialsConfig):
+    """Fine-tune with LoRA, with kernels and without: one trial for each task, variant and seed.
+
+    Run again, it does only the trials that are missing, each from its last checkpoint.
+    """
+
+    arguments = ("tasks",)
+    tasks: Paths = Field(description="For each task, a folder with its train and dev files, or a single file.")
+    model: PathText = Field(description=f"A causal language model or a text encoder: {MODEL}.")
+    variants: Annotated[list[Variant], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+        ["off", "small", "large"], min_length=1, description="What to compare: kernels, a GIM head, or both."
+    )
+    seeds: Annotated[list[Seed], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+        [0], min_length=1, description="Each seeds a head, LoRA and the order of the examples."
+    )
+    learning_rate: Rates = Field([1e-3], description="LoRA's and the head's, at its peak; or several.")
+    kernel_learning_rate: Rates = Field([0.1], description="The kernels', at its peak; or several.")
+    rank: Annotated[list[Annotated[int, Field(gt=0, le=4096)]], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+        [16], min_length=1, description="LoRA's rank, or several. Its alpha is twice that."
+    )
+    max_examples: Amount | None = Field(None, description="Use a random sample of at most so many from each split.")
+    max_scored: Amount | None = Field(None, description="The same for the scored split. Default: --max-examples.")
+    max_length: Annotated[Amount, Field(ge=8)] | None = Field(
+        None, description="The tokens kept of an input. Default: 128 for classification and regression, else 256."
+    )
+    max_new_tokens: Amount = Field(256, description="The most tokens in an answer.")
+    kernel_layers: Annotated[list[int | Literal["all"]], COMMA_SEPARATED] = Field(
+        [0], description="The layers with kernels, or all."
+    )
+    kernel_size: int | None = Field(None, le=63, description="An odd size, in place of each variant's own.")
+    share_kernels: bool = Field(False, description="Give all those layers one table.")
+    causal: Causal | None = Field(None, description="What a token near the query reads. Default: shrink, or none.")
+    kind: Kind | None = Field(None, description="The kind of task. Default: told from the columns.")
+    text_columns: Annotated[list[Text], COMMA_SEPARATED] = Field([], description="The input's columns. Default: found.")
+    label_column: Text | None = Field(None, description="The column to predict. Default: found.")
+    split: Text | None = Field(
+        None, description="The split to score, such as dev_mismatched. Default: dev or the like."
+    )
+    skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
+    name: Text | None = Field(None, description="What to call the run. It also starts each adapter's name.")
+
+    @property
+    def kernels(self) -> dict[str, Any]:
+        layers = "all" if "all" in self.kernel_layers else self.kernel_layers
+        return {"layers": layers, "size": self.kernel_size, "share": self.share_kernels, "causal": self.causal}

@@ -1,0 +1,1 @@
+"""`style`: kernels as a fingerprint of style."""
