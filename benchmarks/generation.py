@@ -13,7 +13,7 @@ import spanwise
 from benchmarks.measure import Report
 from benchmarks.prompts import COPYING, make_prompts
 from spanwise.tasks.generate.scores import LOOPING, draft_name
-from spanwise.tasks.plotting import grouped
+from spanwise.tasks.rows import grouped
 
 # Whether each model chats, and its assistant.
 MODELS = {

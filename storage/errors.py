@@ -21,8 +21,8 @@ def bad_record(place: str, problem: object, what: str = "it", *, skippable: bool
     return InputError(f"{place}: {problem}.\nFix {what}{skip}.")
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence that offers the choice nearest to `word`, or all of them if none is near."""
+def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """Return a sentence that offers the choice nearest to `word`, or if none is near `otherwise`, or all of them."""
     known = sorted(choices)
     nearest = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    return f"Did you mean {nearest[0]!r}?" if nearest else otherwise or f"Choose from: {', '.join(known)}."

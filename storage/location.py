@@ -80,10 +80,8 @@ class Location:
         if self.is_local:
             return fs.LocalFileSystem()
         env = os.environ.get
-        endpoint, region = (
-            env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL"),
-            env("AWS_REGION") or env("AWS_DEFAULT_REGION"),
-        )
+        endpoint = env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL")
+        region = env("AWS_REGION") or env("AWS_DEFAULT_REGION")
         keys = env("AWS_ACCESS_KEY_ID"), env("AWS_SECRET_ACCESS_KEY"), env("AWS_SESSION_TOKEN")
         return _s3(endpoint, region, keys if all(keys[:2]) else (None, None, None), int(env(_ATTEMPTS) or 3))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from spanwise.storage.corpus.columns import ID_NAMES, TEXT_NAMES, first_column, named_column, value_at
+from spanwise.storage.corpus.columns import ID_NAMES, TEXT_NAMES, column_names, first_column, named_column, value_at
 from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
@@ -55,7 +55,7 @@ def _read(
         lines = enumerate(_LINE_END.split(read_text(file, encoding)), 1)
         return ((None, line.strip(), number) for number, line in lines if line.strip())
     records = read_records(file, encoding, bad)
-    names = list(dict.fromkeys(name for record in records for name in record.fields))
+    names = column_names(record.fields for record in records)
     ids = named_column(id_column, names, file.location) if id_column else first_column(("promptid", *ID_NAMES), names)
     usual = [name for wanted in _PROMPTS if (name := first_column([wanted], names))]
     others = [name for name in names if name != ids]

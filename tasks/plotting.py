@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -67,11 +67,3 @@ def write_shaded(
                 axes.text(column + offset + 0.5, line, drawn, ha="center", va="center_baseline", **style)
         column += len(text)
     return line
-
-
-def grouped(rows: Iterable[Mapping[str, Any]], column: str) -> dict[Any, list[Any]]:
-    """Group rows by a column's value, in the order in which the values first come."""
-    groups: dict[Any, list[Any]] = {}
-    for row in rows:
-        groups.setdefault(row[column], []).append(row)
-    return groups

@@ -60,7 +60,7 @@ def embed(config: EmbedConfig) -> Run:
         covered = {"index_version": index.version, "fraction": config.fraction, "quantiser": purpose}
         embedder = {"matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
         manifest = fuzzy.publish(index.name, [quantiser, *outputs], sizes | covered | embedder)
-        sizes["bytes"] = sum(file["size"] for part in manifest.parts for file in part.files.values())
+        sizes["bytes"] = manifest.size_in_bytes
         for name, value in sizes.items():
             job.metric(name, value=value)
         job.summary |= sizes | {"parts": len(outputs), "parts_reused": job.reused("compress")}

@@ -19,7 +19,7 @@ def explain(config: ExplainConfig) -> Explanation:
 
 
 def _explain(config: ExplainConfig, sources: Sources) -> Explanation:
-    for caveat in caveats(sources.workspace, sources):
+    for caveat in caveats(sources):
         log.warning("%s", caveat)
     (method,) = sources.check([config.method or ("mixture" if config.matcher else "gim")])
     shown = config.top, config.spans

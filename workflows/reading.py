@@ -51,7 +51,7 @@ def survey_files(
     settings = READER_VERSION, asdict(options), tokenizer.identity.key, tokens
     units = [
         Unit(
-            content_key(settings, [(file.location.uri, file.fingerprint) for file in batch]),
+            content_key(settings, [file.version for file in batch]),
             partial(_survey, batch, options, tokenizer, tokens),
         )
         for batch in file_batches(files, 256, _SMALL_FILE_BYTES)

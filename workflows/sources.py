@@ -64,9 +64,9 @@ def resolve_matcher(workspace: Workspace, reference: str, dtype: str) -> tuple[M
     return Matcher.of_model(model), tokenizer
 
 
-def caveats(workspace: Workspace, sources: Sources, context_length: float = math.inf) -> Iterator[str]:
+def caveats(sources: Sources, context_length: float = math.inf) -> Iterator[str]:
     """Yield what a user might wrongly assume about these sources."""
-    index, matcher = sources.index, sources.matcher
+    index, matcher, workspace = sources.index, sources.matcher, sources.workspace
     if index and matcher and not sources.fuzzy_index and index.name in workspace.artifacts(fuzzy_indices.KIND).names():
         yield (
             f"corpus-fuzzy is left out: the fuzzy index of {index.name!r} is for another version of it, or another "

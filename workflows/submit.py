@@ -100,10 +100,8 @@ def _check_reach(api: JobsApi, workspace: Workspace, shared: list[str]) -> None:
     folder = workspace.scratch(f"reach-{secrets.token_hex(4)}")
     (probe := folder / "probe").write_bytes(b"")
     try:
-        job, lines = (
-            api.submit("spanwise.workflows.engine.reach", [probe.uri, *shared], {}, {"command": _CHECK}),
-            list[str](),
-        )
+        job = api.submit("spanwise.workflows.engine.reach", [probe.uri, *shared], {}, {"command": _CHECK})
+        lines = list[str]()
         ended = api.follow(job, lines.append)
     finally:
         folder.remove()

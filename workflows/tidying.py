@@ -59,10 +59,8 @@ def _named(item: str, held: Sequence[Holding]) -> list[Holding]:
     names = {item, f"runs/{item}"} | ({f"fuzzy/{item.removeprefix('index/')}"} if item.startswith("index/") else set())
     found = [each for each in held if names & {each.item, each.item.partition("@")[0]}]
     if not found:
-        hint = suggest(item, {name for each in held for name in (each.item, each.item.partition("@")[0])})
-        raise InputError(
-            f"the workspace has no {item!r}.\n{hint if hint.startswith('Did') else 'See `spanwise usage`.'}"
-        )
+        known = {name for each in held for name in (each.item, each.item.partition("@")[0])}
+        raise InputError(f"the workspace has no {item!r}.\n{suggest(item, known, 'See `spanwise usage`.')}")
     whole = item.partition("@")[0]
     if "@" in item and found[0].note == "current" and sum(each.item.startswith(f"{whole}@") for each in held) > 1:
         raise InputError(f"{item} is the current version, and there are others.\nRemove {whole} to remove them all.")

@@ -5,7 +5,7 @@ from functools import partial
 
 from spanwise.storage.commits import Attempt, Summary
 from spanwise.storage.corpus.files import find_files
-from spanwise.storage.corpus.packing import pack_by_content
+from spanwise.storage.corpus.packing import by_dataset, pack_by_content
 from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.errors import InputError
 from spanwise.storage.results.schemas import TRACE_SCORES, TRACES
@@ -29,10 +29,7 @@ def trace(config: TraceConfig) -> Run:
     with job.running(config.name or run_name(files)):
         job.inputs["index"] = index.reference
         job.host(index)
-        pieces = find_pieces(job, files, reading, index.stored_tokenizer, _UNIT_TOKENS)
-        datasets: dict[str, list[Piece]] = {}
-        for piece in pieces:
-            datasets.setdefault(piece.file.dataset, []).append(piece)
+        datasets = by_dataset(find_pieces(job, files, reading, index.stored_tokenizer, _UNIT_TOKENS))
         packs = [group for found in datasets.values() for group in pack_by_content(found, _UNIT_TOKENS)]
         work = partial(_trace, index.pinned, config.min_length)
         settings = ALGORITHM_VERSION, index.version, config.min_length

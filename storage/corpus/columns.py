@@ -1,5 +1,7 @@
-"""Finding a record's text and id among its fields."""
+"""Finding columns among a record's fields, and reading their values."""
 
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,13 +11,19 @@ from spanwise.storage.location import Location
 
 TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
 ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)")
+
+
+def column_names(rows: Iterable[dict[str, Any]]) -> list[str]:
+    """Return every name that any of `rows` has, in the order in which they first come."""
+    return list(dict.fromkeys(name for fields in rows for name in fields))
 
 
 def choose_columns(
     sample: Sequence[dict[str, Any]], options: ReadOptions, file: Location
 ) -> tuple[tuple[str, ...], str | None]:
     """Return the text columns and the id column of a file, given its first records."""
-    names = list(dict.fromkeys(name for fields in sample for name in fields))
+    names = column_names(sample)
     id_column = named_column(options.id_column, names, file) if options.id_column else first_column(ID_NAMES, names)
     if options.text_columns:
         return tuple(named_column(name, names, file) for name in options.text_columns), id_column
@@ -55,6 +63,15 @@ def value_at(fields: dict[str, Any], path: str) -> Any:
     name, _, rest = (path, "", "") if path in fields else path.partition(".")
     value = fields.get(name)
     return (value_at(value, rest) if isinstance(value, dict) else None) if rest else value
+
+
+def as_number(text: str) -> float | None:
+    """Read a finite number. A decimal comma is fine unless, as in 1,234, it could separate thousands."""
+    try:
+        number = float(_DECIMAL_COMMA.sub(".", text))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def named_column(path: str, names: list[str], file: Location) -> str:

@@ -55,9 +55,8 @@ def parse_delimited(text: str, header: Sequence[str] | None = None) -> Iterator[
                 yield Record(line, {}, f"the header has {repeated[0]!r} twice", fatal=True)
         elif len(row) < len(header) or "".join(row[len(header) :]).strip():
             yield Record(line, {}, f"{len(row)} fields, but the header has {len(header)}")
-        elif [
-            field.strip().removeprefix("\ufeff") for field in row[: len(header)]
-        ] != header:  # Files that were joined.
+        # The header comes again where files were joined.
+        elif [field.strip().removeprefix("\ufeff") for field in row[: len(header)]] != header:
             yield Record(line, dict(zip(header, row, strict=False)))
 
 

@@ -33,6 +33,11 @@ class InputFile:
     fingerprint: str
 
     @property
+    def version(self) -> tuple[str, str]:
+        """Changes when the file moves or is written to."""
+        return self.location.uri, self.fingerprint
+
+    @property
     def suffix(self) -> str:
         return _suffix(self.location)
 
@@ -87,8 +92,7 @@ def _expand(argument: str, workspace: Location | None) -> list[_Found]:
     if location.is_local and Path(location.path).exists():
         raise InputError(f"{argument} is a pipe or a device, which workers cannot read.\nSave it to a file first.")
     near = [entry.location.name for entry in location.parent.entries()] if location.parent.is_folder() else []
-    hint = suggest(location.name, near) if near else ""
-    raise InputError(f"{argument} does not exist.\n{hint if hint.startswith('Did') else 'Check the path.'}")
+    raise InputError(f"{argument} does not exist.\n{suggest(location.name, near, 'Check the path.')}")
 
 
 def _walk(folder: Location, pattern: list[str], workspace: Location | None, above: set[str]) -> Iterator[Entry]:

@@ -33,6 +33,13 @@ def _evenly(pieces: list[Piece], tokens: int) -> list[list[Piece]]:
     return list(packs.values())
 
 
+def by_dataset(pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
+    datasets: dict[str, list[Piece]] = {}
+    for piece in pieces:
+        datasets.setdefault(piece.file.dataset, []).append(piece)
+    return datasets
+
+
 def pack_by_content(pieces: Sequence[Piece], tokens: int) -> list[list[Piece]]:
     """Group `pieces` into packs of `tokens` tokens on average, where there is no earlier packing to keep to.
 

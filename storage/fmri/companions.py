@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanwise.storage.arrays import Floats, Vectors
-from spanwise.storage.corpus.columns import first_column
+from spanwise.storage.corpus.columns import as_number, first_column
 from spanwise.storage.corpus.files import InputFile, find_files
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.streams import open_plain, open_utf8
@@ -18,7 +18,6 @@ from spanwise.storage.corpus.tables import convert, read_records
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.fmri.scans import HDF5_SUFFIXES, read_scan
 from spanwise.storage.fmri.spaces import Grayordinates, Space, Volume
-from spanwise.storage.labelled.layouts import as_number
 from spanwise.storage.location import Location
 
 _PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"

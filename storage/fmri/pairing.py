@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from spanwise.storage.corpus.columns import first_column
+from spanwise.storage.corpus.columns import as_number, first_column
 from spanwise.storage.corpus.files import InputFile, find_files
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import convert, read_records
@@ -13,7 +13,6 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.fmri import names
 from spanwise.storage.fmri.scans import SCAN_SUFFIXES
 from spanwise.storage.fmri.words import WORD_SUFFIXES, Words
-from spanwise.storage.labelled.layouts import as_number
 from spanwise.storage.location import Location
 
 _NOT_A_RESPONSE = re.compile(

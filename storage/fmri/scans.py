@@ -158,10 +158,8 @@ def _channels(stream: Any, file: InputFile) -> Scan:
             )
             if not name:
                 raise InputError(f"{file.location} has the arrays {arrays}.\nCall the responses `data`.")
-            values, tr = (
-                content[name][()],
-                next((content.attrs[key] for key in ("tr", "TR") if key in content.attrs), None),
-            )
+            values = content[name][()]
+            tr = next((content.attrs[key] for key in ("tr", "TR") if key in content.attrs), None)
     if values.dtype.kind not in "iufb" or not 1 <= values.ndim <= 3:
         raise InputError(
             f"{file.location} is {values.dtype} of shape {values.shape}.\nStore numbers as (volumes, voxels)."

@@ -10,14 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
-from spanwise.storage.corpus.columns import first_column, named_column
+from spanwise.storage.corpus.columns import as_number, column_names, first_column, named_column
 from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import TABLE_SUFFIXES, convert, read_records, read_text
 from spanwise.storage.errors import InputError
 from spanwise.storage.fmri.textgrid import read_word_tier
 from spanwise.storage.hashing import content_key
-from spanwise.storage.labelled.layouts import as_number
 
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
@@ -99,7 +98,7 @@ def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], un
 
 def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None) -> Words:
     records = read_records(file, reading.encoding, bad)
-    names = list(dict.fromkeys(name for record in records for name in record.fields))
+    names = column_names(record.fields for record in records)
     text = named_column(reading.column, names, file.location) if reading.column else first_column(_TEXTS, names)
     row, onset, end, duration = (first_column(usual, names) for usual in (_ROWS, _ONSETS, _ENDS, ["duration"]))
     if not text or not (row or onset):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from spanwise.storage.corpus.columns import first_column, value_at
+from spanwise.storage.corpus.columns import as_number, first_column, value_at
 from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
 from spanwise.storage.errors import InputError
-from spanwise.storage.labelled.layouts import Layout, Stated, as_number, recognise
+from spanwise.storage.labelled.layouts import Layout, Stated, recognise
 
 # How MNLI marks a pair on which its annotators did not agree.
 _NO_LABEL = "-"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from spanwise.storage.corpus.columns import first_column
+from spanwise.storage.corpus.columns import column_names, first_column
 from spanwise.storage.corpus.files import InputFile, find_files
 from spanwise.storage.corpus.tables import place, read_records
 from spanwise.storage.errors import InputError, suggest
@@ -19,7 +19,7 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
     given: dict[InputFile, str | None] = {}
     for source in find_files([table]) if table else ():
         records = read_records(source, encoding, skippable=False)
-        names = list(dict.fromkeys(name for record in records for name in record.fields))
+        names = column_names(record.fields for record in records)
         file_column = first_column(("file", "filename", "path", "text", "name"), names)
         label_column = first_column(("label", "author", "translator", "class"), names)
         if not file_column or not label_column:

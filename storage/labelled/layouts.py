@@ -1,12 +1,10 @@
 """Telling from its columns what kind of task a file holds."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from spanwise.storage.corpus.columns import first_column, named_column, value_at
+from spanwise.storage.corpus.columns import as_number, column_names, first_column, named_column, value_at
 from spanwise.storage.errors import InputError
 from spanwise.storage.location import Location
 
@@ -43,7 +41,7 @@ _SCORES = ("score", "rating", "target")
 _ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
 _CHOICES = ("choices", "options")
 _IDS = ("id", "idx", "index", "uid", "")
-_DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)")
+
 # With more whole numbers than this, a column such as `score` is a scale and not a set of classes.
 _MOST_GRADES = 10
 
@@ -70,7 +68,7 @@ class Layout:
 
 def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location) -> Layout:
     """Return the layout of a file's `records`."""
-    names = list(dict.fromkeys(name for fields in records for name in fields))
+    names = column_names(records)
     target = first_column(_LABELS + _ANSWERS + _SCORES, names)
     target = named_column(stated.label_column, names, file) if stated.label_column else target
     choices = first_column(_CHOICES, names)
@@ -97,15 +95,6 @@ def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location)
     return Layout(kind, texts, target, choices if kind == "choice" else None, ignored)
 
 
-def as_number(text: str) -> float | None:
-    """Read a finite number. A decimal comma is fine unless, as in 1,234, it could separate thousands."""
-    try:
-        number = float(_DECIMAL_COMMA.sub(".", text))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
 def _texts(names: list[str]) -> tuple[str, ...]:
     for pair in _PAIRS:
         first, second = (first_column([name], names) for name in pair)
@@ -121,9 +110,8 @@ def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
 
 
 def _is_prose(name: str, records: Sequence[dict[str, Any]]) -> bool:
-    return sum(isinstance(value := fields.get(name), str) and value.count(" ") > 1 for fields in records) * 2 > len(
-        records
-    )
+    sentences = sum(isinstance(value := fields.get(name), str) and value.count(" ") > 1 for fields in records)
+    return 2 * sentences > len(records)
 
 
 def _kind(target: str, values: list[Any]) -> Kind:

@@ -64,7 +64,6 @@ def settle_if_writable(workspace: Workspace) -> None:
     try:
         settle(workspace)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT) and "ACCESS_DENIED" not in str(
-            error
-        ):
+        refused = error.errno in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT)
+        if not refused and "ACCESS_DENIED" not in str(error):
             raise

@@ -171,7 +171,7 @@ DRAFT_SPANS = _table(
     source_position=INT,
 )
 
-_EXPLAINED = {"dataset": TEXT, "document": TEXT, "position": INT}
+_POSITION = {"dataset": TEXT, "document": TEXT, "position": INT}
 _AGREEMENT = {"measure": TEXT, "scope": TEXT, "gim": FLOAT, "random": FLOAT, "recent": FLOAT}
 
 AGREEMENT_SCORES = _table(
@@ -187,11 +187,11 @@ AGREEMENT_SCORES = _table(
     model=TEXT,
 )
 
-AGREEMENT_POSITIONS = _table("agreement_positions", **_EXPLAINED, matches=TEXT, alike=BOOL, **_AGREEMENT)
+AGREEMENT_POSITIONS = _table("agreement_positions", **_POSITION, matches=TEXT, alike=BOOL, **_AGREEMENT)
 
 ATTRIBUTIONS = _table(
     "attributions",
-    **_EXPLAINED,
+    **_POSITION,
     method=TEXT,
     match_length=INT,
     predicted_text=TEXT,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from spanwise.storage.corpus.files import InputFile
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import bad_record
 from spanwise.storage.samples.images import ImageFinder
 from spanwise.storage.samples.sample import Mask, Reading, Sample
 
@@ -27,10 +27,7 @@ def read_coco(file: InputFile, content: dict[str, Any], reading: Reading, images
             except (ValueError, KeyError, TypeError) as error:
                 if not reading.skip_bad_records:
                     problem = f"it has no {error}" if isinstance(error, KeyError) else error
-                    raise InputError(
-                        f"{file.location}, {section}[{number}]: {problem}.\n"
-                        "Fix it, or pass --skip-bad-records to leave it out and count it."
-                    ) from None
+                    raise bad_record(f"{file.location}, {section}[{number}]", problem) from None
                 reading.left_out["bad"] += 1
 
     def annotation(entry: dict[str, Any]) -> tuple[str, Mask]:

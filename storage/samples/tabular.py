@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spanwise.storage.corpus.columns import ID_NAMES, TEXT_NAMES, first_column, named_column, value_at
+from spanwise.storage.corpus.columns import ID_NAMES, TEXT_NAMES, column_names, first_column, named_column, value_at
 from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.corpus.records import Record
 from spanwise.storage.corpus.tables import convert, read_head, read_records
@@ -78,7 +78,7 @@ def table_samples(
 
 
 def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading, known: Sequence[str]) -> _Columns:
-    names = list(dict.fromkeys(name for fields in rows for name in fields))
+    names = column_names(rows)
 
     def column(stated: str | None, usual: Sequence[str]) -> str | None:
         return named_column(stated, names, file.location) if stated else first_column(usual, names)

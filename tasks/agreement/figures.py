@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spanwise.tasks.agreement.measuring import DROP
-from spanwise.tasks.agreement.scores import Rows
-from spanwise.tasks.plotting import LINE_CHARACTERS, blank, grouped, label, tidy, write_shaded
+from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, tidy, write_shaded
+from spanwise.tasks.rows import Rows, grouped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

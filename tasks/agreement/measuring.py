@@ -51,11 +51,9 @@ def measure_case(setup: Setup, case: Case, attempt: Attempt) -> Summary:
     context, tokenizer = np.array(case.context), setup.tokenizer.load()
     vectors = setup.matcher.embed(context) if setup.matcher else None
     spans, ids = gim_spans(context, vectors, setup.threshold, setup.temperature), np.r_[setup.start_token, context]
-    prediction, texts, mask = (
-        Prediction(load_model(setup.model), ids, setup.steps),
-        tokenizer.token_texts(ids),
-        np.r_[False, spans.mask],
-    )
+    prediction = Prediction(load_model(setup.model), ids, setup.steps)
+    texts = tokenizer.token_texts(ids)
+    mask = np.r_[False, spans.mask]
     attributions = {method: prediction.attribute(method) for method in setup.methods}
 
     rows, random = [], np.random.default_rng(int(content_key(setup.seed, case.context)[:15], 16))

@@ -1,6 +1,6 @@
 """Means over the positions, with paired intervals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -8,9 +8,7 @@ import numpy as np
 
 from spanwise.tasks.agreement.cases import MATCHES
 from spanwise.tasks.intervals import ratio_intervals
-from spanwise.tasks.plotting import grouped
-
-Rows = Sequence[Mapping[str, Any]]
+from spanwise.tasks.rows import Rows, grouped
 
 BASELINES = ("random", "recent")
 

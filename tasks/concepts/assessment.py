@@ -13,10 +13,11 @@ from spanwise.storage.commits import Attempt, Output, Summary
 from spanwise.tasks.concepts import scoring
 from spanwise.tasks.concepts.fitted import Fitted
 from spanwise.tasks.concepts.labels import Concept, Part
-from spanwise.tasks.concepts.metrics import Row, Verdicts
+from spanwise.tasks.concepts.metrics import Verdicts
 from spanwise.tasks.concepts.recipe import Choice, leading
 from spanwise.tasks.concepts.stream import Stream
 from spanwise.tasks.concepts.thresholds import Scores
+from spanwise.tasks.rows import Row
 
 _EXAMPLES = 5
 _CONCEPTS_IN_THE_GALLERY = 6
@@ -33,11 +34,9 @@ def assess(
     _: Attempt,
 ) -> Summary:
     """scored: what `score_part` wrote for each part of `test`."""
-    fitted, stream, columns = (
-        Fitted.read(fits, choices),
-        Stream(test, choices[0].layer),
-        scoring.columns_of(choices, concepts),
-    )
+    fitted = Fitted.read(fits, choices)
+    stream = Stream(test, choices[0].layer)
+    columns = scoring.columns_of(choices, concepts)
     scores = np.concatenate([np.load(output.local(scoring.SCORES)) for output in scored])
     verdicts = Verdicts(scores >= fitted.cutoffs, stream.sample_labels()[:, columns])
     about = [
@@ -121,11 +120,9 @@ def _examples(
 ) -> Iterator[tuple[int, Row]]:
     """Yield the clearest hits, and the misses and false alarms furthest from the threshold, with their numbers."""
     for column, choice in enumerate(leaders):
-        truth, detected, falling = (
-            verdicts.labels[:, column],
-            verdicts.detected[:, column],
-            np.argsort(-scores[:, column]),
-        )
+        truth = verdicts.labels[:, column]
+        detected = verdicts.detected[:, column]
+        falling = np.argsort(-scores[:, column])
         for outcome, among, order in (
             ("hit", (truth == 1) & detected, falling),
             ("miss", (truth == 1) & ~detected, falling[::-1]),

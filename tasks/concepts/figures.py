@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spanwise.tasks.plotting import blank, grouped, label, panels, tidy
+from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.rows import Rows, grouped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Rows = Sequence[Mapping[str, Any]]
 
 _MOST_ROWS, _MOST_LAYERS = 6, 8
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from spanwise.storage.location import Location
 from spanwise.storage.samples.images import as_rgb, open_image
-from spanwise.tasks.concepts.figures import Rows
-from spanwise.tasks.plotting import LINE_CHARACTERS, blank, grouped, label, write_shaded
+from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, write_shaded
+from spanwise.tasks.rows import Rows, grouped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

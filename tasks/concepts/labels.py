@@ -6,11 +6,12 @@ tokens.npy    (their tokens, concepts); for a concept with no spans or masks, ea
 about.parquet each sample's id, and its text or its image's path
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from spanwise.storage.arrays import map_array
 from spanwise.storage.commits import Attempt, Output, Summary
@@ -57,12 +58,17 @@ def describe(sample: Sample) -> object:
     )
 
 
+def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> NDArray[np.int8]:
+    """Return (samples, concepts)."""
+    values = {True: 1, False: 0, None: UNKNOWN}
+    return np.array([[values[sample.label(concept.name)] for concept in concepts] for sample in samples], np.int8)
+
+
 def write_labels(
     encoder: Encoder, members: Mapping[int, Sample], concepts: Sequence[Concept], shard: Output, attempt: Attempt
 ) -> Summary:
     starts, places = map_array(shard.local(STARTS)), map_array(shard.local(PLACES))
-    values = {True: 1, False: 0, None: UNKNOWN}
-    labels = np.array([[values[sample.label(c.name)] for c in concepts] for sample in members.values()], np.int8)
+    labels = sample_labels(members.values(), concepts)
     tokens, unseen = [], 0
     for (number, sample), own in zip(members.items(), labels, strict=True):
         where = places[starts[number] : starts[number + 1]]

@@ -17,11 +17,11 @@ from spanwise.storage.samples.sample import Sample
 from spanwise.tasks.concepts.encoder import Encoder
 from spanwise.tasks.concepts.fitted import Fitted
 from spanwise.tasks.concepts.labels import Concept, Part
-from spanwise.tasks.concepts.metrics import Row
 from spanwise.tasks.concepts.recipe import Choice
 from spanwise.tasks.concepts.scoring import columns_of
 from spanwise.tasks.concepts.stream import Stream
 from spanwise.tasks.concepts.thresholds import f1_at, sweep
+from spanwise.tasks.rows import Row
 
 ALGORITHM_VERSION = 1
 
@@ -60,11 +60,9 @@ def explain_sample(
     probes, tokenised = Fitted.read([saved], choices).probes, encoder.tokenise(sample)
     scalings = {choice.layer: probes[choice.probe].scaling for choice in choices}
     windows = [Perturbable(encoder, window, tokenised.grid, scalings) for window in tokenised.windows]
-    starts, seed, rows = (
-        np.cumsum([0, *(window.tokens for window in windows)]),
-        int(content_key(plan.seed, sample.id)[:8], 16),
-        [],
-    )
+    starts = np.cumsum([0, *(window.tokens for window in windows)])
+    seed = int(content_key(plan.seed, sample.id)[:8], 16)
+    rows = []
     for choice in choices:
         probe = probes[choice.probe].take([choice.column])
         states = [

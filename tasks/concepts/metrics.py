@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from spanwise.storage.arrays import Floats
 from spanwise.tasks.concepts.thresholds import ratio
 from spanwise.tasks.intervals import resamples
-
-Row = dict[str, Any]
+from spanwise.tasks.rows import Row
 
 
 @dataclass(frozen=True)

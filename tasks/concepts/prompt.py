@@ -13,7 +13,7 @@ from spanwise.storage.commits import Attempt, Summary
 from spanwise.storage.errors import InputError
 from spanwise.storage.samples.images import as_rgb, open_image
 from spanwise.storage.samples.sample import Sample
-from spanwise.tasks.concepts.labels import UNKNOWN, Concept
+from spanwise.tasks.concepts.labels import UNKNOWN, Concept, sample_labels
 from spanwise.tasks.concepts.scoring import PREDICTIONS, SCORES, predictions
 from spanwise.tasks.models.pretrained import Pretrained, text_positions
 
@@ -45,8 +45,7 @@ def ask_samples(
     model: Pretrained, question: str, samples: Sequence[Sample], concepts: Sequence[Concept], attempt: Attempt
 ) -> Summary:
     """A score is the log odds of yes against no as the first token of the answer."""
-    values = {True: 1, False: 0, None: UNKNOWN}
-    truth = np.array([[values[sample.label(concept.name)] for concept in concepts] for sample in samples], np.int8)
+    truth = sample_labels(samples, concepts)
     scores = np.zeros(truth.shape, np.float32)
     for sample, known, own in zip(samples, truth != UNKNOWN, scores, strict=True):
         names = [concept.name.replace("_", " ") for concept, asked in zip(concepts, known, strict=True) if asked]

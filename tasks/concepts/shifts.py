@@ -43,10 +43,8 @@ def score_recalibrated(
     """Keep another data set's vectors and layers, and choose their thresholds on this one's calibration split."""
     probes, renewed = Fitted.read([saved], choices).probes, []
     for choice, column in zip(choices, columns_of(choices, concepts), strict=True):
-        stream, candidates = (
-            Stream(calibration, choice.layer),
-            Candidates(probes[choice.probe].take([choice.column]), [column]),
-        )
+        stream = Stream(calibration, choice.layer)
+        candidates = Candidates(probes[choice.probe].take([choice.column]), [column])
         detector = "superactivator" if choice.detector == "superactivator" else "sweep"
         found = choose(stream, stream, candidates, concepts, replace(recipe, detectors=(detector,)))
         renewed.append(replace(next(found), vector=choice.vector, column=choice.column))

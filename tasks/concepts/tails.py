@@ -9,13 +9,13 @@ from spanwise.storage.arrays import Ints
 from spanwise.storage.commits import Attempt, Output, Summary
 from spanwise.tasks.concepts.fitted import Fitted
 from spanwise.tasks.concepts.labels import UNKNOWN, Concept, Part
-from spanwise.tasks.concepts.metrics import Row
 from spanwise.tasks.concepts.probe import Probe
 from spanwise.tasks.concepts.recipe import Choice, leading
 from spanwise.tasks.concepts.reductions import reduce_scores
 from spanwise.tasks.concepts.scoring import columns_of
 from spanwise.tasks.concepts.stream import Stream
 from spanwise.tasks.concepts.thresholds import Scores, f1_at, tail_thresholds
+from spanwise.tasks.rows import Row
 
 # A distribution is described by about this many tokens at most, taken at even steps.
 _TOKENS = 100_000

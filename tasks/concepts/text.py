@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -16,10 +15,9 @@ from spanwise.storage.arrays import Ints
 from spanwise.storage.errors import InputError
 from spanwise.storage.samples.sample import Sample
 from spanwise.tasks.concepts.encoder import Encoder, Tokenised, Window
-from spanwise.tasks.models.causal import is_encoder
-from spanwise.tasks.models.hub import load_tokenizer
+from spanwise.tasks.models.causal import is_encoder, tokenizer_of
 from spanwise.tasks.models.pretrained import Pretrained, text_positions
-from spanwise.tasks.models.tokenizer import Encoding, Tokenizer
+from spanwise.tasks.models.tokenizer import Encoding
 
 _SENTENCE_END = re.compile(r"""(?:[.!?]["')\]\u201d]*\s|[\n\u3002])\s*\Z""")
 
@@ -38,7 +36,7 @@ class TextEncoder(Encoder):
         text = config.get_text_config()
         if not getattr(text, "vocab_size", None):
             raise InputError(f"{model.name!r} does not read text.\nPass a language model, such as BERT or GPT-2.")
-        end = _tokenizer(model).identity.end_of_text
+        end = tokenizer_of(model).identity.end_of_text
         loaded = model.pretrained(AutoTokenizer)
         probe = loaded("a", return_special_tokens_mask=True)
         own = np.flatnonzero(np.logical_not(probe["special_tokens_mask"]))
@@ -62,7 +60,7 @@ class TextEncoder(Encoder):
 
     def encode(self, text: str) -> Encoding:
         """Return at least one token. Each one's characters leave out the space that a tokenizer puts first."""
-        found = _tokenizer(self.model).encode(text)
+        found = tokenizer_of(self.model).encode(text)
         if not len(found.ids):
             return Encoding(np.array([self.filler]), np.array([0]), np.array([len(text)]))
         spaced = [end - start > 1 and text[start] == " " for start, end in zip(found.starts, found.ends, strict=True)]
@@ -125,8 +123,3 @@ def cut(text: str, tokens: Encoding, size: int, longest: int) -> list[tuple[int,
         reach = int(0.4 * (aim - bounds[-1]))
         bounds.append(max(range(aim - reach, min(aim + reach, bounds[-1] + longest, count - 1) + 1), key=rank))
     return list(pairwise([*bounds, count]))
-
-
-@lru_cache(maxsize=2)
-def _tokenizer(model: Pretrained) -> Tokenizer:
-    return load_tokenizer(model.source, model.revision)

@@ -14,6 +14,7 @@ import tokenizers
 from spanwise.storage.labelled.examples import Example
 from spanwise.storage.labelled.layouts import Kind, Layout
 from spanwise.tasks.models.causal import Model
+from spanwise.tasks.rows import Row
 
 # An example is one sequence, or one for each choice. `starts` says where each one's answer or second text begins,
 # and `right` which sequence is trained on. `length` is that sequence's.
@@ -30,7 +31,6 @@ ROWS = pa.schema(
         "cut": pa.bool_(),
     }
 )
-Row = dict[str, Any]
 
 _NUMBER = re.compile(r"\$?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)\.?")
 

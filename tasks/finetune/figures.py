@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from spanwise.tasks.finetune.recipe import varied
 from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Row = Mapping[str, Any]
 
 _COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02", "gim": "C2", "small+gim": "C4", "large+gim": "C6"}
 
 
-def differences(rows: Sequence[Row]) -> Figure:
+def differences(rows: Rows) -> Figure:
     """rows: of `finetune_comparison`, each with an interval."""
     figure = blank(8, 1.4 + 0.28 * len(rows), "Each variant against plain LoRA")
     axes, names = tidy(figure.add_subplot()), []
@@ -31,7 +31,7 @@ def differences(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def curves(trials: Sequence[tuple[Row, Sequence[Row]]], metric: str, title: str) -> Figure:
+def curves(trials: Sequence[tuple[Mapping[str, Any], Rows]], metric: str, title: str) -> Figure:
     """trials: each one's settings, and the points of its curves."""
     figure, by_task = panels(list(dict.fromkeys(settings["task"] for settings, _ in trials)), title)
     for task, axes in by_task.items():

@@ -13,7 +13,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-from spanwise.tasks.finetune.encoding import Row, Task, Vocabulary, final_answer
+from spanwise.tasks.finetune.encoding import Task, Vocabulary, final_answer
+from spanwise.tasks.rows import Row
 
 _IGNORED = -100
 

@@ -15,8 +15,9 @@ from spanwise.storage.hashing import content_key
 from spanwise.storage.labelled.examples import Example, read_examples
 from spanwise.storage.labelled.layouts import Layout, Stated
 from spanwise.storage.labelled.splits import Splits
-from spanwise.tasks.finetune.encoding import ROWS, Row, Task, Vocabulary, as_row, encode
+from spanwise.tasks.finetune.encoding import ROWS, Task, Vocabulary, as_row, encode
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
+from spanwise.tasks.rows import Row
 
 Item = TypeVar("Item")
 

@@ -23,7 +23,7 @@ from spanwise.storage.results.files import as_rows
 from spanwise.storage.results.schemas import FINETUNE_PREDICTIONS
 from spanwise.tasks.finetune import metrics
 from spanwise.tasks.finetune.batches import epoch_batches, passes, tokens_at_once
-from spanwise.tasks.finetune.encoding import Row, Task, Vocabulary
+from spanwise.tasks.finetune.encoding import Task, Vocabulary
 from spanwise.tasks.finetune.network import build
 from spanwise.tasks.finetune.objectives import Objective
 from spanwise.tasks.finetune.preparing import SCORED, TRAINING
@@ -31,6 +31,7 @@ from spanwise.tasks.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe
 from spanwise.tasks.models.checkpoints import restore_state, save_state
 from spanwise.tasks.models.pretrained import device
 from spanwise.tasks.models.schedule import rate_share
+from spanwise.tasks.rows import Row
 from spanwise.tasks.twiker.attach import twikers_of
 
 _WARM_UP = 0.06

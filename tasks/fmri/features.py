@@ -17,8 +17,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.fmri.companions import read_array, read_vectors
 from spanwise.storage.fmri.words import Words
 from spanwise.tasks.fmri.timing import Timing
-from spanwise.tasks.models.causal import Model
-from spanwise.tasks.models.hub import load_tokenizer
+from spanwise.tasks.models.causal import Model, tokenizer_of
 from spanwise.tasks.models.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ class InputEmbedding(Feature):
         return self.model.key, story.words.texts
 
     def values(self, story: Story) -> Vectors:
-        ids, firsts = spell(_tokenizer(self.model), story.words.texts)
+        ids, firsts = spell(tokenizer_of(self.model), story.words.texts)
         table = _network(self.model).get_input_embeddings().weight[ids].detach().float().cpu().numpy()
         return np.asarray(np.add.reduceat(table, firsts[:-1]) / np.diff(firsts)[:, None], np.float32)
 
@@ -89,7 +88,7 @@ class VectorTable(Feature):
     reduced, runs_model = True, False
 
     def key(self, story: Story) -> object:
-        return self.file.location.uri, self.file.fingerprint, story.words.texts
+        return *self.file.version, story.words.texts
 
     def values(self, story: Story) -> Vectors:
         return read_vectors(self.file, story.words.texts)
@@ -113,7 +112,7 @@ class HiddenState(Feature):
         from spanwise.tasks.matcher.matcher import with_start
         from spanwise.tasks.models.blocks import Blocks
 
-        (ids, firsts), network = spell(_tokenizer(self.model), story.words.texts), _network(self.model)
+        (ids, firsts), network = spell(tokenizer_of(self.model), story.words.texts), _network(self.model)
         blocks, states, overlap = Blocks(network), [], self.context // 4
         for start in range(0, max(1, len(ids) - overlap), self.context - overlap):
             window = torch.from_numpy(with_start(ids[None, start : start + self.context], self.model.tokenizer))
@@ -148,7 +147,7 @@ class OwnArrays(Feature):
     runs_model = False
 
     def key(self, story: Story) -> object:
-        return self.files[story.name].location.uri, self.files[story.name].fingerprint, story.key
+        return *self.files[story.name].version, story.key
 
     def values(self, story: Story) -> Vectors:
         file = self.files[story.name]
@@ -169,11 +168,6 @@ def spell(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[Ints, Ints]:
     """Return the tokens of the words, each after a space, and where each word starts and the last one ends."""
     known = {word: tokenizer.encode(f" {word}").ids.tolist() or [tokenizer.end_of_text] for word in set(words)}
     return np.array([token for word in words for token in known[word]]), np.cumsum([0, *(len(known[w]) for w in words)])
-
-
-@lru_cache(maxsize=2)
-def _tokenizer(model: Model) -> Tokenizer:
-    return load_tokenizer(model.source, model.revision)
 
 
 @lru_cache(maxsize=1)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spanwise.storage.arrays import Floats, Ints
-from spanwise.tasks.plotting import blank, grouped, label, panels, tidy
+from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.rows import grouped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

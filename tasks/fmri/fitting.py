@@ -107,10 +107,8 @@ def fit_block(
             chosen = penalties
         found["cv_r2"].append(-error / power.clamp_min(1e-30))
         for number, features, observed in tested:
-            predicted, seed = (
-                features[:, design.columns(model, every)] @ weights,
-                scoring.seed ^ crc32(split.stories[number].name.encode()),
-            )
+            predicted = features[:, design.columns(model, every)] @ weights
+            seed = scoring.seed ^ crc32(split.stories[number].name.encode())
             length = statistics.block_length(len(observed), scoring.block)
             found["r"].append(statistics.correlation(predicted, observed))
             resampled = statistics.resampled_correlations(predicted, observed, length, seed)

@@ -121,9 +121,5 @@ def _matches(split: Split, matches: Output) -> Iterator[dict[str, Any]]:
         own, other = rows[row], rows[moments[row, rank]]
         found: dict[str, Any] = {"rank": int(rank) + 1, "similarity": float(similarities[row, rank])}
         found |= {"lag": own[1] - other[1] if own[0] == other[0] else None}
-        yield (
-            dict(
-                zip(("story", "volume", "text", "match_story", "match_volume", "match_text"), own + other, strict=True)
-            )
-            | found
-        )
+        columns = "story", "volume", "text", "match_story", "match_volume", "match_text"
+        yield dict(zip(columns, own + other, strict=True)) | found

@@ -69,11 +69,9 @@ class EncodingModel:
     def __init__(self, manifest: Manifest, features: Mapping[str, Feature], expectations: Expectations | None) -> None:
         self._details, self._features, self._expectations = manifest.details, features, expectations
         self._recipe, *self._blocks = manifest.parts
-        self.reference, self.subject, self.setting = (
-            manifest.reference,
-            self._details["subject"],
-            self._details["setting"],
-        )
+        self.reference = manifest.reference
+        self.subject = self._details["subject"]
+        self.setting = self._details["setting"]
         self.features, self.tr, self.voxels = self._details["features"], self._details["tr"], self._details["voxels"]
 
     def __repr__(self) -> str:

@@ -72,11 +72,9 @@ class Timing:
             return
         if not (words.seconds and self.tr):
             raise InputError(f"{scan} does not give its TR.\nPass --tr and --audio-onset, or a --preset.")
-        first, last, length = (
-            words.seconds[0] + self.audio_onset,
-            words.seconds[-1] + self.audio_onset,
-            self.volumes * self.tr,
-        )
+        first = words.seconds[0] + self.audio_onset
+        last = words.seconds[-1] + self.audio_onset
+        length = self.volumes * self.tr
         if first < -slack or abs(last - length) > slack:
             remedy = "Check that they belong together, and --tr and --audio-onset. --slack allows a wider gap."
             if 0.1 < words.seconds[-1] / 1000 / length < 10:

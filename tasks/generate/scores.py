@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spanwise.tasks.intervals import ratio_intervals
-from spanwise.tasks.plotting import grouped, label, panels
+from spanwise.tasks.plotting import label, panels
+from spanwise.tasks.rows import Rows, grouped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Rows = Sequence[Mapping[str, Any]]
 
 # An output loops if more than this share of it repeats itself.
 LOOPING = 0.25

@@ -45,6 +45,11 @@ def is_encoder(config: Any) -> bool:
 
 
 @lru_cache(maxsize=2)
+def tokenizer_of(model: Pretrained) -> Tokenizer:
+    return load_tokenizer(model.source, model.revision)
+
+
+@lru_cache(maxsize=2)
 def load_model(model: Model) -> Any:
     """Load a causal model, once in each process."""
     from transformers import AutoModelForCausalLM

@@ -182,11 +182,9 @@ class _SpanFinder:
             near = self.sources.fuzzy_index.search(self.vectors[-1:], self.tuning.neighbours, self.tuning.probes)
             places, tokens, similarity = near.positions[0], near.tokens[0], near.similarity[0]
         else:
-            places, tokens, similarity = (
-                np.arange(1, len(self.vectors)),
-                self.own.tokens[1:],
-                self.vectors[:-1] @ self.vectors[-1],
-            )
+            places = np.arange(1, len(self.vectors))
+            tokens = self.own.tokens[1:]
+            similarity = self.vectors[:-1] @ self.vectors[-1]
         rows = np.flatnonzero((tokens == token) & np.isfinite(similarity))
         rows = rows[np.argsort(-similarity[rows], kind="stable")][: self.limit]
         return places[rows], similarity[rows]

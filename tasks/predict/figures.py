@@ -12,7 +12,8 @@ from spanwise.storage.arrays import Floats
 from spanwise.tasks.plotting import label, panels
 from spanwise.tasks.predict.catalogue import METHODS
 from spanwise.tasks.predict.scoring import LONGEST_REPORTED
-from spanwise.tasks.predict.tallies import Row, Scores
+from spanwise.tasks.predict.tallies import Scores
+from spanwise.tasks.rows import Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

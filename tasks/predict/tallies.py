@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +14,7 @@ from spanwise.tasks.intervals import Estimates, ratio_intervals
 from spanwise.tasks.predict.assignment import Assignment
 from spanwise.tasks.predict.catalogue import METHODS, Variant
 from spanwise.tasks.predict.methods import SOURCE_NAMES
-
-Row = dict[str, Any]
+from spanwise.tasks.rows import Row
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, tidy, write_shaded
+from spanwise.tasks.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Row = Mapping[str, Any]
 
 _MARKERS = "os^DvP*X<>"
 _LEGEND_ENTRIES = 20
 
 
-def deviation_by_pos(profiles: Sequence[Row]) -> Figure:
+def deviation_by_pos(profiles: Rows) -> Figure:
     figure, colours = blank(10, 4.5, "Deviation by part of speech"), _colours(profiles)
     axes = tidy(figure.add_subplot())
     means = {row["pos"]: fmean(each["deviation"] for each in profiles if each["pos"] == row["pos"]) for row in profiles}
@@ -33,7 +33,7 @@ def deviation_by_pos(profiles: Sequence[Row]) -> Figure:
     return figure
 
 
-def cluster_maps(members: Sequence[Row], scores: Sequence[Row]) -> Figure:
+def cluster_maps(members: Rows, scores: Rows) -> Figure:
     figure, colours = blank(10, 7.5, "The parts: colour is the label, and shape the cluster"), _colours(members)
     for number, score in enumerate(scores, 1):
         axes = tidy(figure.add_subplot(2, 2, number))
@@ -61,11 +61,11 @@ def shaded_passages(passages: Mapping[str, Sequence[tuple[str, float]]]) -> Figu
     return figure
 
 
-def _group(row: Row) -> str:
+def _group(row: Mapping[str, Any]) -> str:
     return str(row["label"] or "no label")
 
 
-def _colours(rows: Sequence[Row]) -> dict[str, str]:
+def _colours(rows: Rows) -> dict[str, str]:
     return {name: f"C{number % 10}" for number, name in enumerate(sorted(set(map(_group, rows))))}
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from spanwise.storage.commits import Output
 from spanwise.storage.corpus.files import InputFile, find_files
-from spanwise.storage.corpus.packing import pack_by_content
+from spanwise.storage.corpus.packing import by_dataset, pack_by_content
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
 from spanwise.storage.results.schemas import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS
@@ -73,11 +73,7 @@ def _set_up(job: Job, config: AgreementConfig) -> Setup:
 
 def _sample(job: Job, config: AgreementConfig, files: Sequence[InputFile], setup: Setup) -> list[Case]:
     pieces = find_pieces(job, files, config.reading, setup.tokenizer, PACK_TOKENS)
-    packs = [
-        pack
-        for name in dict.fromkeys(file.dataset for file in files)
-        for pack in pack_by_content([piece for piece in pieces if piece.file.dataset == name], PACK_TOKENS)
-    ]
+    packs = [pack for own in by_dataset(pieces).values() for pack in pack_by_content(own, PACK_TOKENS)]
     units = []
     for pack, texts in zip(packs, tokenise(job, packs, setup.tokenizer), strict=True):
         settings = pack[0].file.dataset, config.context_length, config.positions, config.seed

@@ -184,7 +184,7 @@ def cut_shards(samples: Sequence[Sample], encoder: Encoder) -> Iterator[list[Sam
 
 def _file_versions(sample: Sample) -> object:
     files = [sample.image, *(mask.file for mask in sample.masks)]
-    return sample.size, [(file.location.uri, file.fingerprint) for file in files if file]
+    return sample.size, [file.version for file in files if file]
 
 
 def _inspect(samples: Sequence[Sample], skip_bad: bool, _: Attempt) -> Summary:

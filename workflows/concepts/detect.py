@@ -20,7 +20,7 @@ from spanwise.storage.samples.sample import Reading
 from spanwise.storage.workspace import Workspace
 from spanwise.tasks.concepts import detection
 from spanwise.tasks.concepts.scanner import Scanner
-from spanwise.tasks.models.hub import load_tokenizer
+from spanwise.tasks.models.causal import tokenizer_of
 from spanwise.workflows.concepts.config import DetectConfig, SavedConfig
 from spanwise.workflows.concepts.data import cut_shards
 from spanwise.workflows.engine.job import Job, Unit
@@ -101,8 +101,7 @@ def _scan(job: Job, config: DetectConfig, scanner: Scanner, files: Sequence[Inpu
     count_left_out(job, reading.left_out)
     outputs = job.compute(STAGE, units, gpus=config.gpus, actors=True)
     if corpus := [file for file in files if file not in own]:
-        model = scanner.encoder.model
-        tokenizer = load_tokenizer(model.source, model.revision).save(job.workspace.tokenizers)
+        tokenizer = tokenizer_of(scanner.encoder.model).save(job.workspace.tokenizers)
         packs = pack_by_content(find_pieces(job, corpus, config.reading, tokenizer, _UNIT_TOKENS), _UNIT_TOKENS)
         outputs += compute_packs(
             job,

@@ -8,9 +8,8 @@ from statistics import fmean
 from spanwise.storage.commits import Output, Summary
 from spanwise.storage.results import schemas
 from spanwise.tasks.concepts import figures, gallery
-from spanwise.tasks.concepts.metrics import Row
 from spanwise.tasks.concepts.recipe import Choice, leading
-from spanwise.tasks.plotting import grouped
+from spanwise.tasks.rows import Row, grouped
 from spanwise.workflows.concepts.data import Embedding
 from spanwise.workflows.engine.job import Job
 

@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +13,9 @@ from spanwise.storage.commits import Output
 from spanwise.storage.results import schemas
 from spanwise.tasks.fmri import figures, results
 from spanwise.tasks.fmri.plan import Models, model_name
-from spanwise.tasks.plotting import MOST_PANELS, grouped
+from spanwise.tasks.plotting import MOST_PANELS
+from spanwise.tasks.rows import Row, grouped
 from spanwise.workflows.engine.job import Job
-
-Row = dict[str, Any]
 
 _FILES = {
     results.VOXELS: schemas.VOXEL_SCORES,

@@ -57,10 +57,8 @@ def open_features(workspace: Workspace, config: FeaturesConfig, groups: Collecti
         layer = round(model.layers * 2 / 3) if config.layer is None else config.layer
         if layer > model.layers:
             raise InputError(f"{config.llm!r} has no layer {layer}.\nChoose from 0 to {model.layers}.")
-        found["llm"], pinned["llm"] = (
-            features.HiddenState(model, layer, min(config.context, model.max_positions - 1)),
-            model.locator,
-        )
+        found["llm"] = features.HiddenState(model, layer, min(config.context, model.max_positions - 1))
+        pinned["llm"] = model.locator
     if "concepts" in groups:
         from spanwise.tasks.concepts.scanner import Scanner
 

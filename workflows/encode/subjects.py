@@ -157,7 +157,7 @@ def _require_unheard(words: Mapping[str, Words], tests: Sequence[Sequence[str]])
 
 
 def _versions(files: Sequence[InputFile]) -> object:
-    return [(file.location.uri, file.fingerprint) for file in files]
+    return [file.version for file in files]
 
 
 def _response_unit(config: EncodeConfig, repeats: Sequence[Recording], mask: Output | None) -> Unit:

@@ -7,7 +7,7 @@ import numpy as np
 
 from spanwise.storage.commits import Output
 from spanwise.storage.corpus.files import InputFile
-from spanwise.storage.corpus.packing import pack_by_content
+from spanwise.storage.corpus.packing import by_dataset, pack_by_content
 from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.errors import InputError
 from spanwise.tasks.matcher.matcher import Matcher
@@ -65,9 +65,8 @@ def _tokenised(
     job: Job, config: EvaluateConfig, files: Sequence[InputFile], tokenizer: StoredTokenizer
 ) -> dict[str, list[Output]]:
     """Return each data set's tokenised texts: all of them, or enough for `max_tokens`."""
-    pieces: dict[str, list[Piece]] = {file.dataset: [] for file in files}
-    for piece in find_pieces(job, files, config.reading, tokenizer, PACK_TOKENS):
-        pieces[piece.file.dataset].append(piece)
+    pieces = {file.dataset: list[Piece]() for file in files}
+    pieces |= by_dataset(find_pieces(job, files, config.reading, tokenizer, PACK_TOKENS))
     waiting = {name: pack_by_content(found, PACK_TOKENS) for name, found in pieces.items()}
     done: dict[str, list[Output]] = {name: [] for name in pieces}
     while any(waiting.values()):  # Sizes are estimates, so one round may fall short.

@@ -17,6 +17,8 @@ from spanwise.workflows.reading import PACK_TOKENS, survey_files
 from spanwise.workflows.sources import tuning_of
 
 _UNIT_TOKENS = 32_768
+# A text of which this share occurs in the index is warned of.
+VERBATIM_WARNING = 0.01
 
 
 def collect_statistics(
@@ -38,10 +40,8 @@ def collect_statistics(
         for task in assign(job, capped, files, tokenizer, sources.matcher, _UNIT_TOKENS)
     ]
     outputs = job.compute("statistics", units)
-    share = sum(output.summary["verbatim"] for output in outputs) / sum(
-        output.summary["positions"] for output in outputs
-    )
-    if share >= 0.01:
+    verbatim, positions = (sum(output.summary[count] for output in outputs) for count in ("verbatim", "positions"))
+    if (share := verbatim / positions) >= VERBATIM_WARNING:
         job.warn(
             f"{share:.1%} of the --fit-gate text occurs verbatim in the index, so the gate will trust that too much."
         )

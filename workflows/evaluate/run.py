@@ -18,14 +18,13 @@ from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.evaluate.assignments import assign
-from spanwise.workflows.evaluate.gates import collect_statistics, fit_gate
+from spanwise.workflows.evaluate.gates import VERBATIM_WARNING, collect_statistics, fit_gate
 from spanwise.workflows.reading import run_name
 from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 
 # The tokens in a unit's windows, so that it takes from seconds to a minute.
 _UNIT_TOKENS = 131_072
 _FEWEST_UNIT_TOKENS = 8192
-_VERBATIM_WARNING = 0.01
 
 
 def evaluate(config: EvaluateConfig) -> Run:
@@ -41,7 +40,7 @@ def evaluate(config: EvaluateConfig) -> Run:
         job.inputs |= sources.versions()
         if sources.index:
             job.host(sources.index, sources.fuzzy_index.manifest.size_in_bytes if sources.fuzzy_index else 0)
-        for caveat in caveats(job.workspace, sources, min(config.context_length)):
+        for caveat in caveats(sources, min(config.context_length)):
             job.warn(caveat)
         if gate_files:
             statistics = collect_statistics(job, config, gate_files, sources, never=files)
@@ -95,7 +94,7 @@ def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig)
     job.publish(LM_ABLATIONS, scores.ablations)
     job.summary |= {"scores": scores.overall, "ablations": scores.ablations}
     for dataset, share in {row["dataset"]: row["verbatim_share"] for row in scores.overall}.items():
-        if index and share and share >= _VERBATIM_WARNING:
+        if index and share and share >= VERBATIM_WARNING:
             job.warn(
                 f"{share:.1%} of {dataset} occurs verbatim in the index {index.name!r}, which flatters the methods "
                 "that use it. `spanwise trace` lists the spans."

@@ -79,7 +79,7 @@ def _prepare(
     settings = preparing.ALGORITHM_VERSION, asdict(stated), asdict(limits), asdict(vocabulary)
 
     def key(splits: Splits) -> str:
-        files = [[(file.location.uri, file.fingerprint) for file in each] for each in (splits.training, splits.scored)]
+        files = [[file.version for file in each] for each in (splits.training, splits.scored)]
         return content_key(settings, files)
 
     units = [

@@ -34,9 +34,8 @@ def speculate(
         raise InputError(f"the prompt cannot be used: {error}.\nPass one text, or messages to a chat model.") from None
     # Only learned positions end abruptly. Rotary ones go on, as they do in `generate`.
     room = text_positions(model.config) - len(ids) + 1
-    if not getattr(model.config.get_text_config(), "rope_parameters", None) and room < (
-        options.get("max_new_tokens") or 1
-    ):
+    is_rotary = getattr(model.config.get_text_config(), "rope_parameters", None)
+    if not is_rotary and room < (options.get("max_new_tokens") or 1):
         raise InputError(
             f"the prompt has {len(ids):,} tokens, which leaves the model room for {max(room, 0):,} more.\n"
             "Shorten it, or lower max_new_tokens."

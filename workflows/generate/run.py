@@ -17,6 +17,7 @@ from spanwise.tasks.generate import comparison, scores
 from spanwise.tasks.generate.comparison import Draft, Setup
 from spanwise.tasks.generate.prompting import encode_prompt
 from spanwise.tasks.models.causal import resolve_model
+from spanwise.tasks.rows import Rows
 from spanwise.workflows.configs import SourcesConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
@@ -96,7 +97,7 @@ def _encode(
 def _report(
     job: Job, config: GenerateConfig, setup: Setup, prompts: Sequence[Prompt], outputs: Sequence[Output]
 ) -> None:
-    datasets: dict[str, list[scores.Rows]] = {}
+    datasets: dict[str, list[Rows]] = {}
     for prompt, output in zip(prompts, outputs, strict=True):
         datasets.setdefault(prompt.dataset, []).append(output.summary["rows"])
     rows = [{"dataset": name} | row for name, own in datasets.items() for row in scores.score_drafts(own, config.seed)]

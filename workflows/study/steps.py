@@ -60,9 +60,8 @@ def run_steps(study: Study, shared: Mapping[str, Any], address: str, parallel: i
                 if parallel == 1:
                     outcomes[step.name] = _noted(step.name, _attempt(_here, step, shared, results))
                 else:
-                    running[threads.submit(_attempt, partial(_apart, address, drivers), step, shared, results)] = (
-                        step.name
-                    )
+                    future = threads.submit(_attempt, partial(_apart, address, drivers), step, shared, results)
+                    running[future] = step.name
         finally:
             for driver in drivers:
                 driver.terminate()

@@ -83,7 +83,7 @@ def _sample(
     settings = parts.ALGORITHM_VERSION, tokenizer.identity.key
     units = [
         Unit(
-            content_key(settings, config.encoding, config.strip, file.location.uri, file.fingerprint),
+            content_key(settings, config.encoding, config.strip, *file.version),
             partial(parts.write_text, file, config.encoding, config.strip, tokenizer),
         )
         for file in files
