@@ -6,7 +6,8 @@ import pytest
 
 import spanwise
 from spanwise import InputError
-from spanwise.workflows.evaluate import assignments, evaluate
+from spanwise.workflows.evaluate import assignments
+from spanwise.workflows.evaluate import run as evaluate
 from tests import oracles
 from tests.corpora import END, random_documents, spell, word_tokenizer, write_jsonl
 from tests.tracked import tracked_runs, tracking_client

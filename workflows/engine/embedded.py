@@ -33,6 +33,7 @@ WORKERS_HOME = "SPANWISE_WORKERS_HOME"
 QUIET_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # One report is sent even so; this is no URL, so it goes nowhere.
+    "RAY_COLOR_PREFIX": "0",  # Relayed by a study or a job, a colour would show as its escape code.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the current folder.
 }
 
