@@ -58,6 +58,7 @@ class Nodes:
 def three_nodes():
     own = {name: value for name, value in environment().items() if "ACCESS_KEY" not in name}
     own["PATH"] = f"{Path(sys.executable).parent}:{own['PATH']}"
+    own["RAY_num_workers_soft_limit"] = "3"  # With one CPU, Ray would end a worker between stages, to start another.
     own.setdefault("HF_HOME", HF_HOME)  # The head has a HOME of its own.
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[1]}
     with subprocess.Popen([sys.executable, "-m", "tests.nodes"], env=own, **options) as process:

@@ -24,9 +24,11 @@ pytestmark = pytest.mark.slow
 DOCUMENTS = random_documents(0, 200, 200)
 
 
-def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(lab, toured, tmp_path):
-    workspace, log = "s3://lab/everything", []
-    arguments = "run", toured.study_file(tmp_path / "study.yaml"), "--parallel", 2, "--json"
+# Side by side, each step starts a driver and workers of its own, which takes twice as long.
+@pytest.mark.parametrize("parallel", [1, pytest.param(2, marks=pytest.mark.matrix)])
+def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(lab, toured, tmp_path, parallel):
+    workspace, log = f"s3://lab/everything-{parallel}", []
+    arguments = "run", toured.study_file(tmp_path / "study.yaml"), "--parallel", parallel, "--json"
     client = start("submit", "--address", lab.nodes.url, "--workspace", workspace, "--", *arguments, **lab.variables)
     reader = threading.Thread(target=log.extend, args=[client.stderr])
     reader.start()
@@ -40,9 +42,9 @@ def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(
         page.goto(f"{lab.tracker.url}/#/experiments/1/runs")
         wait_until(lab.nodes.workers)
         lab.nodes.lose()
-        expect(page.get_by_role("link", name="run everything")).to_be_visible(timeout=90_000)
+        expect(page.get_by_role("link", name="run everything").first).to_be_visible(timeout=90_000)
     lab.nodes.add()  # As an autoscaler would.
-    assert client.wait(1500) == 0, "".join(log)
+    assert client.wait(2400) == 0, "".join(log)
     reader.join()
 
     steps = json.load(client.stdout)["steps"]
@@ -57,6 +59,16 @@ def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(
     texts.append(str(spanwise.sql("from runs", workspace=workspace).to_pylist()).encode())
     for secret in (KEYS["AWS_SECRET_ACCESS_KEY"], lab.variables["RAY_AUTH_TOKEN"]):
         assert not any(secret.encode() in text for text in texts)
+
+
+def test_a_submitted_study_runs_its_steps_side_by_side(lab, words, tmp_path):
+    write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS)
+    step = {"command": "index", "corpus": "corpus.jsonl", "tokenizer": str(words)}
+    (tmp_path / "study.yaml").write_text(json.dumps({"steps": {"a": step, "b": step}}))
+    submit = "submit", "--address", lab.nodes.url, "--workspace", "s3://lab/side-by-side"
+    command(*submit, "--", "run", "study.yaml", cwd=tmp_path, **lab.variables)
+    sql = "select max(started_at) < min(finished_at) as overlap, count(*) as runs from runs where workflow = 'index'"
+    assert spanwise.sql(sql, workspace="s3://lab/side-by-side").to_pylist() == [{"overlap": True, "runs": 2}]
 
 
 def test_exit_codes_detaching_listing_and_stopping_from_a_folder_with_a_large_git(lab, words, tmp_path):

@@ -12,6 +12,7 @@ import spanwise
 from spanwise.cli import cli
 from spanwise.storage.results.schemas import RESULT_TABLES
 from spanwise.workflows.command_line import parse_words
+from spanwise.workflows.registry import COMMANDS
 from tests.corpora import GPT2
 from tests.planted import write_texts
 from tests.simulated_scans import write_study
@@ -61,6 +62,8 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
             arguments += ["--model", str(tiny_teacher), "--steps", "2"]
         if arguments[0] in ("concepts", "encode"):
             arguments += ["--model" if arguments[0] == "concepts" else "--embeddings", str(tiny_teacher)]
+        if "workers" in COMMANDS[arguments[0]].config.model_fields:  # Each would take longer to start than to work.
+            arguments += ["--workers", "1"]
         # These serve until they are stopped or need a cluster, and have tests of their own.
         if arguments[0] in ("ui", "submit", "jobs") or "--address" in arguments:
             typed = parse_words(arguments)

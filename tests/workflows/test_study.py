@@ -165,7 +165,8 @@ def test_the_laptop_examples_run_cut_down(paper, tmp_path, workspace, tiny_model
         planted.write_texts(data / "concepts-text/wnut17", (40, 20, 20))
         write_jsonl(data / "concepts-text/semeval14-restaurants/a.jsonl", random_documents(0, 5, 30))
         planted.write_photos(data / "concepts-images/coco-subset", 30)
-    run = spanwise.run(f"examples/{paper}-laptop.yaml", set=[f"data={data}", *small], workspace=workspace, parallel=1)
+    settings = {"set": [f"data={data}", *small], "workspace": workspace, "parallel": 1, "workers": 1}
+    run = spanwise.run(f"examples/{paper}-laptop.yaml", **settings)
     assert {row["status"] for row in rows(run, "study_steps")} == {"finished"}, run.summary
 
 
