@@ -24,6 +24,7 @@ from spanwise.storage.errors import InputError
 
 _S3 = "s3://"
 _BLOCK_BYTES = 1 << 22
+_LISTING_RETRIES = 100
 
 # Once a run has begun, a store that is away is waited for, about a minute. Before that, a wrong endpoint fails at once.
 _ATTEMPTS = "SPANWISE_S3_ATTEMPTS"
@@ -104,10 +105,9 @@ class Location:
 
     def entries(self) -> list[Entry]:
         """List a folder by name; a missing one is empty."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [
             Entry(self / info.base_name, info.type == fs.FileType.Directory, info.size or 0)
-            for info in sorted(found, key=lambda info: info.base_name)
+            for info in sorted(self._listing(recursive=False), key=lambda info: info.base_name)
             if info.type in (fs.FileType.File, fs.FileType.Directory)
         ]
 
@@ -115,7 +115,7 @@ class Location:
         """List the files at any depth, or else the file itself."""
         found = [self.filesystem.get_file_info(self.path)]
         if found[0].type == fs.FileType.Directory:
-            found = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=True, allow_not_found=True))
+            found = self._listing(recursive=True)
         scheme = "" if self.is_local else _S3
         return [Entry(Location(scheme + info.path), False, info.size, info.mtime) for info in found if info.is_file]
 
@@ -196,6 +196,15 @@ class Location:
         with suppress(FileNotFoundError):
             if not self.is_rehearsed:
                 (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
+
+    def _listing(self, *, recursive: bool) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
+        for _ in range(_LISTING_RETRIES):
+            # pyarrow excuses a missing folder only if it is still missing when it looks again, and another job may
+            # have made it in between.
+            with suppress(FileNotFoundError):
+                return list(self.filesystem.get_file_info(selector))
+        return list(self.filesystem.get_file_info(selector))
 
 
 @cache
