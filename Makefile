@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-cluster check install benchmark
+.PHONY: demo test test-slow test-long test-cluster check install benchmark
 
 demo: install
 	$(BIN)/spanwise demo
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not long'
 
 test-slow: install
-	$(BIN)/pytest -m 'slow and not matrix' $(TESTS)
+	$(BIN)/pytest -m 'slow and not long' $(TESTS)
+
+test-long: install
+	$(BIN)/pytest -m long $(TESTS)
 
 test-cluster: install
 	$(BIN)/pytest tests/cluster

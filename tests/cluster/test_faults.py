@@ -42,7 +42,7 @@ FAULTS = {
     "tracking server": "stdlib",
 }
 CASES = [
-    pytest.param(fault, step, marks=[] if FAULTS[fault] == step else pytest.mark.matrix)
+    pytest.param(fault, step, marks=[] if FAULTS[fault] == step else pytest.mark.long)
     for step in STAGES
     for fault in FAULTS
 ]

@@ -25,7 +25,7 @@ DOCUMENTS = random_documents(0, 200, 200)
 
 
 # Side by side, each step starts a driver and workers of its own, which takes twice as long.
-@pytest.mark.parametrize("parallel", [1, pytest.param(2, marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("parallel", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(lab, toured, tmp_path, parallel):
     workspace, log = f"s3://lab/everything-{parallel}", []
     arguments = "run", toured.study_file(tmp_path / "study.yaml"), "--parallel", parallel, "--json"

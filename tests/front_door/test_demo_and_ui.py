@@ -10,6 +10,7 @@ import spanwise
 from spanwise.workflows.demo.inputs import HELD_OUT
 from spanwise.workflows.study.plan import WORKFLOWS
 from tests.browser import browser_page
+from tests.manual import blocks
 from tests.processes import alive, command, free_port, start
 from tests.touring import FILES
 
@@ -28,6 +29,12 @@ def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_repo
     query = "select path from input_files join runs using (run_id) where workflow = 'index'"
     indexed = {path.rpartition("/")[2] for path in spanwise.sql(query, workspace=workspace)["path"].to_pylist()}
     assert (len(indexed), indexed & set(HELD_OUT)) == (FILES, set())
+
+
+def test_every_query_in_the_manual_finds_rows_in_the_demo(toured):
+    assert len(blocks("sql")) > 12
+    for query in blocks("sql"):
+        assert len(spanwise.sql(query, workspace=toured.workspace)) > 0, query
 
 
 def test_two_runs_compare_in_the_mlflow_ui_and_each_has_its_figures(toured):

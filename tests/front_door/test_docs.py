@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -14,20 +13,22 @@ from spanwise.storage.results.schemas import RESULT_TABLES
 from spanwise.workflows.command_line import parse_words
 from spanwise.workflows.registry import COMMANDS
 from tests.corpora import GPT2
+from tests.manual import PAGES, ROOT, blocks, commands
 from tests.planted import write_texts
 from tests.simulated_scans import write_study
 from tests.tasks_on_disk import write_task
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-
-def blocks(language):
-    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+def test_every_command_has_valid_settings():
+    assert len(commands()) > 12
+    for arguments in commands():
+        typed = parse_words(arguments)
+        config = typed.command.config.parse(typed.values)
+        assert arguments[0] != "submit" or parse_words(config.command).values
 
 
 @pytest.mark.usefixtures("cluster")
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SPANWISE_WORKSPACE", str(workspace))
@@ -49,11 +50,8 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     shutil.move(study / "words", "words_by_tr")
     shutil.move(study / "S1", "responses/UTS03")
 
-    lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("spanwise ")]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines]
-    assert len(commands) > 12
     recipe = ["finetune", "glue/RTE", "--model", GPT2, "--config", str(ROOT / "examples/glue-llama-3-8b.yaml")]
-    for arguments in [*commands, recipe, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
+    for arguments in [*commands(), recipe, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
         # A small random model stands in for each real one, and is trained briefly.
         arguments = [str(tiny_teacher) if word == GPT2 else word for word in arguments]
         if arguments[0] == "distill":
@@ -65,11 +63,7 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
         if "workers" in COMMANDS[arguments[0]].config.model_fields:  # Each would take longer to start than to work.
             arguments += ["--workers", "1"]
         # These serve until they are stopped or need a cluster, and have tests of their own.
-        if arguments[0] in ("ui", "submit", "jobs") or "--address" in arguments:
-            typed = parse_words(arguments)
-            config = typed.command.config.parse(typed.values)
-            assert arguments[0] != "submit" or parse_words(config.command).values
-        else:
+        if arguments[0] not in ("ui", "submit", "jobs") and "--address" not in arguments:
             assert cli.main(arguments, standalone_mode=False) == 0, arguments
     for program in blocks("python"):
         exec(program, {})

@@ -115,7 +115,7 @@ def test_other_test_labels_change_no_vector_layer_or_threshold(fitted, fit, home
     assert again.summary["averages"][0]["f1"] < 0.6
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sample_labels_transfer_a_prompt_and_concepts_that_cannot_be_scored(fitted, fit, home, tiny_teacher):
     for seed, split in enumerate(("train", "dev", "test"), 5):
         extra = {"train": ["untested", "lonely"], "dev": ["untested"], "test": ["late"]}[split]
@@ -164,7 +164,7 @@ def test_detect_agrees_with_the_fit_and_with_python_in_a_new_process(fitted, hom
     assert json.loads(printed) == [row["char_start"] for row in found]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_long_documents_are_windowed_warned_of_and_can_be_recalibrated(fitted, home, capsys):
     random = np.random.default_rng(9)
     texts = [" ".join(f"w{word}" for word in random.integers(10, 290, 500)) for _ in range(40)]
@@ -202,7 +202,7 @@ def test_mistakes_come_before_any_run(fitted, fit, home):
     assert len(spanwise.runs(workspace=home / "workspace")) == before
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "gpus", [0, pytest.param(1, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 )

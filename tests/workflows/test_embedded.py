@@ -83,7 +83,7 @@ def test_the_kernel_counts_traffic_that_has_no_route_or_no_listener():
     assert strays(sys.executable, "-c", STRAYING)[1] == {"IpOutNoRoutes", "UdpNoPorts"}
 
 
-@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["tasks", "training"])
+@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.long)], ids=["tasks", "training"])
 def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tiny_model, tmp_path, train):
     long = tmp_path / ("a" * 120)
     long.mkdir()

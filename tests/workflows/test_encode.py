@@ -155,7 +155,7 @@ def test_a_forecast_reads_only_the_past_and_does_not_beat_its_control_on_noise(n
     assert not np.allclose(before[71:], after[71:])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_story_in_turn_for_two_subjects_with_every_other_feature(tmp_path, workspace, tiny_model, capsys):
     folder = simulated.write_study(tmp_path)
     shutil.copytree(folder / "S1", folder / "S 2")

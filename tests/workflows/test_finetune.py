@@ -161,7 +161,7 @@ def test_trainings_are_shared_out_by_cost_and_keep_their_order():
     assert [[each.key for each in lane] for lane in share_out(trainings, 2)] == [["2"], ["0", "1", "3"]]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_with_uneven_shares_train_and_score_as_one_does(tiny_model, workspace, tmp_path):
     task, settings = (
         write_task(tmp_path / "task", training=9, scored=5),
@@ -174,7 +174,7 @@ def test_two_workers_with_uneven_shares_train_and_score_as_one_does(tiny_model, 
     assert found == pytest.approx(expected, abs=5e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_model, workspace, tmp_path):
     task = write_task(tmp_path / "task")
     settings = {"model": tiny_model, "variants": "large", "steps": 400, "workers": 1}
@@ -206,7 +206,7 @@ def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_m
     assert not list(workspace.glob("checkpoints/*"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teacher, workspace, tmp_path):
     habits = {"plain": "the king of the $sea$ and the ship", "lively": "we quickly sang , and they gladly ran !"}
     for name, author in [("plain", "plain"), ("lively", "lively"), ("unknown", "lively")]:
@@ -235,7 +235,7 @@ def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teache
     assert figures == {"deviation_by_pos", "clusters", "passages"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_gim_head_trains_alone_or_with_kernels_and_comes_back_with_its_adapter(sweep):
     _, tasks, settings = sweep
     run = spanwise.finetune(tasks[0], tasks[-1], **settings | {"variants": "off,gim,small+gim", "seeds": "0"})

@@ -54,7 +54,7 @@ def test_distill_logs_its_curves_and_a_rerun_trains_nothing(study, tiny_model):
     assert all(row["units"] == row["reused"] for row in again.table("timings").to_pylist())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_distillation_resumes_on_two_workers_to_what_one_learns(study, tiny_model):
     """Two workers with two windows each take the steps of one with four."""
     here, corpus, *_ = study
@@ -169,7 +169,7 @@ def test_other_tokenizers_and_impossible_requests_are_refused_by_name(study, tin
             function(argument, **settings)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_embedding_resumes_and_a_new_shard_alone_is_embedded(study, words, tmp_path):
     here = {"workspace": study[0]["workspace"]}
     write_jsonl(tmp_path / "corpus/a.jsonl", random_documents(5, 300, 2000, 12))

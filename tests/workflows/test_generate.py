@@ -90,7 +90,7 @@ def test_every_draft_gives_the_models_output_and_each_span_is_where_it_says(
         spanwise.speculate(loaded[0], AutoTokenizer.from_pretrained(corpora.GPT2), "a", index="c", workspace=workspace)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_seed_fixes_the_sample_and_a_stop_string_ends_it(tiny_teacher, workspace, tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"id": name, "prompt": "a b a b a"}) for name in "xy"))
     settings = {"model": tiny_teacher, "workspace": workspace, "temperature": 1, "max_new_tokens": 12}
@@ -130,7 +130,7 @@ def test_the_corpus_is_followed_as_a_fresh_search_would(tmp_path, words, shard_t
         assert index.following(found.position - found.match_length, len(span)) == span
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_agreement_samples_each_length_of_match_and_its_tables_agree(tiny_model, workspace, tmp_path, capsys):
     documents = [own + own[-12:] for own in corpora.random_documents(0, 30, 60, alphabet=30)]
     texts = corpora.write_jsonl(tmp_path / "texts.jsonl", documents)

@@ -177,7 +177,7 @@ def test_relative_paths_from_a_subfolder_reach_the_workers(build, workspace, tmp
     assert_holds(workspace, DOCUMENTS)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_build_resumes_to_the_same_index(build, workspace, words, tmp_path):
     file = write_jsonl(tmp_path / "corpus.jsonl", random_documents(1, 400, 2000))
     driver = start(
