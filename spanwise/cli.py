@@ -83,7 +83,7 @@ def _remedy(error: Exception) -> str:
 
 def _interrupt(*_: Any) -> None:
     """A study's step may be signalled along with its parent, which then signals it again, while it closes its run."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Under SIG_IGN, Python reports one that has already arrived.
     raise KeyboardInterrupt
 
 
