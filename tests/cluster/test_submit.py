@@ -24,8 +24,16 @@ pytestmark = pytest.mark.slow
 DOCUMENTS = random_documents(0, 200, 200)
 
 
-# Side by side, each step starts a driver and workers of its own, which takes twice as long.
-@pytest.mark.parametrize("parallel", [1, pytest.param(2, marks=pytest.mark.long)])
+def assert_no_secret_is_kept(lab, workspace, log):
+    stored = [*lab.nodes.folder.glob("session_latest/logs/**/*"), lab.tracker.folder / "mlflow.db"]
+    texts = [file.read_bytes() for file in stored if file.is_file()] + [log.encode()]
+    texts.append(str(spanwise.sql("from runs", workspace=workspace).to_pylist()).encode())
+    for secret in (KEYS["AWS_SECRET_ACCESS_KEY"], lab.variables["RAY_AUTH_TOKEN"]):
+        assert not any(secret.encode() in text for text in texts)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("parallel", [1, 2])
 def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(lab, toured, tmp_path, parallel):
     workspace, log = f"s3://lab/everything-{parallel}", []
     arguments = "run", toured.study_file(tmp_path / "study.yaml"), "--parallel", parallel, "--json"
@@ -53,20 +61,16 @@ def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(
         assert_same(results(workspace, step["step_run_id"]), results(toured.workspace, toured.run_ids[step["step"]]))
         assert [run.info.status for run in lab.tracked(step["step_run_id"])] == ["FINISHED"]
     assert spanwise.verify(workspace=workspace).ok
-
-    stored = [*lab.nodes.folder.glob("session_latest/logs/**/*"), lab.tracker.folder / "mlflow.db"]
-    texts = [file.read_bytes() for file in stored if file.is_file()] + ["".join(log).encode()]
-    texts.append(str(spanwise.sql("from runs", workspace=workspace).to_pylist()).encode())
-    for secret in (KEYS["AWS_SECRET_ACCESS_KEY"], lab.variables["RAY_AUTH_TOKEN"]):
-        assert not any(secret.encode() in text for text in texts)
+    assert_no_secret_is_kept(lab, workspace, "".join(log))
 
 
-def test_a_submitted_study_runs_its_steps_side_by_side(lab, words, tmp_path):
+def test_a_submitted_study_runs_its_steps_side_by_side_and_keeps_no_secret(lab, words, tmp_path):
     write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS)
     step = {"command": "index", "corpus": "corpus.jsonl", "tokenizer": str(words)}
     (tmp_path / "study.yaml").write_text(json.dumps({"steps": {"a": step, "b": step}}))
     submit = "submit", "--address", lab.nodes.url, "--workspace", "s3://lab/side-by-side"
-    command(*submit, "--", "run", "study.yaml", cwd=tmp_path, **lab.variables)
+    ended = command(*submit, "--", "run", "study.yaml", cwd=tmp_path, **lab.variables)
+    assert_no_secret_is_kept(lab, "s3://lab/side-by-side", ended.stdout + ended.stderr)
     sql = "select max(started_at) < min(finished_at) as overlap, count(*) as runs from runs where workflow = 'index'"
     assert spanwise.sql(sql, workspace="s3://lab/side-by-side").to_pylist() == [{"overlap": True, "runs": 2}]
 
