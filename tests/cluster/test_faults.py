@@ -32,7 +32,7 @@ STAGES = {
     "new-lines": "detections",
     "simulated-brain": "features",
 }
-# Each fault, with the step on which CI tries it. The submitted study loses a node as well.
+# Each fault, with the step on which CI tries it.
 FAULTS = {
     "worker": "tuned",
     "node": "drafts",
