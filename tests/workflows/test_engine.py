@@ -2,6 +2,7 @@ import os
 import time
 from functools import partial
 
+import psutil
 import pytest
 
 import spanwise
@@ -9,6 +10,7 @@ from spanwise import InputError, SpanwiseError
 from spanwise.workflows.engine.cluster import RETRIES
 from spanwise.workflows.engine.config import WorkflowConfig
 from spanwise.workflows.engine.job import Job, Unit
+from tests.processes import wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -64,6 +66,21 @@ def test_a_lasting_fault_ends_the_run_with_one_message(workspace, tmp_path, fail
     assert len((tmp_path / "log").read_text()) == attempts
     assert not list(workspace.glob("units/stage/*/commit.json"))
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["failed"]
+
+
+@pytest.mark.parametrize("supervising", [False, True], ids=["units", "trainings"])
+def test_a_failure_ends_the_other_calls_and_the_driver_cancels_none_itself(cluster, tmp_path, monkeypatch, supervising):
+    def endless():
+        (tmp_path / str(os.getpid())).touch()
+        time.sleep(600)
+
+    def fail():
+        raise InputError(wait_until(lambda: os.listdir(tmp_path))[0])
+
+    monkeypatch.setattr("ray.cancel", None)  # In this process alone, which it would abort now and then.
+    with pytest.raises(InputError) as failure:
+        list(cluster.map([endless, fail], supervising=supervising))
+    wait_until(lambda: not psutil.pid_exists(int(str(failure.value))), 60)
 
 
 def test_a_request_that_can_never_be_met_fails_at_once(workspace, cluster):

@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 RETRIES = 3
 # How long a lost node may take to be noticed, or to be replaced.
 GRACE_SECONDS = 120
+_CANCEL_SECONDS = 10
 
 _RAISE: Any = object()
 
@@ -130,8 +131,19 @@ class Cluster:
                 for done in self._wait(running):
                     yield running.pop(done), result_of(done)
         finally:
-            for reference in running:
-                ray.cancel(reference, force=True)
+            if running:
+                self._cancel(list(running))
+
+    def _cancel(self, references: list[Any]) -> None:
+        """End tasks, and wait until they have ended. A worker asks for it, on the driver's behalf.
+
+        Ray 2.61 aborts a process that cancels its own task just as the result arrives. It handles a request from
+        another process on the thread that takes results, so there the two cannot cross.
+        """
+        import ray
+
+        ray.remote(_cancel).options(num_cpus=0, runtime_env=self.runtime_env).remote(references)
+        ray.wait(references, num_returns=len(references), timeout=_CANCEL_SECONDS)
 
     def map_on_actors(
         self, calls: Sequence[Callable[[], Result]], workers: int | None = None, gpus: float = 0
@@ -200,6 +212,13 @@ class _Worker:
 def _call(call: Callable[[], Result], secrets: Mapping[str, str]) -> Result:
     os.environ.update(secrets)
     return call()
+
+
+def _cancel(references: Sequence[Any]) -> None:
+    import ray
+
+    for reference in references:
+        ray.cancel(reference, force=True)
 
 
 def result_of(reference: Any, lost: Any = _RAISE) -> Any:
