@@ -16,7 +16,7 @@ from spanwise.cli import cli
 from tests import models, planted
 from tests.tracked import rows, tracked_runs, tracking_client
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 
 def fresh(run, stage):

@@ -20,7 +20,7 @@ from tests.processes import alive, start, wait_until
 from tests.tasks_on_disk import write_task
 from tests.tracked import tracked_runs, tracking_client
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 QUICK = {"steps": 20, "learning_rate": 0.02, "rank": 4, "batch_size": 4, "max_new_tokens": 4}
 KINDS = {"Mood (1)": "classification", "stars": "regression", "quiz": "choice", "sums": "generation", "prose": "text"}

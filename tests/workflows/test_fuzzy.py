@@ -17,7 +17,7 @@ from tests.corpora import random_documents, spell, word_tokenizer, write_jsonl
 from tests.processes import alive, command, command_json, start, wait_until
 from tests.tracked import tracking_client
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 
 CORPUS = random_documents(0, 30, 400, 12)
 RECIPE = {"layers": 1, "dimensions": 12, "window": 32, "tokens": 2000, "steps": 400, "batch_size": 4}
