@@ -1,6 +1,5 @@
 """The program `spanwise`: its logging, its signals and its exit codes."""
 
-import errno
 import io
 import logging
 import os
@@ -14,7 +13,7 @@ from typing import Any
 import click
 
 from spanwise.storage.credentials import redacted
-from spanwise.storage.errors import InputError, SpanwiseError
+from spanwise.storage.errors import InputError, SpanwiseError, is_full_disk
 from spanwise.workflows.command_line import click_command, invocation
 from spanwise.workflows.registry import COMMANDS
 
@@ -74,7 +73,7 @@ def _run(**_: Any) -> int:
 def _remedy(error: Exception) -> str:
     if not isinstance(error, OSError):
         return ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full_disk(error):
         return "\nFree some space (`spanwise usage` shows what takes it), and run again: finished units are kept."
     return (
         "\nWhen the storage is back, run again: finished units are kept." if "NETWORK_CONNECTION" in str(error) else ""

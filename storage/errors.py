@@ -1,6 +1,7 @@
 """The errors that reach a user as one message, without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -19,6 +20,10 @@ class WorkLeft(Exception):
 def bad_record(place: str, problem: object, what: str = "it", *, skippable: bool = True) -> InputError:
     skip = ", or pass --skip-bad-records to leave it out and count it" if skippable else ""
     return InputError(f"{place}: {problem}.\nFix {what}{skip}.")
+
+
+def is_full_disk(error: object) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:

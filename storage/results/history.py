@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
+from spanwise.storage.errors import is_full_disk
 from spanwise.storage.results.files import declare_tables
 from spanwise.storage.results.records import driver_is_gone, write_record
 from spanwise.storage.results.views import query, refresh_database
@@ -64,6 +65,6 @@ def settle_if_writable(workspace: Workspace) -> None:
     try:
         settle(workspace)
     except OSError as error:
-        refused = error.errno in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT)
+        refused = error.errno in (errno.EACCES, errno.EROFS) or is_full_disk(error)
         if not refused and "ACCESS_DENIED" not in str(error):
             raise

@@ -75,7 +75,7 @@ def test_a_failure_ends_the_other_calls_and_the_driver_cancels_none_itself(clust
         time.sleep(600)
 
     def fail():
-        raise InputError(wait_until(lambda: os.listdir(tmp_path))[0])
+        raise InputError(wait_until(lambda: list(tmp_path.iterdir()))[0].name)
 
     monkeypatch.setattr("ray.cancel", None)  # In this process alone, which it would abort now and then.
     with pytest.raises(InputError) as failure:

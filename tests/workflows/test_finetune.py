@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
@@ -14,8 +15,10 @@ import spanwise
 from spanwise.storage.results.tracking import mirror
 from spanwise.storage.workspace import Workspace
 from spanwise.workflows.engine.cluster import workers_on
+from spanwise.workflows.engine.config import WorkflowConfig
+from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.trainee import Training
-from spanwise.workflows.engine.training import share_out
+from spanwise.workflows.engine.training import share_out, train
 from tests.processes import alive, start, wait_until
 from tests.tasks_on_disk import write_task
 from tests.tracked import tracked_runs, tracking_client
@@ -159,6 +162,17 @@ def test_workers_are_counted_node_by_node_and_device_by_device():
 def test_trainings_are_shared_out_by_cost_and_keep_their_order():
     trainings = [Training(str(key), None, 1, None, cost) for key, cost in enumerate([1, 2, 6, 3])]
     assert [[each.key for each in lane] for lane in share_out(trainings, 2)] == [["2"], ["0", "1", "3"]]
+
+
+def test_a_full_disk_ends_a_training_at_its_first_try(workspace, tmp_path):
+    def begin(rank, workers):
+        (tmp_path / f"tried-{os.getpid()}").touch()
+        Path("/dev/full").write_text("x")
+
+    job = Job("test", WorkflowConfig(workspace=str(workspace)))
+    with pytest.raises(OSError, match="No space left"), job.running("test"):
+        train(job, [Training("0", begin, 1, None)], job.workspace.units("train"), 1, 0)
+    assert len(list(tmp_path.glob("tried-*"))) == 1
 
 
 @pytest.mark.long

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from spanwise.storage.commits import Output, UnitStore
-from spanwise.storage.errors import SpanwiseError
+from spanwise.storage.errors import SpanwiseError, is_full_disk
 from spanwise.workflows.engine.cluster import RETRIES, Cluster
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.progress import progress
@@ -56,12 +56,17 @@ def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int
     calls = [partial(_supervise, lane, cluster, count, workers, gpus) for lane in lanes]
     with _following(lanes):
         # As tasks and not threads, so that Ctrl-C can end every one of them.
-        list(cluster.map(calls, count, supervising=True))
+        for _, full_disk in cluster.map(calls, count, supervising=True):
+            if full_disk:
+                raise full_disk
     return lanes
 
 
-def _supervise(lane: Lane, cluster: Cluster, lanes: int, workers: int, gpus: float) -> None:
-    """Start Ray Train runs until the lane is done. A training that keeps losing its workers is given up alone."""
+def _supervise(lane: Lane, cluster: Cluster, lanes: int, workers: int, gpus: float) -> Exception | None:
+    """Start Ray Train runs until the lane is done. A training that keeps losing its workers is given up alone.
+
+    A full disk ends the lane at once. Its error is returned, since Ray would answer a raised one by starting again.
+    """
     from ray import train as ray_train
     from ray.exceptions import RayActorError
     from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
@@ -93,13 +98,20 @@ def _supervise(lane: Lane, cluster: Cluster, lanes: int, workers: int, gpus: flo
         try:
             trainer.fit()
         except (ray_train.TrainingFailedError, RayActorError) as error:
-            if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+            causes: list[Exception] = [
+                getattr(error, "controller_failure", error),
+                *getattr(error, "worker_failures", {}).values(),
+            ]
+            if full_disk := next(filter(is_full_disk, causes), None):
+                return full_disk
+            if isinstance(causes[0], WorkerGroupStartupTimeoutError):
                 continue  # The cluster is only busy.
             for current in lane.pending()[:1]:
                 losses[current.key] += current.key == pending[0].key
                 if losses[current.key] > RETRIES:
                     remedy = "If memory ran out, lower --workers. Run again to go on from its last checkpoint."
                     lane.give_up(current, SpanwiseError(f"training failed {RETRIES + 1} times: {error}\n{remedy}"))
+    return None
 
 
 @contextmanager
