@@ -36,7 +36,7 @@ STAGES = {
 FAULTS = {
     "worker": "tuned",
     "node": "drafts",
-    "driver": "held-out",
+    "driver": "fuzzy",
     "disk": "copied",
     "object store": "new-lines",
     "tracking server": "stdlib",
