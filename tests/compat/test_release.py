@@ -1,0 +1,116 @@
+"""What a released commit stored still opens, its finished work is still reused, and its interface is still there."""
+
+import json
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import spanwise
+from tests.compat.make_release import HERE, run_program
+from tests.tracked import tracked_runs, tracking_client
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stored inputs are found through /proc")
+
+RELEASE = HERE / "4b1d7fa"
+# What differs from one run of a command to the next, or with the place of the workspace.
+INCIDENTAL = {"run_id", "step_run_id", "workspace", "maps", "path", "kept", "timings", "seconds", "modified"}
+INCIDENTAL |= {"shards_reused", "parts_reused", "trials_reused"}
+
+
+def released(part):
+    return json.loads((RELEASE / f"{part}.json").read_text())
+
+
+def unpack(folder):
+    with tarfile.open(RELEASE / "stored.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def observed(folder, part):
+    return json.loads((folder / f"{part}.json").read_text())
+
+
+def differences(old, new, ignored=frozenset(), place=""):
+    """Return where `new` lacks or contradicts something of `old`. It may have more keys, and round otherwise."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        missing = [f"{place}/{key} is gone" for key in old.keys() - new.keys()]
+        shared = (old.keys() & new.keys()) - ignored
+        return missing + [each for key in shared for each in differences(old[key], new[key], ignored, f"{place}/{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        pairs = enumerate(zip(old, new, strict=True))
+        return [each for number, pair in pairs for each in differences(*pair, ignored, f"{place}/{number}")]
+    expected = pytest.approx(old, rel=1e-3, abs=1e-4) if isinstance(old, float) else old
+    return [] if new == expected else [f"{place} was {old!r}, and is {new!r}"]
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    folder = unpack(tmp_path_factory.mktemp("release"))
+    run_program(folder, HERE / "program.py", "tables", "artifacts", "interface", "queries")
+    return folder
+
+
+def test_the_comparison_sees_what_is_lost_or_changed_and_allows_what_is_added():
+    old = {"rows": [{"score": 0.5, "run_id": "a"}], "name": "x"}
+    assert differences(old, {"rows": [{"score": 0.50001, "run_id": "b", "more": 1}], "name": "x"}, {"run_id"}) == []
+    assert sorted(differences(old, {"rows": [{"score": 0.6}]}, {"run_id"})) == [
+        "/name is gone",
+        "/rows/0/run_id is gone",
+        "/rows/0/score was 0.5, and is 0.6",
+    ]
+
+
+def test_every_command_flag_and_signature_is_still_there(opened):
+    old, new = released("interface"), observed(opened, "interface")
+    assert differences(old["signatures"], new["signatures"]) == []
+    for command, flags in old["flags"].items():
+        assert set(flags) <= set(new["flags"][command]), command
+    for name, parameters in old["signatures"].items():
+        added = [kind for key, kind in new["signatures"][name].items() if key not in parameters]
+        assert all("default" in kind or "variadic" in kind for kind in added), name
+
+
+def test_every_table_has_its_columns_in_order_and_its_rows(opened):
+    old, new = released("tables"), observed(opened, "tables")
+    assert differences(old, new) == []
+    for name, table in old.items():
+        assert table["rows"] > 0
+        assert list(new[name]["columns"])[: len(table["columns"])] == list(table["columns"])
+
+
+def test_every_artifact_gives_the_stored_answers(opened):
+    old, new = released("artifacts"), observed(opened, "artifacts")
+    for kind, names in old.pop("attributes").items():
+        assert set(names) <= set(new["attributes"][kind]), kind
+    assert differences(old, new) == []
+
+
+def test_every_query_prints_the_stored_json(opened):
+    # `verify` also checks the files that later releases add, and `usage` has the sizes of those.
+    assert differences(released("queries"), observed(opened, "queries"), INCIDENTAL | {"checked", "bytes"}) == []
+
+
+def test_mlflow_keeps_its_runs_and_finds_their_figures_in_the_new_place(opened):
+    workspace = opened / "workspace"
+    tracked = {run.info.run_id: run for run in tracked_runs(workspace)}
+    for run in released("queries")["runs"]:
+        assert tracked[run["mlflow_run_id"]].info.status == "FINISHED"
+        logged = {file.path for file in tracking_client(workspace).list_artifacts(run["mlflow_run_id"])}
+        assert logged == {"run.json", *(file.name for file in Path(workspace, "figures", run["run_id"]).glob("*"))}
+
+
+@pytest.mark.slow
+def test_a_rerun_computes_no_unit_and_prints_the_stored_json(tmp_path):
+    workspace = unpack(tmp_path) / "workspace"
+    commits = {file: file.read_bytes() for file in workspace.rglob("commit.json")}
+    run_program(tmp_path, HERE / "program.py", "workflows")
+    assert {file: file.read_bytes() for file in workspace.rglob("commit.json")} == commits
+    assert differences(released("workflows"), observed(tmp_path, "workflows"), INCIDENTAL) == []
+
+    earlier = ", ".join(repr(run["run_id"]) for run in released("queries")["runs"])
+    query = f"select sum(units) as units, sum(reused) as reused from timings where run_id not in ({earlier})"
+    (counts,) = spanwise.sql(query, workspace=workspace).to_pylist()
+    assert counts["units"] == counts["reused"] > 100
