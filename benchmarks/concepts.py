@@ -17,19 +17,19 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 import spanwise
 from benchmarks.measure import Report, run_spanwise, seconds
-from spanwise.storage.commits import UnitStore
-from spanwise.storage.corpus.files import find_files
-from spanwise.storage.location import Location
-from spanwise.storage.samples.datasets import read_dataset
-from spanwise.storage.samples.images import open_image
-from spanwise.storage.samples.sample import SPLITS, Reading
-from spanwise.tasks.concepts.activations import write_activations
-from spanwise.tasks.concepts.encoders import resolve_encoder
-from spanwise.tasks.concepts.fitted import Fitted
-from spanwise.tasks.concepts.recipe import SPARSITIES, Choice, Recipe, best_layers
-from spanwise.tasks.concepts.selection import fit_layer
-from spanwise.tasks.concepts.stream import Stream
-from spanwise.tasks.concepts.thresholds import conformal_rank, conformal_threshold
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.concepts.datasets import read_dataset
+from spanwise.storage.readers.concepts.images import open_image
+from spanwise.storage.readers.concepts.sample import SPLITS, Reading
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.workspace.commits import UnitStore
+from spanwise.tasks.concepts.datasets.stream import Stream
+from spanwise.tasks.concepts.encoders.activations import write_activations
+from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
+from spanwise.tasks.concepts.fitting.fitted import Fitted
+from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Choice, Recipe, best_layers
+from spanwise.tasks.concepts.fitting.selection import fit_layer
+from spanwise.tasks.concepts.fitting.thresholds import conformal_rank, conformal_threshold
 from spanwise.workflows.concepts import data
 from spanwise.workflows.concepts.config import ConceptsConfig
 from spanwise.workflows.engine.job import Job

@@ -18,7 +18,7 @@ from sklearn.model_selection import PredefinedSplit
 from benchmarks.measure import Report, run_spanwise, seconds
 from spanwise.tasks.fmri.ridge import FoldedDesign, cross_validate
 from spanwise.tasks.fmri.statistics import correlation
-from tests import simulated_scans as simulated
+from tests.support import simulated_scans as simulated
 
 PENALTIES = np.logspace(0, 6, 13, dtype=np.float32)
 

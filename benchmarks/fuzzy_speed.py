@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from benchmarks.measure import Report, median_seconds, one_core, seconds
-from spanwise.storage.workspace import Workspace
-from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex, entries
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex, entries
+from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models.causal import load_model, resolve_model
-from spanwise.tasks.ngram.index import Index
-from spanwise.workflows import embed
 from spanwise.workflows.configs import SourcesConfig
+from spanwise.workflows.embed import run as embed
 from spanwise.workflows.sources import resolve_matcher
 
 QUERIES = 3000  # From each data set.

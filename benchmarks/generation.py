@@ -12,7 +12,7 @@ from pathlib import Path
 import spanwise
 from benchmarks.measure import Report
 from benchmarks.prompts import COPYING, make_prompts
-from spanwise.tasks.generate.scores import LOOPING, draft_name
+from spanwise.tasks.gim.generate.scores import LOOPING, draft_name
 from spanwise.tasks.rows import grouped
 
 # Whether each model chats, and its assistant.

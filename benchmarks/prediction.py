@@ -15,8 +15,8 @@ from typing import Any
 import spanwise
 from benchmarks import fuzzy_speed
 from benchmarks.splits import POSITIONS, Splits, prepare
-from spanwise.storage.corpus.files import find_files
-from spanwise.tasks.predict import gate as gates
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.tasks.gim.predict import gate as gates
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.evaluate.gates import collect_statistics, fit_gate

@@ -6,7 +6,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from spanwise.workflows.demo import standard_library
+from spanwise.workflows.demo.inputs import standard_library
 
 POSITIONS = 30_720
 

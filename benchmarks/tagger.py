@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from spanwise.tasks.style.tagging import tag
+from spanwise.tasks.twikers.style.tagging import tag
 
 
 def main() -> None:

@@ -47,13 +47,13 @@ if TYPE_CHECKING:
         verify,
     )
     from spanwise.storage.errors import InputError, SpanwiseError
-    from spanwise.tasks.concepts.detector import Detector
-    from spanwise.tasks.finetune.adapter import Adapter
+    from spanwise.tasks.concepts.inference.detector import Detector
     from spanwise.tasks.fmri.saved import EncodingModel
-    from spanwise.tasks.generate.generation import Generation
-    from spanwise.tasks.head.attach import add_gim_head, load_gim_head, save_gim_head
-    from spanwise.tasks.ngram.index import Index
-    from spanwise.tasks.twiker.attach import add_twikers, load_twikers, save_twikers
+    from spanwise.tasks.gim.generate.generation import Generation
+    from spanwise.tasks.gim.head.attach import add_gim_head, load_gim_head, save_gim_head
+    from spanwise.tasks.gim.ngram.index import Index
+    from spanwise.tasks.twikers.finetune.adapter import Adapter
+    from spanwise.tasks.twikers.kernels.attach import add_twikers, load_twikers, save_twikers
     from spanwise.workflows.engine.connecting import connect
     from spanwise.workflows.engine.result import Run
 
@@ -107,21 +107,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Adapter": "tasks.finetune.adapter",
-    "Detector": "tasks.concepts.detector",
+    "Adapter": "tasks.twikers.finetune.adapter",
+    "Detector": "tasks.concepts.inference.detector",
     "EncodingModel": "tasks.fmri.saved",
-    "Generation": "tasks.generate.generation",
-    "Index": "tasks.ngram.index",
+    "Generation": "tasks.gim.generate.generation",
+    "Index": "tasks.gim.ngram.index",
     "InputError": "storage.errors",
     "Run": "workflows.engine.result",
     "SpanwiseError": "storage.errors",
-    "add_gim_head": "tasks.head.attach",
-    "add_twikers": "tasks.twiker.attach",
+    "add_gim_head": "tasks.gim.head.attach",
+    "add_twikers": "tasks.twikers.kernels.attach",
     "connect": "workflows.engine.connecting",
-    "load_gim_head": "tasks.head.attach",
-    "load_twikers": "tasks.twiker.attach",
-    "save_gim_head": "tasks.head.attach",
-    "save_twikers": "tasks.twiker.attach",
+    "load_gim_head": "tasks.gim.head.attach",
+    "load_twikers": "tasks.twikers.kernels.attach",
+    "save_gim_head": "tasks.gim.head.attach",
+    "save_twikers": "tasks.twikers.kernels.attach",
 }
 
 

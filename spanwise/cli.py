@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from spanwise.storage.credentials import redacted
 from spanwise.storage.errors import InputError, SpanwiseError, is_full_disk
+from spanwise.storage.filesystem.credentials import redacted
 from spanwise.workflows.command_line import click_command, invocation
 from spanwise.workflows.registry import COMMANDS
 

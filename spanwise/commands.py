@@ -14,22 +14,22 @@ from spanwise.workflows.registry import COMMANDS
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from spanwise.tasks.concepts.detector import Detector
-    from spanwise.tasks.finetune.adapter import Adapter
+    from spanwise.tasks.concepts.inference.detector import Detector
     from spanwise.tasks.fmri.saved import EncodingModel
-    from spanwise.tasks.generate.generation import Generation
-    from spanwise.tasks.generate.prompting import Conversation
-    from spanwise.tasks.ngram.index import Index
-    from spanwise.tasks.predict.explanation import Explanation
-    from spanwise.workflows.demo.tour import Tour
+    from spanwise.tasks.gim.generate.generation import Generation
+    from spanwise.tasks.gim.generate.prompting import Conversation
+    from spanwise.tasks.gim.ngram.index import Index
+    from spanwise.tasks.gim.predict.explanation import Explanation
+    from spanwise.tasks.twikers.finetune.adapter import Adapter
+    from spanwise.workflows.admin.removal import Removal
+    from spanwise.workflows.admin.report import Report
+    from spanwise.workflows.admin.verify import Verification
+    from spanwise.workflows.demo.run import Tour
     from spanwise.workflows.engine.cluster import Cluster
     from spanwise.workflows.engine.result import Run
-    from spanwise.workflows.lookup import Count, FuzzySearch, Search
-    from spanwise.workflows.report import Report
+    from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
     from spanwise.workflows.study.run import Outlook
-    from spanwise.workflows.submit import Submission
-    from spanwise.workflows.tidying import Removal
-    from spanwise.workflows.verify import Verification
+    from spanwise.workflows.submit.run import Submission
 
 
 def _command(name: str) -> Callable[..., Any]:
@@ -93,8 +93,8 @@ def open_index(name: str, workspace: str | os.PathLike[str] | None = None, *, cl
 
     cluster: what `connect` yields. Its nodes then hold the shards and answer the queries, and nothing is downloaded.
     """
-    from spanwise.storage.workspace import Workspace
-    from spanwise.tasks.ngram.index import Index
+    from spanwise.storage.workspace.layout import Workspace
+    from spanwise.tasks.gim.ngram.index import Index
     from spanwise.workflows.engine.hosts import RayHosts
 
     return Index(Workspace.at(workspace), name, hosts=RayHosts(cluster) if cluster else None)
@@ -124,8 +124,8 @@ def speculate(
 
 def load_adapter(name: str, workspace: str | os.PathLike[str] | None = None) -> Adapter:
     """Load the adapter `name`, or `name@version`, with its base model. It needs no Ray."""
-    from spanwise.storage.workspace import Workspace
-    from spanwise.tasks.finetune.adapter import Adapter
+    from spanwise.storage.workspace.layout import Workspace
+    from spanwise.tasks.twikers.finetune.adapter import Adapter
 
     return Adapter(Workspace.at(workspace), name)
 
@@ -135,8 +135,8 @@ def load_detector(name: str, workspace: str | os.PathLike[str] | None = None, **
 
     settings: `concepts`, `vector`, `detector`, `model` and `dtype`, as the command `detect` takes them.
     """
-    from spanwise.tasks.concepts.detector import Detector
-    from spanwise.workflows.concepts.detect import open_scanner
+    from spanwise.tasks.concepts.inference.detector import Detector
+    from spanwise.workflows.detect.run import open_scanner
 
     return Detector(open_scanner(SavedConfig.parse({"saved": name, "workspace": workspace, **settings})))
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import spanwise
-from tests import corpora, models
+from tests.support import corpora, models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -53,7 +53,7 @@ def tiny_teacher(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toured(tmp_path_factory, tiny_teacher):
-    from tests.touring import take_tour
+    from tests.support.touring import take_tour
 
     return take_tour(tmp_path_factory.mktemp("demo"), tiny_teacher)
 
@@ -61,7 +61,7 @@ def toured(tmp_path_factory, tiny_teacher):
 @pytest.fixture(scope="session")
 def empty_mlflow_store(tmp_path_factory):
     from spanwise.storage.results import history, tracking
-    from spanwise.storage.workspace import Workspace
+    from spanwise.storage.workspace.layout import Workspace
 
     workspace = Workspace.at(tmp_path_factory.mktemp("template"))
     history.settle(workspace)

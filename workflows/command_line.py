@@ -31,7 +31,7 @@ def click_command(name: str) -> click.Command:
 
 def invocation(context: click.Context) -> Invocation:
     """Gather what was typed, over what `--config` gives."""
-    from spanwise.storage.settings_files import read_settings
+    from spanwise.storage.readers.settings import read_settings
 
     typed = dict(context.params)
     file, as_json = typed.pop("config_file"), typed.pop("as_json")

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from spanwise.storage.commits import Attempt, Output, Summary, UnitStore
-from spanwise.storage.corpus.files import InputFile
-from spanwise.storage.corpus.options import ReadOptions
-from spanwise.storage.corpus.pieces import Cut, Piece, Structure, stage
-from spanwise.storage.corpus.streams import UnreadableFileError
-from spanwise.storage.corpus.survey import Survey, survey
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import INPUT_FILES
+from spanwise.storage.readers.corpus.pieces import Cut, Piece, Structure, stage
+from spanwise.storage.readers.corpus.survey import Survey, survey
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.options import ReadOptions
+from spanwise.storage.readers.formats.streams import UnreadableFileError
+from spanwise.storage.results.tables import INPUT_FILES
+from spanwise.storage.workspace.commits import Attempt, Output, Summary, UnitStore
+from spanwise.tasks.gim.ngram import texts
+from spanwise.tasks.gim.predict.typos import with_typos
 from spanwise.tasks.models.bulk import fast_encoder
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.tasks.ngram import texts
-from spanwise.tasks.predict.typos import with_typos
 from spanwise.workflows.engine.job import Job, Unit
 
 # Raise this whenever the same file would be read or cut otherwise.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from spanwise.storage.corpus.options import Format, ReadOptions, TextDocuments
+from spanwise.storage.readers.formats.options import Format, ReadOptions, TextDocuments
 from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Config, Text, WorkflowConfig
 
 

@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterator
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.workspace import Workspace
-from spanwise.tasks.matcher import fuzzy_index as fuzzy_indices
-from spanwise.tasks.matcher import matcher as matchers
-from spanwise.tasks.matcher.fuzzy_index import FuzzyIndex
-from spanwise.tasks.matcher.matcher import Matcher
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.matcher import fuzzy_index as fuzzy_indices
+from spanwise.tasks.gim.matcher import matcher as matchers
+from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex
+from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.ngram.index import Index
+from spanwise.tasks.gim.ngram.shards import Hosts
+from spanwise.tasks.gim.predict import gate as gates
+from spanwise.tasks.gim.predict.catalogue import Tuning
+from spanwise.tasks.gim.predict.gate import Gate, default_gate
+from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.hub import load_tokenizer
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
-from spanwise.tasks.ngram.index import Index
-from spanwise.tasks.ngram.shards import Hosts
-from spanwise.tasks.predict import gate as gates
-from spanwise.tasks.predict.catalogue import Tuning
-from spanwise.tasks.predict.gate import Gate, default_gate
-from spanwise.tasks.predict.sources import Sources
 from spanwise.workflows.configs import SourcesConfig
 from spanwise.workflows.settings import GPT2
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from spanwise.storage.commits import Output
 from spanwise.storage.hashing import content_key
-from spanwise.tasks.matcher.matcher import ALGORITHM_VERSION, Matcher
-from spanwise.tasks.matcher.vectors import write_vectors
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.matcher.matcher import ALGORITHM_VERSION, Matcher
+from spanwise.tasks.gim.matcher.vectors import write_vectors
 from spanwise.workflows.engine.job import Unit
 
 

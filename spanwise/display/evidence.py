@@ -12,8 +12,8 @@ from spanwise.display.tables import table
 from spanwise.display.text import counted, printable, quoted
 
 if TYPE_CHECKING:
-    from spanwise.tasks.ngram.results import Span
-    from spanwise.tasks.predict.explanation import Evidence, Explanation
+    from spanwise.tasks.gim.ngram.results import Span
+    from spanwise.tasks.gim.predict.explanation import Evidence, Explanation
 
 _MATCH, _NEXT = "bold yellow", "bold black on green"
 _LONGEST_SHOWN = 160

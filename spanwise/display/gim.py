@@ -11,7 +11,7 @@ from spanwise.display.evidence import highlighted, span_line
 from spanwise.display.runs import footer, interval
 from spanwise.display.tables import table
 from spanwise.display.text import counted, printable, quoted
-from spanwise.workflows.lookup import Count, FuzzySearch, Search
+from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
 
 if TYPE_CHECKING:
     from spanwise.workflows.engine.result import Run
@@ -46,7 +46,7 @@ def show_embed(console: Console, run: Run) -> None:
 
 
 def show_evaluate(console: Console, run: Run) -> None:
-    from spanwise.tasks.predict.figures import namer
+    from spanwise.tasks.gim.predict.figures import namer
 
     def estimate(row: dict[str, Any], measure: str, form: str) -> list[str]:
         return [f"{row[measure]:{form}}".rjust(8), interval(row, form)]

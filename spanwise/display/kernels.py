@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def show_finetune(console: Console, run: Run) -> None:
-    from spanwise.tasks.finetune.recipe import SWEPT
+    from spanwise.tasks.twikers.finetune.recipe import SWEPT
 
     for name, task in run.summary["tasks"].items():
         columns = ", ".join(task["texts"]) + f" -> {task['target']}" * bool(task["target"])

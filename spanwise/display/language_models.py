@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def show_generations(console: Console, run: Run) -> None:
-    from spanwise.tasks.generate.scores import draft_name
+    from spanwise.tasks.gim.generate.scores import draft_name
 
     found = [
         [

@@ -16,11 +16,11 @@ from spanwise.display.text import counted, printable
 from spanwise.workflows.engine.result import Run
 
 if TYPE_CHECKING:
-    from spanwise.workflows.report import Report
+    from spanwise.workflows.admin.removal import Removal
+    from spanwise.workflows.admin.report import Report
+    from spanwise.workflows.admin.verify import Verification
     from spanwise.workflows.study.run import Outlook
-    from spanwise.workflows.submit import Submission
-    from spanwise.workflows.tidying import Removal
-    from spanwise.workflows.verify import Verification
+    from spanwise.workflows.submit.run import Submission
 
 _MOST_ROWS = 1000
 _STYLES = dict.fromkeys(("finished", "succeeded", "done", "valid"), "green") | {"running": "cyan", "failed": "red"}

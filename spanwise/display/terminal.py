@@ -19,7 +19,7 @@ from spanwise.display.language_models import show_agreement, show_generations
 from spanwise.display.text import printable
 
 if TYPE_CHECKING:
-    from spanwise.workflows.demo.tour import Tour
+    from spanwise.workflows.demo.run import Tour
 
 
 def _demo(console: Console, tour: Tour) -> None:

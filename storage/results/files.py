@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spanwise.storage.filesystem.location import Entry, Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import Entry, Location
-from spanwise.storage.results.schemas import ALL_TABLES, Table
-from spanwise.storage.versions import require_readable
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.results.tables import ALL_TABLES, Table
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.versions import require_readable
 
 _SCHEMA_FILE = re.compile(r"0-schema-v(\d+)-\w+\.parquet")
 

@@ -10,7 +10,7 @@ from spanwise.storage.errors import is_full_disk
 from spanwise.storage.results.files import declare_tables
 from spanwise.storage.results.records import driver_is_gone, write_record
 from spanwise.storage.results.views import query, refresh_database
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.layout import Workspace
 
 _JSON_COLUMNS = ("config", "inputs", "summary", "metrics", "environment")
 _UNCLOSED = """

@@ -15,8 +15,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spanwise.storage.results.schemas import RUN_RECORDS
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.results.tables import RUN_RECORDS
+from spanwise.storage.workspace.layout import Workspace
 
 HEARTBEAT_SECONDS = 10
 # Long enough for a busy driver, or for clocks that differ a little, to be no cause for alarm.

@@ -14,7 +14,7 @@ import psutil
 
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.results.tracking import QUIET_MLFLOW, embedded_uri, server_uri
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180

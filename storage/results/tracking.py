@@ -17,13 +17,13 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from spanwise.storage.credentials import redacted
+from spanwise.storage.filesystem.credentials import redacted
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import Location
 from spanwise.storage.results.history import RecordedRun, read_runs
 from spanwise.storage.results.records import write_record
 from spanwise.storage.results.views import query
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.layout import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

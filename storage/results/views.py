@@ -10,12 +10,12 @@ import duckdb
 import pyarrow as pa
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import Location
 from spanwise.storage.results.files import table_files
 from spanwise.storage.results.records import SILENT_SECONDS
-from spanwise.storage.results.schemas import ALL_TABLES, RESULT_TABLES, RUN_RECORDS, Table
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.results.tables import ALL_TABLES, RESULT_TABLES, RUN_RECORDS, Table
+from spanwise.storage.workspace.layout import Workspace
 
 _LAST_HEARD = "max(recorded_at) filter (where event in ('start', 'heartbeat'))"
 _RUNS = f"""

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 from spanwise.tasks.fmri.features import Story, spell
-from spanwise.tasks.predict.batch import Batch
-from spanwise.tasks.predict.catalogue import NUMBER, Family, Tuning
-from spanwise.tasks.predict.evidence import gather
-from spanwise.tasks.predict.methods import gim_choice
-from spanwise.tasks.predict.sources import PinnedSources
-from spanwise.tasks.predict.windows import Window
+from spanwise.tasks.gim.predict.batch import Batch
+from spanwise.tasks.gim.predict.catalogue import NUMBER, Family, Tuning
+from spanwise.tasks.gim.predict.evidence import gather
+from spanwise.tasks.gim.predict.methods import gim_choice
+from spanwise.tasks.gim.predict.sources import PinnedSources
+from spanwise.tasks.gim.predict.windows import Window
 
 _SPARSE = "expected.npz"
 

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from spanwise.storage.arrays import Ints, Vectors
-from spanwise.storage.commits import Attempt, Summary
-from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.errors import InputError
-from spanwise.storage.fmri.companions import read_array, read_vectors
-from spanwise.storage.fmri.words import Words
+from spanwise.storage.filesystem.arrays import Ints, Vectors
+from spanwise.storage.readers.fmri.companions import read_array, read_vectors
+from spanwise.storage.readers.fmri.words import Words
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.workspace.commits import Attempt, Summary
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import Model, tokenizer_of
 from spanwise.tasks.models.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from spanwise.tasks.concepts.scanner import Scanner
+    from spanwise.tasks.concepts.inference.scanner import Scanner
 
 # Raise this whenever the same words would give other values.
 ALGORITHM_VERSION = 1
@@ -109,7 +109,7 @@ class HiddenState(Feature):
     def values(self, story: Story) -> Vectors:
         import torch
 
-        from spanwise.tasks.matcher.matcher import with_start
+        from spanwise.tasks.gim.matcher.matcher import with_start
         from spanwise.tasks.models.blocks import Blocks
 
         (ids, firsts), network = spell(tokenizer_of(self.model), story.words.texts), _network(self.model)

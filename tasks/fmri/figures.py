@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spanwise.storage.arrays import Floats, Ints
+from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.tasks.plotting import blank, label, panels, tidy
 from spanwise.tasks.rows import grouped
 

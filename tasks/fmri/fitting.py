@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from spanwise.storage.arrays import Floats, read_rows
-from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.filesystem.arrays import Floats, read_rows
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 from spanwise.tasks.fmri import statistics
 from spanwise.tasks.fmri.groups import ROWS, delayed
 from spanwise.tasks.fmri.plan import Groups, Models, Split, weightings

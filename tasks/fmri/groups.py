@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spanwise.storage.arrays import Ints, Vectors
-from spanwise.storage.commits import Attempt, Output, Summary
 from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.arrays import Ints, Vectors
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 from spanwise.tasks.fmri.features import VALUES, Story
 from spanwise.tasks.fmri.matching import FOLLOWING, moments_file
 from spanwise.tasks.fmri.plan import AUTOREGRESSION, Split

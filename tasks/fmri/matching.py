@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spanwise.storage.arrays import Ints, Vectors
-from spanwise.storage.commits import Attempt, Output, Summary
+from spanwise.storage.filesystem.arrays import Ints, Vectors
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 from spanwise.tasks.fmri.expectations import read_sparse, unit_rows, write_sparse
 from spanwise.tasks.fmri.features import Story
 from spanwise.tasks.fmri.plan import INDUCTION, Split

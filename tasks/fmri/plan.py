@@ -8,7 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
-from spanwise.storage.arrays import Floats, Ints
+from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.tasks.fmri.features import Story
 
 # Raise this whenever the same features and responses would give another design, fit or score.

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spanwise.storage.arrays import Floats, Vectors, read_rows
-from spanwise.storage.commits import Attempt, Output, Summary
-from spanwise.storage.corpus.files import InputFile, find_files
 from spanwise.storage.errors import InputError
-from spanwise.storage.fmri.companions import read_confounds
-from spanwise.storage.fmri.pairing import Recording
-from spanwise.storage.fmri.scans import read_mask, read_scan
-from spanwise.storage.fmri.spaces import Space, Volume, load_space
+from spanwise.storage.filesystem.arrays import Floats, Vectors, read_rows
+from spanwise.storage.readers.fmri.companions import read_confounds
+from spanwise.storage.readers.fmri.pairing import Recording
+from spanwise.storage.readers.fmri.scans import read_mask, read_scan
+from spanwise.storage.readers.fmri.spaces import Space, Volume, load_space
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 
 # Raise this whenever the same files would give other responses.
 ALGORITHM_VERSION = 1

@@ -8,10 +8,10 @@ import pyarrow as pa
 from safetensors.numpy import load
 from scipy.stats import false_discovery_control
 
-from spanwise.storage.commits import Attempt, Output, Summary
-from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.errors import InputError
-from spanwise.storage.fmri.companions import read_regions
+from spanwise.storage.readers.fmri.companions import read_regions
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 from spanwise.tasks.fmri.fitting import SCORES
 from spanwise.tasks.fmri.matching import SIMILARITIES, moments_file
 from spanwise.tasks.fmri.plan import INDUCTION, Models, Split, model_name

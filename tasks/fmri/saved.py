@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spanwise.storage.arrays import Vectors, read_rows
-from spanwise.storage.artifacts import Manifest
-from spanwise.storage.commits import Attempt, Output, Summary
-from spanwise.storage.corpus.files import find_files
 from spanwise.storage.errors import InputError
-from spanwise.storage.fmri.words import WordReading, read_words
-from spanwise.storage.location import Location
+from spanwise.storage.filesystem.arrays import Vectors, read_rows
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.fmri.words import WordReading, read_words
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.workspace.artifacts import Manifest
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
 from spanwise.tasks.fmri import groups, matching
 from spanwise.tasks.fmri.expectations import Expectations, read_sparse, write_sparse
 from spanwise.tasks.fmri.features import Feature, Story, own_rows

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spanwise.tasks.intervals import resamples
+from spanwise.tasks.stats.intervals import resamples
 
 _MOST_BLOCKS, _FEWEST_BLOCKS = 100, 4
 

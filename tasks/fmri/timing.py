@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.fmri.words import Words
+from spanwise.storage.readers.fmri.words import Words
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

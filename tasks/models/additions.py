@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.location import Location
-from spanwise.storage.versions import FORMAT_VERSIONS, require_readable
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.workspace.versions import FORMAT_VERSIONS, require_readable
 
 Folder = str | os.PathLike[str]
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from spanwise.storage.arrays import Tokens
+from spanwise.storage.filesystem.arrays import Tokens
 from spanwise.tasks.models.tokenizer import Tokenizer
 
 Encoder = Callable[[str], Tokens]

@@ -10,10 +10,10 @@ from typing import Any
 
 import tokenizers
 
-from spanwise.storage.cache import cache_folder
 from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.cache import cache_folder
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import checksum, content_key
-from spanwise.storage.location import Location
 from spanwise.tasks.models.tokenizer import Tokenizer, TokenizerIdentity, canonical
 
 _USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")

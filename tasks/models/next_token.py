@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from spanwise.storage.arrays import Ints
+from spanwise.storage.filesystem.arrays import Ints
 from spanwise.tasks.models.causal import Model, load_model
 
 

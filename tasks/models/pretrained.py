@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import Location
 
 if TYPE_CHECKING:
     import torch

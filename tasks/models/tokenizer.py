@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import tokenizers
 
-from spanwise.storage.arrays import Ints, Tokens
 from spanwise.storage.errors import InputError, SpanwiseError
+from spanwise.storage.filesystem.arrays import Ints, Tokens
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import checksum
-from spanwise.storage.location import Location
 
 # `tokenizers` needs about a hundred bytes for each character, so a long text is encoded in overlapping windows.
 WINDOW_CHARS = 1 << 18

@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.nodes import Nodes, three_nodes
-from tests.servers import Server, object_store, tracking_server
+from tests.support.nodes import Nodes, three_nodes
+from tests.support.servers import Server, object_store, tracking_server
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 import spanwise
-from spanwise.storage.location import Location
-from spanwise.storage.settings_files import as_yaml
-from tests.comparing import assert_same, results
-from tests.processes import command, command_json, start, wait_until
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.settings import as_yaml
+from tests.support.comparing import assert_same, results
+from tests.support.processes import command, command_json, start, wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -10,14 +10,14 @@ import pytest
 from playwright.sync_api import expect
 
 import spanwise
-from spanwise.storage.location import Location
-from tests import oracles
-from tests.browser import browser_page
-from tests.comparing import assert_same, results
-from tests.corpora import random_documents, spell, write_jsonl
-from tests.processes import command, command_json, environment, start, wait_until
-from tests.servers import KEYS
-from tests.tasks_on_disk import write_task
+from spanwise.storage.filesystem.location import Location
+from tests.support import oracles
+from tests.support.browser import browser_page
+from tests.support.comparing import assert_same, results
+from tests.support.corpora import random_documents, spell, write_jsonl
+from tests.support.processes import command, command_json, environment, start, wait_until
+from tests.support.servers import KEYS
+from tests.support.tasks_on_disk import write_task
 
 pytestmark = pytest.mark.slow
 

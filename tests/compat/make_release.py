@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests import corpora, models, planted, simulated_scans
-from tests.processes import environment
-from tests.tasks_on_disk import write_task
+from tests.support import corpora, models, planted, simulated_scans
+from tests.support.processes import environment
+from tests.support.tasks_on_disk import write_task
 
 HERE = Path(__file__).parent
 PARTS = ("workflows", "queries", "tables", "artifacts", "interface")

@@ -9,7 +9,7 @@ import pytest
 
 import spanwise
 from tests.compat.make_release import HERE, run_program
-from tests.tracked import tracked_runs, tracking_client
+from tests.support.tracked import tracked_runs, tracking_client
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stored inputs are found through /proc")
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import spanwise
-from spanwise.commands import COMMANDS
-from tests.corpora import GPT2, build_index
-from tests.processes import command, command_json
+from spanwise.workflows.registry import COMMANDS
+from tests.support.corpora import GPT2, build_index
+from tests.support.processes import command, command_json
 
 STYLED = "Look: [bold red]cat[/] :smile: \x1b[2J gone"
 

@@ -9,10 +9,10 @@ from playwright.sync_api import expect
 import spanwise
 from spanwise.workflows.demo.inputs import HELD_OUT
 from spanwise.workflows.study.plan import WORKFLOWS
-from tests.browser import browser_page
-from tests.manual import blocks
-from tests.processes import alive, command, free_port, start
-from tests.touring import FILES
+from tests.support.browser import browser_page
+from tests.support.manual import blocks
+from tests.support.processes import alive, command, free_port, start
+from tests.support.touring import FILES
 
 pytestmark = pytest.mark.slow
 

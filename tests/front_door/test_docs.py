@@ -9,14 +9,14 @@ import pytest
 
 import spanwise
 from spanwise.cli import cli
-from spanwise.storage.results.schemas import RESULT_TABLES
+from spanwise.storage.results.tables import RESULT_TABLES
 from spanwise.workflows.command_line import parse_words
 from spanwise.workflows.registry import COMMANDS
-from tests.corpora import GPT2
-from tests.manual import PAGES, ROOT, blocks, commands
-from tests.planted import write_texts
-from tests.simulated_scans import write_study
-from tests.tasks_on_disk import write_task
+from tests.support.corpora import GPT2
+from tests.support.manual import PAGES, ROOT, blocks, commands
+from tests.support.planted import write_texts
+from tests.support.simulated_scans import write_study
+from tests.support.tasks_on_disk import write_task
 
 
 def test_every_command_has_valid_settings():

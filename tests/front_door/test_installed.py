@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.corpora import random_documents, write_jsonl
-from tests.processes import environment
+from tests.support.corpora import random_documents, write_jsonl
+from tests.support.processes import environment
 
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -18,7 +18,7 @@ import json, ray, spanwise, sys
 with spanwise.connect():
     spanwise.index("corpus.jsonl", name="a", tokenizer=sys.argv[1])
     run = spanwise.evaluate("corpus.jsonl", index="a")
-    on_worker = ray.get(ray.remote(lambda: __import__("spanwise.tasks.ngram.index", fromlist=["_"]).__file__).remote())
+    on_worker = ray.get(ray.remote(lambda: __import__("spanwise.tasks.rows", fromlist=["_"]).__file__).remote())
 print(json.dumps([spanwise.__file__, on_worker, len(run.table("lm_scores")), spanwise.report().path]))
 """
 

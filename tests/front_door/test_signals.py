@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.processes import environment
+from tests.support.processes import environment
 
 # Held back and let go together, the two arrive as they can at a study's step: from the terminal, and from its parent.
 TWO_AT_ONCE = """

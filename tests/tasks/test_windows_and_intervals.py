@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from spanwise.tasks.intervals import ratio_intervals
-from spanwise.tasks.predict.windows import windows
+from spanwise.tasks.gim.predict.windows import windows
+from spanwise.tasks.stats.intervals import ratio_intervals
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.integers(2, 12), st.integers(1, 11), st.integers(1, 30))

@@ -13,8 +13,8 @@ from sklearn.metrics import f1_score
 
 import spanwise
 from spanwise.cli import cli
-from tests import models, planted
-from tests.tracked import rows, tracked_runs, tracking_client
+from tests.support import models, planted
+from tests.support.tracked import rows, tracked_runs, tracking_client
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 

@@ -13,9 +13,9 @@ import torch
 
 import spanwise
 from spanwise.cli import cli
-from tests import planted
-from tests import simulated_scans as simulated
-from tests.tracked import rows
+from tests.support import planted
+from tests.support import simulated_scans as simulated
+from tests.support.tracked import rows
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -8,9 +8,9 @@ import spanwise
 from spanwise import InputError
 from spanwise.workflows.evaluate import assignments
 from spanwise.workflows.evaluate import run as evaluate
-from tests import oracles
-from tests.corpora import END, random_documents, spell, word_tokenizer, write_jsonl
-from tests.tracked import tracked_runs, tracking_client
+from tests.support import oracles
+from tests.support.corpora import END, random_documents, spell, word_tokenizer, write_jsonl
+from tests.support.tracked import tracked_runs, tracking_client
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

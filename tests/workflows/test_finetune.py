@@ -13,15 +13,15 @@ from safetensors.numpy import load_file
 
 import spanwise
 from spanwise.storage.results.tracking import mirror
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.engine.cluster import workers_on
 from spanwise.workflows.engine.config import WorkflowConfig
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.trainee import Training
 from spanwise.workflows.engine.training import share_out, train
-from tests.processes import alive, start, wait_until
-from tests.tasks_on_disk import write_task
-from tests.tracked import tracked_runs, tracking_client
+from tests.support.processes import alive, start, wait_until
+from tests.support.tasks_on_disk import write_task
+from tests.support.tracked import tracked_runs, tracking_client
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 

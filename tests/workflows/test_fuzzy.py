@@ -10,12 +10,12 @@ from safetensors.numpy import load_file
 
 import spanwise
 from spanwise import InputError
-from spanwise.tasks.predict.catalogue import METHODS
+from spanwise.tasks.gim.predict.catalogue import METHODS
 from spanwise.workflows.evaluate import assignments
-from tests import models
-from tests.corpora import random_documents, spell, word_tokenizer, write_jsonl
-from tests.processes import alive, command, command_json, start, wait_until
-from tests.tracked import tracking_client
+from tests.support import models
+from tests.support.corpora import random_documents, spell, word_tokenizer, write_jsonl
+from tests.support.processes import alive, command, command_json, start, wait_until
+from tests.support.tracked import tracking_client
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 

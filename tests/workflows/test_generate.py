@@ -10,9 +10,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import spanwise
 from spanwise.cli import cli
-from spanwise.tasks.generate.proposals import CorpusSource
-from tests import corpora, models
-from tests.tracked import rows, tracked_runs
+from spanwise.tasks.gim.generate.proposals import CorpusSource
+from tests.support import corpora, models
+from tests.support.tracked import rows, tracked_runs
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

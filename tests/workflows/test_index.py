@@ -8,10 +8,10 @@ import pytest
 
 import spanwise
 from spanwise import InputError, SpanwiseError
-from tests import oracles
-from tests.corpora import GPT2, random_documents, write_jsonl
-from tests.processes import alive, start, wait_until
-from tests.tracked import tracked_runs
+from tests.support import oracles
+from tests.support.corpora import GPT2, random_documents, write_jsonl
+from tests.support.processes import alive, start, wait_until
+from tests.support.tracked import tracked_runs
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -12,16 +12,16 @@ import pytest
 import spanwise
 from spanwise import InputError
 from spanwise.cli import cli
-from spanwise.storage.shipping import Shipment
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.study.plan import read_study
-from tests import models, planted, simulated_scans
-from tests.browser import browser_page
-from tests.corpora import random_documents, write_jsonl
-from tests.processes import alive, command, start, wait_until
-from tests.tasks_on_disk import write_task
-from tests.tracked import rows, tracked_runs, tracking_client
+from spanwise.workflows.submit.shipping import Shipment
+from tests.support import models, planted, simulated_scans
+from tests.support.browser import browser_page
+from tests.support.corpora import random_documents, write_jsonl
+from tests.support.processes import alive, command, start, wait_until
+from tests.support.tasks_on_disk import write_task
+from tests.support.tracked import rows, tracked_runs, tracking_client
 
 ROOT = Path(__file__).parents[2]
 STUDY = """

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import spanwise
-from tests.corpora import GPT2, SMOL, write_jsonl
+from tests.support.corpora import GPT2, SMOL, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

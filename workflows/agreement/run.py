@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from spanwise.storage.commits import Output
-from spanwise.storage.corpus.files import InputFile, find_files
-from spanwise.storage.corpus.packing import by_dataset, pack_by_content
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS
-from spanwise.tasks.agreement import cases, figures, measuring
-from spanwise.tasks.agreement.cases import Case
-from spanwise.tasks.agreement.measuring import Setup
-from spanwise.tasks.agreement.scores import BASELINES, score_agreement
-from spanwise.tasks.twiker.design import DECODERS
+from spanwise.storage.readers.corpus.packing import by_dataset, pack_by_content
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.results.tables import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.agreement import cases, figures, measuring
+from spanwise.tasks.gim.agreement.cases import Case
+from spanwise.tasks.gim.agreement.measuring import Setup
+from spanwise.tasks.gim.agreement.scores import BASELINES, score_agreement
+from spanwise.tasks.twikers.kernels.design import DECODERS
 from spanwise.workflows.agreement.config import AgreementConfig
 from spanwise.workflows.configs import SourcesConfig
 from spanwise.workflows.engine.job import Job, Unit

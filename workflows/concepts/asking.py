@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from spanwise.storage.commits import Summary
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import CONCEPT_PREDICTIONS
-from spanwise.tasks.concepts import prompt, scoring
-from spanwise.tasks.concepts.assessment import score_rows
-from spanwise.tasks.concepts.metrics import Verdicts
+from spanwise.storage.results.tables import CONCEPT_PREDICTIONS
+from spanwise.storage.workspace.commits import Summary
+from spanwise.tasks.concepts.diagnostics.assessment import score_rows
+from spanwise.tasks.concepts.inference import prompt, scoring
+from spanwise.tasks.concepts.inference.metrics import Verdicts
 from spanwise.tasks.models.pretrained import Pretrained, pin
 from spanwise.workflows.concepts.config import ConceptsConfig
 from spanwise.workflows.concepts.data import Embedding

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.storage.samples.sample import Reading
-from spanwise.tasks.concepts.recipe import SPARSITIES, DetectorName, Explainer, TailDetector, Vector
+from spanwise.storage.readers.concepts.sample import Reading
+from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, DetectorName, Explainer, TailDetector, Vector
 from spanwise.workflows.engine.config import (
     COMMA_SEPARATED,
     WITHOUT_REPEATS,

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from spanwise.storage.commits import Attempt, Output, Summary
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import CONCEPT_SPLITS
-from spanwise.storage.samples.datasets import Dataset
-from spanwise.storage.samples.folders import inspect_image, inspected
-from spanwise.storage.samples.sample import SPLITS, Reading, Sample, Split
-from spanwise.tasks.concepts import activations, labels
-from spanwise.tasks.concepts.encoder import Encoder
-from spanwise.tasks.concepts.labels import Concept, Part
-from spanwise.tasks.concepts.splitting import assign_splits, identity
-from spanwise.tasks.concepts.vision import ImageEncoder
+from spanwise.storage.readers.concepts.datasets import Dataset
+from spanwise.storage.readers.concepts.folders import inspect_image, inspected
+from spanwise.storage.readers.concepts.sample import SPLITS, Reading, Sample, Split
+from spanwise.storage.results.tables import CONCEPT_SPLITS
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.concepts.datasets import labels
+from spanwise.tasks.concepts.datasets.labels import Concept, Part
+from spanwise.tasks.concepts.datasets.splitting import assign_splits, identity
+from spanwise.tasks.concepts.encoders import activations
+from spanwise.tasks.concepts.encoders.encoder import Encoder
+from spanwise.tasks.concepts.encoders.vision import ImageEncoder
 from spanwise.workflows.engine.job import Job, Unit
 
 STAGE = "activations"

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from spanwise.storage.commits import Output
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
-from spanwise.tasks.concepts import shifts
-from spanwise.tasks.concepts.encoder import Encoder
-from spanwise.tasks.concepts.recipe import ALGORITHM_VERSION, KIND, Choice, Recipe, leading
-from spanwise.tasks.concepts.tails import describe_layer
-from spanwise.tasks.concepts.text import TextEncoder
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.concepts.diagnostics import shifts
+from spanwise.tasks.concepts.diagnostics.tails import describe_layer
+from spanwise.tasks.concepts.encoders.encoder import Encoder
+from spanwise.tasks.concepts.encoders.text import TextEncoder
+from spanwise.tasks.concepts.fitting.recipe import ALGORITHM_VERSION, KIND, Choice, Recipe, leading
 from spanwise.workflows.concepts import data
 from spanwise.workflows.concepts.config import ConceptsConfig
 from spanwise.workflows.concepts.data import Embedding

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import get_args
 
-from spanwise.storage.commits import Output, Summary
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import CONCEPT_ATTRIBUTIONS
-from spanwise.tasks.concepts import labels, localisation
-from spanwise.tasks.concepts.localisation import Plan
-from spanwise.tasks.concepts.recipe import Choice, Explainer, leading
+from spanwise.storage.results.tables import CONCEPT_ATTRIBUTIONS
+from spanwise.storage.workspace.commits import Output, Summary
+from spanwise.tasks.concepts.datasets import labels
+from spanwise.tasks.concepts.diagnostics import localisation
+from spanwise.tasks.concepts.diagnostics.localisation import Plan
+from spanwise.tasks.concepts.fitting.recipe import Choice, Explainer, leading
 from spanwise.workflows.concepts.config import ConceptsConfig
 from spanwise.workflows.concepts.data import Embedding
 from spanwise.workflows.engine.job import Job, Unit

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from statistics import fmean
 
-from spanwise.storage.commits import Output, Summary
-from spanwise.storage.results import schemas
-from spanwise.tasks.concepts import figures, gallery
-from spanwise.tasks.concepts.recipe import Choice, leading
+from spanwise.storage.results import tables as schemas
+from spanwise.storage.workspace.commits import Output, Summary
+from spanwise.tasks.concepts.diagnostics import figures, gallery
+from spanwise.tasks.concepts.fitting.recipe import Choice, leading
 from spanwise.tasks.rows import Row, grouped
 from spanwise.workflows.concepts.data import Embedding
 from spanwise.workflows.engine.job import Job

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from spanwise.storage.location import Location
-from spanwise.storage.shipping import OURS
+from spanwise.storage.filesystem.location import Location
+from spanwise.workflows.submit.shipping import OURS
 
 HELD_OUT = ("calendar.py", "fractions.py", "textwrap.py")
 PACKAGES = ("asyncio", "email", "logging")

@@ -7,10 +7,10 @@ from statistics import fmean
 import numpy as np
 import pyarrow as pa
 
-from spanwise.storage.arrays import Floats
-from spanwise.storage.artifacts import as_name
-from spanwise.storage.commits import Output
-from spanwise.storage.results import schemas
+from spanwise.storage.filesystem.arrays import Floats
+from spanwise.storage.results import tables as schemas
+from spanwise.storage.workspace.artifacts import as_name
+from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import figures, results
 from spanwise.tasks.fmri.plan import Models, model_name
 from spanwise.tasks.plotting import MOST_PANELS

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from spanwise.storage.corpus.files import find_files
 from spanwise.storage.errors import InputError
-from spanwise.storage.fmri.names import stem
-from spanwise.storage.fmri.scans import HDF5_SUFFIXES
-from spanwise.storage.fmri.words import Words
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import Location
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.readers.fmri.names import stem
+from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES
+from spanwise.storage.readers.fmri.words import Words
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.fmri import features
 from spanwise.tasks.fmri.expectations import Expectations
 from spanwise.tasks.fmri.features import Feature, Story
@@ -60,7 +60,7 @@ def open_features(workspace: Workspace, config: FeaturesConfig, groups: Collecti
         found["llm"] = features.HiddenState(model, layer, min(config.context, model.max_positions - 1))
         pinned["llm"] = model.locator
     if "concepts" in groups:
-        from spanwise.tasks.concepts.scanner import Scanner
+        from spanwise.tasks.concepts.inference.scanner import Scanner
 
         scanner = Scanner(workspace, str(config.detector))
         if scanner.reads_images:

@@ -7,15 +7,15 @@ from functools import cache, partial
 from statistics import fmean
 from typing import Any
 
-from spanwise.storage.commits import Output
-from spanwise.storage.corpus.files import InputFile, find_files
-from spanwise.storage.corpus.tables import describe_file
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.fmri import names
-from spanwise.storage.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
-from spanwise.storage.fmri.words import WordReading, Words, read_words
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import INPUT_FILES, STORY_TIMINGS
+from spanwise.storage.readers.fmri import names
+from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
+from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.results.tables import INPUT_FILES, STORY_TIMINGS
+from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import responses
 from spanwise.tasks.fmri.features import Story
 from spanwise.tasks.fmri.plan import Split

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from spanwise.storage.credentials import SECRET_NAMES
 from spanwise.storage.errors import InputError
-from spanwise.storage.location import PATIENT_STORAGE
+from spanwise.storage.filesystem.credentials import SECRET_NAMES
+from spanwise.storage.filesystem.location import PATIENT_STORAGE
 from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.embedded import QUIET_RAY, WORKERS_HOME, embedded_ray, keeping_signal_handlers, variables
 

@@ -16,18 +16,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spanwise.storage.cache import cache_limit
-from spanwise.storage.commits import Attempt, Output, Summary, UnitStore
-from spanwise.storage.credentials import redacted
 from spanwise.storage.errors import InputError, WorkLeft
+from spanwise.storage.filesystem.cache import cache_limit
+from spanwise.storage.filesystem.credentials import redacted
+from spanwise.storage.filesystem.location import PATIENT_STORAGE, Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.location import PATIENT_STORAGE, Location
 from spanwise.storage.results import records, tracking
 from spanwise.storage.results.files import as_rows, write_rows
 from spanwise.storage.results.history import settle
-from spanwise.storage.results.schemas import TIMINGS, Table
+from spanwise.storage.results.tables import TIMINGS, Table
 from spanwise.storage.results.views import refresh_database
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.commits import Attempt, Output, Summary, UnitStore
+from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.engine.clock import Clock
 from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.config import WorkflowConfig
@@ -40,7 +40,7 @@ from spanwise.workflows.engine.result import Run
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from spanwise.tasks.ngram.index import Index
+    from spanwise.tasks.gim.ngram.index import Index
 
 Result = TypeVar("Result")
 

@@ -19,8 +19,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from spanwise.storage.credentials import SECRET_NAMES, redacted
 from spanwise.storage.errors import InputError, SpanwiseError, suggest
+from spanwise.storage.filesystem.credentials import SECRET_NAMES, redacted
 from spanwise.workflows.engine.connecting import FORWARDED, set_variables
 from spanwise.workflows.engine.embedded import QUIET_RAY, variables
 

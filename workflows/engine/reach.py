@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from spanwise.storage.location import Location
+from spanwise.storage.filesystem.location import Location
 from spanwise.workflows.engine.connecting import connect
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.workspace.layout import Workspace
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Run:
 
     def table(self, name: str) -> pa.Table:
         """Return this run's rows of a result table."""
-        from spanwise.storage.results.schemas import RESULT_TABLES
+        from spanwise.storage.results.tables import RESULT_TABLES
         from spanwise.storage.results.views import query
 
         names = ["runs", *(table.name for table in RESULT_TABLES)]

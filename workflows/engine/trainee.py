@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from spanwise.storage.commits import Attempt, Summary, UnitStore
-from spanwise.storage.credentials import redacted
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.storage.location import Location
+from spanwise.storage.filesystem.credentials import redacted
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.workspace.commits import Attempt, Summary, UnitStore
 
 _CHECKPOINT_SECONDS = 60
 

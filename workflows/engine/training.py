@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from spanwise.storage.commits import Output, UnitStore
 from spanwise.storage.errors import SpanwiseError, is_full_disk
+from spanwise.storage.workspace.commits import Output, UnitStore
 from spanwise.workflows.engine.cluster import RETRIES, Cluster
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.progress import progress

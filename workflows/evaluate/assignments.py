@@ -5,15 +5,15 @@ from itertools import accumulate
 
 import numpy as np
 
-from spanwise.storage.commits import Output
-from spanwise.storage.corpus.files import InputFile
-from spanwise.storage.corpus.packing import by_dataset, pack_by_content
-from spanwise.storage.corpus.pieces import Piece
 from spanwise.storage.errors import InputError
-from spanwise.tasks.matcher.matcher import Matcher
+from spanwise.storage.readers.corpus.packing import by_dataset, pack_by_content
+from spanwise.storage.readers.corpus.pieces import Piece
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.ngram.texts import Texts
+from spanwise.tasks.gim.predict.assignment import Assignment
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.tasks.ngram.texts import Texts
-from spanwise.tasks.predict.assignment import Assignment
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.reading import PACK_TOKENS, find_pieces, tokenise

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from spanwise.storage.commits import Output
-from spanwise.storage.corpus.files import InputFile
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
-from spanwise.tasks.predict import gate, gate_fitting
-from spanwise.tasks.predict.gate import Gate
-from spanwise.tasks.predict.sources import Sources
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.predict import gate, gate_fitting
+from spanwise.tasks.gim.predict.gate import Gate
+from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.evaluate.assignments import assign

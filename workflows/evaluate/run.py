@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-from spanwise.storage.artifacts import check_name
-from spanwise.storage.corpus.files import find_files
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_SCORES, LM_SOURCES, PREDICTIONS
-from spanwise.tasks.predict import figures, scoring
-from spanwise.tasks.predict.sources import Sources
-from spanwise.tasks.predict.tallies import Scores, summarise
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.results.tables import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_SCORES, LM_SOURCES, PREDICTIONS
+from spanwise.storage.workspace.artifacts import check_name
+from spanwise.tasks.gim.predict import figures, scoring
+from spanwise.tasks.gim.predict.sources import Sources
+from spanwise.tasks.gim.predict.tallies import Scores, summarise
 from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run

@@ -4,24 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spanwise.storage.labelled.layouts import Kind
-from spanwise.tasks.twiker.design import Causal
-from spanwise.workflows.engine.config import (
-    COMMA_SEPARATED,
-    WITHOUT_REPEATS,
-    Amount,
-    Paths,
-    PathText,
-    Text,
-)
-from spanwise.workflows.settings import (
-    ENCODING,
-    MODEL,
-    DeviceConfig,
-    Encoding,
-    Rates,
-    Seed,
-)
+from spanwise.storage.readers.finetune.layouts import Kind
+from spanwise.tasks.twikers.kernels.design import Causal
+from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
+from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Rates, Seed
 
 Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from spanwise.storage.commits import Output
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results.schemas import FINETUNE_COMPARISON, FINETUNE_PREDICTIONS, FINETUNE_SCORES
-from spanwise.tasks.finetune import comparison, figures
-from spanwise.tasks.finetune.encoding import Task
-from spanwise.tasks.finetune.metrics import headline
-from spanwise.tasks.finetune.recipe import ADAPTER_FILES, ADAPTER_KIND, PREDICTIONS, SWEPT, varied
+from spanwise.storage.results.tables import FINETUNE_COMPARISON, FINETUNE_PREDICTIONS, FINETUNE_SCORES
+from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.models.causal import Model
+from spanwise.tasks.twikers.finetune import comparison, figures
+from spanwise.tasks.twikers.finetune.encoding import Task
+from spanwise.tasks.twikers.finetune.metrics import headline
+from spanwise.tasks.twikers.finetune.recipe import ADAPTER_FILES, ADAPTER_KIND, PREDICTIONS, SWEPT, varied
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.finetune.trials import Planned, record_trials
 

@@ -7,19 +7,19 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from spanwise.storage.commits import Output
 from spanwise.storage.errors import InputError
 from spanwise.storage.hashing import content_key
-from spanwise.storage.labelled.layouts import Stated
-from spanwise.storage.labelled.splits import Splits, find_splits
-from spanwise.storage.results.schemas import INPUT_FILES
-from spanwise.tasks.finetune import preparing
-from spanwise.tasks.finetune.encoding import Vocabulary
-from spanwise.tasks.finetune.recipe import SWEPT, variant_parts, varied
-from spanwise.tasks.head.support import require_decoder
+from spanwise.storage.readers.finetune.layouts import Stated
+from spanwise.storage.readers.finetune.splits import Splits, find_splits
+from spanwise.storage.results.tables import INPUT_FILES
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.head.support import require_decoder
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.tasks.twiker.design import design_for
+from spanwise.tasks.twikers.finetune import preparing
+from spanwise.tasks.twikers.finetune.encoding import Vocabulary
+from spanwise.tasks.twikers.finetune.recipe import SWEPT, variant_parts, varied
+from spanwise.tasks.twikers.kernels.design import design_for
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.finetune.config import FinetuneConfig

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from spanwise.storage.commits import Output
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.hashing import content_key
-from spanwise.storage.results import schemas
-from spanwise.tasks.finetune.encoding import Vocabulary
-from spanwise.tasks.finetune.recipe import CURVES, Recipe
+from spanwise.storage.results import tables as schemas
+from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.models.causal import Model
-from spanwise.tasks.twiker.design import Design
+from spanwise.tasks.twikers.finetune.encoding import Vocabulary
+from spanwise.tasks.twikers.finetune.recipe import CURVES, Recipe
+from spanwise.tasks.twikers.kernels.design import Design
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
@@ -99,6 +99,6 @@ def record_trials(
 
 
 def _begin(recipe: Recipe, data: Output, vocabulary: Vocabulary, rank: int, workers: int) -> Trainee:
-    from spanwise.tasks.finetune.training import Trial
+    from spanwise.tasks.twikers.finetune.training import Trial
 
     return Trial(recipe, data, vocabulary, rank, workers)

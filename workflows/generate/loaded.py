@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.workspace import Workspace
-from spanwise.tasks.generate.generation import Generation, continue_prompt, drafter_for
-from spanwise.tasks.generate.prompting import Conversation, encode_prompt
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.generate.generation import Generation, continue_prompt, drafter_for
+from spanwise.tasks.gim.generate.prompting import Conversation, encode_prompt
+from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models.hub import from_loaded
 from spanwise.tasks.models.pretrained import text_positions
-from spanwise.tasks.ngram.index import Index
 from spanwise.workflows.sources import resolve_matcher
 
 

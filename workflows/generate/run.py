@@ -6,16 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from spanwise.storage.commits import Output
-from spanwise.storage.corpus.files import find_files
-from spanwise.storage.corpus.tables import describe_file
 from spanwise.storage.errors import InputError, bad_record
 from spanwise.storage.hashing import content_key
-from spanwise.storage.prompts import Prompt, read_prompts
-from spanwise.storage.results.schemas import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, INPUT_FILES
-from spanwise.tasks.generate import comparison, scores
-from spanwise.tasks.generate.comparison import Draft, Setup
-from spanwise.tasks.generate.prompting import encode_prompt
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.readers.prompts import Prompt, read_prompts
+from spanwise.storage.results.tables import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, INPUT_FILES
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.generate import comparison, scores
+from spanwise.tasks.gim.generate.comparison import Draft, Setup
+from spanwise.tasks.gim.generate.prompting import encode_prompt
 from spanwise.tasks.models.causal import resolve_model
 from spanwise.tasks.rows import Rows
 from spanwise.workflows.configs import SourcesConfig

@@ -9,9 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
 from typing import Any
 
-from spanwise.storage.artifacts import check_name
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.settings_files import Settings, read_settings
+from spanwise.storage.readers.settings import Settings, read_settings
+from spanwise.storage.workspace.artifacts import check_name
 from spanwise.workflows.engine.config import Config, WorkflowConfig
 from spanwise.workflows.registry import COMMANDS
 

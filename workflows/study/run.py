@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from spanwise.storage.corpus.files import find_files
-from spanwise.storage.credentials import redacted
 from spanwise.storage.errors import WorkLeft
+from spanwise.storage.filesystem.credentials import redacted
+from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.results.history import read_runs
-from spanwise.storage.results.schemas import STUDY_STEPS
-from spanwise.storage.shipping import any_subject
-from spanwise.storage.workspace import Workspace
+from spanwise.storage.results.tables import STUDY_STEPS
+from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.engine.config import WorkflowConfig
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.result import Run
@@ -20,6 +19,7 @@ from spanwise.workflows.managing import StudyConfig
 from spanwise.workflows.registry import COMMANDS
 from spanwise.workflows.study.plan import Step, Study, read_study
 from spanwise.workflows.study.steps import Outcome, run_steps
+from spanwise.workflows.submit.shipping import any_subject
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.storage.settings_files import as_yaml
+from spanwise.storage.readers.settings import as_yaml
 from spanwise.workflows.registry import COMMANDS
 from spanwise.workflows.study.plan import Step, Study
 

@@ -5,18 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from spanwise.workflows.engine.config import (
-    Amount,
-    DataPath,
-    Paths,
-    PathText,
-    Text,
-)
+from spanwise.workflows.engine.config import Amount, DataPath, Paths, PathText, Text
 from spanwise.workflows.finetune.config import TrialsConfig
-from spanwise.workflows.settings import (
-    MODEL,
-    Seed,
-)
+from spanwise.workflows.settings import MODEL, Seed
 
 
 def _compiles(pattern: str) -> str:

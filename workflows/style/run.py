@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
-from spanwise.storage.commits import Output
-from spanwise.storage.corpus.files import InputFile, find_files
-from spanwise.storage.corpus.tables import TABLE_SUFFIXES
 from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.hashing import content_key
-from spanwise.storage.labelled.file_labels import label_files
-from spanwise.storage.location import Location
-from spanwise.storage.results.schemas import INPUT_FILES, STYLE_CLUSTERS, STYLE_KERNELS, STYLE_PROFILES, STYLE_SCORES
-from spanwise.tasks.finetune.encoding import Vocabulary
-from spanwise.tasks.finetune.recipe import KERNELS
+from spanwise.storage.readers.finetune.file_labels import label_files
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES
+from spanwise.storage.results.tables import INPUT_FILES, STYLE_CLUSTERS, STYLE_KERNELS, STYLE_PROFILES, STYLE_SCORES
+from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.tasks.style import figures, parts, study
-from spanwise.tasks.twiker.design import design_for
+from spanwise.tasks.twikers.finetune.encoding import Vocabulary
+from spanwise.tasks.twikers.finetune.recipe import KERNELS
+from spanwise.tasks.twikers.kernels.design import design_for
+from spanwise.tasks.twikers.style import figures, parts, study
 from spanwise.workflows.engine.job import Job, Unit
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.finetune.trials import Planned, on_device, recipe, record_trials, run_trials

@@ -1,0 +1,1 @@
+"""Files on a local disk or under `s3://`, their local cache, and credentials."""

@@ -1,0 +1,110 @@
+"""CoNLL files: a word on each line, and a blank line after each sentence."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from spanwise.storage.readers.concepts.sample import Reading, Sample, Span
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.records import Record
+from spanwise.storage.readers.formats.tables import convert
+
+SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
+
+_TAG = re.compile(r"O|([BIESLU])[-_](\S+)")
+_WORD_ID = re.compile(r"(\d+)(?:([-.])(\d+))?")
+_UNIVERSAL_COLUMNS = 10
+
+_Lines = list[tuple[int, list[str]]]
+
+
+class _LineError(ValueError):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+def looks_like_conll(head: str) -> bool:
+    rows = [row for sentence in _sentences(head) for _, row in sentence if not row[0].startswith("#")][:20]
+    return sum(_is_universal(row) or _is_tagged(row) for row in rows) > max(1, 0.8 * len(rows))
+
+
+def read_conll(file: InputFile, text: str, reading: Reading) -> list[Sample]:
+    """Read BIO tags (BIOES and IOB1 too) as spans, or CoNLL-U with each word's universal part of speech."""
+    sentences = list(_sentences(text))
+    universal = any(_is_universal(row) for sentence in sentences[:5] for _, row in sentence)
+    records = (_record(file, lines, _universal if universal else _tagged) for lines in sentences)
+    samples = convert(file, records, lambda record: record.fields["sample"], reading.bad)
+    return [sample for sample in samples if sample.text]
+
+
+def _record(file: InputFile, lines: _Lines, read: Callable[[str, _Lines], Sample]) -> Record:
+    try:
+        return Record(lines[0][0], {"sample": read(f"{file.name}:{lines[0][0]}", lines)})
+    except _LineError as error:
+        return Record(error.line, {}, str(error))
+
+
+def _sentences(text: str) -> Iterator[_Lines]:
+    lines: _Lines = []
+    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
+        line = line.removeprefix("\ufeff").strip(" \t")
+        if line and not line.startswith("-DOCSTART-"):
+            lines.append((number, re.split(" *\t[ \t]*" if "\t" in line else " +", line)))
+        elif lines:
+            yield lines
+            lines = []
+
+
+def _is_tagged(row: list[str]) -> bool:
+    return len(row) > 1 and bool(_TAG.fullmatch(row[-1]))
+
+
+def _is_universal(row: list[str]) -> bool:
+    return len(row) == _UNIVERSAL_COLUMNS and bool(_WORD_ID.fullmatch(row[0]))
+
+
+def _tagged(name: str, lines: _Lines) -> Sample:
+    text, spans, open_concept = "", list[Span](), None
+    counted = [row[0] for _, row in lines if not row[0].startswith("#")]
+    # Some data sets number the words in a first column.
+    numbered = any(counted == [str(n + first) for n in range(len(counted))] for first in (0, 1))
+    for number, row in lines:
+        tag = _TAG.fullmatch(row[-1]) if len(row) > 1 else None
+        if not tag and row[0].startswith("#") and not text:  # With a tag, it is a hashtag and not a comment.
+            continue
+        if not tag:
+            raise _LineError(number, f"{' '.join(row)[:60]!r} does not end with a tag such as O, B-person or I-person")
+        start, word = len(text) + bool(text), row[numbered and len(row) > 2]
+        text = f"{text} {word}" if text else word
+        if tag[2] and tag[1] in "IEL" and tag[2] == open_concept:
+            spans[-1] = replace(spans[-1], end=len(text))
+        elif tag[2]:
+            spans.append(Span(tag[2], start, len(text)))
+        open_concept = tag[2] if tag[1] in ("B", "I") else None
+    return Sample(name, text, spans=tuple(spans))
+
+
+def _universal(name: str, lines: _Lines) -> Sample:
+    text, spans, gap = "", [], ""
+    start, cursor, covered = 0, 0, 0  # `covered` is the last word of the latest multiword token.
+    for number, row in lines:
+        if row[0].startswith("#"):
+            key, _, value = " ".join(row).partition("=")
+            name = value.strip() if key.strip("# ") == "sent_id" else name
+            continue
+        word = _WORD_ID.fullmatch(row[0])
+        if not word or len(row) != _UNIVERSAL_COLUMNS:
+            raise _LineError(number, f"a CoNLL-U line has a word's number and 9 more fields, and this has {len(row)}")
+        if word[2] == ".":
+            continue
+        if int(word[1]) > covered:
+            start = cursor = len(text + gap)
+            text, gap = text + gap + row[1], "" if "SpaceAfter=No" in row[9] else " "
+            covered = int(word[3] or 0)
+        # "don't" spells its two words out, but "zum" does not, and then each word is the whole token.
+        spelled = not word[2] and text.startswith(row[1], cursor)
+        if not word[2] and row[3] != "_":
+            spans.append(Span(row[3], cursor, cursor + len(row[1])) if spelled else Span(row[3], start, len(text)))
+        cursor += len(row[1]) * spelled
+    return Sample(name, text, spans=tuple(spans))

@@ -1,0 +1,114 @@
+"""Telling what each of a data set's files is, and reading it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.concepts import conll
+from spanwise.storage.readers.concepts.coco import is_coco, read_coco
+from spanwise.storage.readers.concepts.folders import read_folders
+from spanwise.storage.readers.concepts.images import IMAGE_SUFFIXES, ImageFinder
+from spanwise.storage.readers.concepts.sample import Reading, Sample, split_of
+from spanwise.storage.readers.concepts.semeval import read_semeval
+from spanwise.storage.readers.concepts.tabular import read_table, table_samples
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, read_head, read_text
+
+_NAMES = re.compile(r"(labels|classes|class_names|emotions)\.txt", re.IGNORECASE)
+_NOTES = re.compile(r"(readme|licen[cs]e|dataset_infos?|citation)(\.\w+)?|.*\.md", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    files: list[list[Sample]]  # Each file's samples. A folder of images counts as one.
+    sources: list[InputFile]  # The files that hold the labels, masks aside.
+    mask_names: list[str]
+
+    @property
+    def has_images(self) -> bool:
+        return self.files[0][0].image is not None
+
+
+def is_note(file: InputFile) -> bool:
+    """Whether a file describes the data, and is not part of it."""
+    name = file.name.rpartition("/")[2]
+    return bool(_NOTES.fullmatch(name) or _NAMES.fullmatch(name))
+
+
+def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Location | None = None) -> Dataset:
+    pictures = [file for file in files if file.suffix in IMAGE_SUFFIXES]
+    sources = [file for file in files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)]
+    finder = ImageFinder(pictures, workspace)
+    groups = [read_samples(file, reading, finder) for file in sources] or [read_folders(pictures) if pictures else []]
+    if any(reading.named_classes & (group[0].judged or set()) for group in groups if group):
+        # An earlier file had only the classes 0 and 1, which looked like a yes and a no.
+        reading.left_out.clear()
+        groups = [read_samples(file, reading, finder) for file in sources]
+    groups = [group for group in groups if group]
+    if not groups:
+        raise InputError(f"{files[0].location} holds no samples.\nCheck that it is the right file.")
+    if len({sample.image is None for group in groups for sample in group}) > 1:
+        raise InputError(f"{files[0].location.parent} has both texts and images.\nPass the files of one kind.")
+    beside = [file for file in files if _NAMES.fullmatch(file.location.name)]
+    return Dataset(_with_distinct_ids(groups), sources, _lines(beside[0], reading) if beside else [])
+
+
+def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list[Sample]:
+    """Read one file, whose name gives its split. Samples with no text are counted and left out."""
+    if file.suffix in TABLE_SUFFIXES:
+        records = read_table(file, reading)
+        if len(records) == 1 and is_coco(records[0].fields):
+            samples = read_coco(file, records[0].fields, reading, images)
+        else:
+            samples = table_samples(file, records, reading, _label_names(file, reading), images) if records else []
+    elif _is_xml(file, reading):
+        samples = read_semeval(file, read_text(file, reading.encoding), reading)
+    elif _is_conll(file, reading):
+        samples = conll.read_conll(file, read_text(file, reading.encoding), reading)
+    else:
+        raise InputError(
+            f"{file.location} is in none of the formats with labels: JSON Lines, CSV, TSV, Parquet, CoNLL, SemEval "
+            "XML, COCO.\nGive it the suffix of its format, or name the other files one by one."
+        )
+    kept = [sample for sample in samples if sample.image or sample.text.strip()]
+    reading.left_out.update(["empty"] * (len(samples) - len(kept)))
+    split = split_of(file)
+    return [replace(sample, split=sample.split or split) for sample in kept]
+
+
+def has_own_reader(file: InputFile, reading: Reading) -> bool:
+    """Whether a file's texts are in a format that corpora do not come in."""
+    if file.suffix in TABLE_SUFFIXES:
+        return file.suffix in (".csv", ".tsv", ".tab")
+    return _is_xml(file, reading) or _is_conll(file, reading)
+
+
+def _is_xml(file: InputFile, reading: Reading) -> bool:
+    return file.suffix == ".xml" or read_head(file, reading.encoding).lstrip().startswith("<?xml")
+
+
+def _is_conll(file: InputFile, reading: Reading) -> bool:
+    return file.suffix in conll.SUFFIXES or conll.looks_like_conll(read_head(file, reading.encoding))
+
+
+def _label_names(file: InputFile, reading: Reading) -> list[str]:
+    beside = [entry.location.uri for entry in file.location.parent.entries() if _NAMES.fullmatch(entry.location.name)]
+    return _lines(find_files(beside)[0], reading) if beside and reading.labelled else []
+
+
+def _lines(file: InputFile, reading: Reading) -> list[str]:
+    return [name for line in read_text(file, reading.encoding).splitlines() if (name := line.strip())]
+
+
+def _with_distinct_ids(groups: list[list[Sample]]) -> list[list[Sample]]:
+    """Number the repeats of an id, so that a row of a result names one sample."""
+    seen = Counter[str]()
+
+    def numbered(sample: Sample) -> Sample:
+        seen[sample.id] += 1
+        return sample if seen[sample.id] == 1 else replace(sample, id=f"{sample.id}#{seen[sample.id]}")
+
+    return [list(map(numbered, group)) for group in groups]

@@ -1,0 +1,127 @@
+"""What every reader of concept labels returns."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from spanwise.storage.readers.formats.files import InputFile
+
+Split = Literal["train", "calibration", "test"]
+
+SPLITS: tuple[Split, ...] = ("train", "calibration", "test")
+
+_SPLIT_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(
+        ("calibration", "calib", "dev", "devset", "val", "valid", "validation", "eval", "testa"), "calibration"
+    ),
+    **dict.fromkeys(("test", "testing", "testset", "devtest", "holdout", "heldout", "testb"), "test"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Characters `[start, end)` of a text, counted in code points."""
+
+    concept: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    """Pixels of an image: a COCO segmentation, or those of a mask file that have `value` (without one, any but 0).
+
+    A file with no `concept` holds several, one for each value, and is replaced by them once it has been read.
+    """
+
+    concept: str | None
+    segmentation: Any = None
+    file: InputFile | None = None
+    value: int | None = None
+    digest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: str
+    text: str = ""
+    image: InputFile | None = None
+    labels: frozenset[str] = frozenset()  # Concepts that it has, beside those of its spans and masks.
+    spans: tuple[Span, ...] = ()
+    masks: tuple[Mask, ...] = ()
+    split: Split | None = None
+    judged: frozenset[str] | None = None  # The only concepts that its file has a column for.
+    size: tuple[int, int] | None = None  # An image's width and height.
+    digest: str = ""  # Of an image's bytes.
+
+    @property
+    def located(self) -> set[str]:
+        return {span.concept for span in self.spans} | {mask.concept for mask in self.masks if mask.concept}
+
+    @property
+    def concepts(self) -> frozenset[str]:
+        return self.labels | self.located
+
+    @property
+    def content(self) -> str:
+        """All that decides its activations."""
+        return self.digest if self.image else self.text
+
+    def label(self, concept: str) -> bool | None:
+        """Whether it has `concept`, if that is known."""
+        return concept in self.concepts if self.judged is None or concept in self.judged else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said of the files, and a count of the records that were left out of them, by reason."""
+
+    encoding: str | None = None
+    text_column: str | None = None
+    id_column: str | None = None
+    label_columns: tuple[str, ...] = ()
+    supercategories: bool = False
+    skip_bad_records: bool = False
+    labelled: bool = True  # False where only the texts are wanted.
+    left_out: Counter[str] = field(default_factory=Counter)
+    named_classes: set[str] = field(default_factory=set)  # Columns in which some file has more than a yes and a no.
+
+    @property
+    def bad(self) -> Counter[str] | None:
+        return self.left_out if self.skip_bad_records else None
+
+
+def split_of(file: InputFile) -> Split | None:
+    """Read a split from the last word of a file's name that is one, or else from the whole name of its folder."""
+    words = [file.dataset.lower(), *re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", file.name).lower())]
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+
+
+def split_named(word: object) -> Split | None:
+    text = "" if word is None else str(word).strip().lower()
+    if text and text not in _SPLIT_WORDS:
+        raise ValueError(f"the split {text[:40]!r} is none of train, calibration (or dev) and test")
+    return _SPLIT_WORDS.get(text)
+
+
+def checked_span(concept: object, start: object, end: object, text: str, quoted: object = None) -> Span:
+    """Raise ValueError unless the span lies in `text`, and covers the words `quoted` where a file gives them."""
+    try:
+        first, last = float(str(start)), float(str(end))
+    except ValueError:
+        raise ValueError(f"a span runs from {start!r:.20} to {end!r:.20}, which are not both numbers") from None
+    if not (first.is_integer() and last.is_integer() and 0 <= first < last <= len(text)):
+        raise ValueError(f"the span from {first:g} to {last:g} is empty, or not within the {len(text)} characters")
+    if not isinstance(concept, str | int) or not str(concept).strip():
+        raise ValueError(f"the span from {first:g} to {last:g} has no label")
+    span = Span(str(concept).strip(), int(first), int(last))
+    if isinstance(quoted, str) and quoted.split() != text[span.start : span.end].split():
+        raise ValueError(
+            f"characters {span.start} to {span.end} are {text[span.start : span.end]!r:.60}, not {quoted!r:.60} "
+            "(offsets count code points, not bytes or UTF-16 units)"
+        )
+    return span

@@ -1,0 +1,43 @@
+"""A table that gives files their labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.readers.formats.columns import column_names, first_column
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.tables import place, read_records
+
+
+def label_files(files: Sequence[InputFile], table: str | None, encoding: str | None) -> dict[InputFile, str | None]:
+    """Label each file with its stem, unless the table gives it another label, or an empty one for none."""
+    stems = {file: PurePosixPath(file.name).stem for file in files}
+    if not table and len(set(stems.values())) < len(files):
+        twice = Counter(stems.values()).most_common(1)[0][0]
+        raise InputError(f"several texts would get the label {twice!r}, from their names.\nPass --labels.")
+    given: dict[InputFile, str | None] = {}
+    for source in find_files([table]) if table else ():
+        records = read_records(source, encoding, skippable=False)
+        names = column_names(record.fields for record in records)
+        file_column = first_column(("file", "filename", "path", "text", "name"), names)
+        label_column = first_column(("label", "author", "translator", "class"), names)
+        if not file_column or not label_column:
+            raise InputError(f"{source.location} needs rows under the columns file and label.\nGive it that header.")
+        for record in records:
+            name, value = str(record.fields.get(file_column)).strip(), record.fields.get(label_column)
+            label = None if value is None else str(value).strip() or None
+            meant = [file for file in files if _means(name, file)]
+            if len(meant) != 1:
+                remedy = "Give more of its path." if meant else suggest(name, [file.name for file in files])
+                raise InputError(f"{place(source, record.number)}: {name!r} is {len(meant)} of the texts.\n{remedy}")
+            if given.setdefault(meant[0], label) != label:
+                raise InputError(f"{place(source, record.number)}: {name!r} has another label above.\nKeep one row.")
+    return {file: given.get(file, stem) for file, stem in stems.items()}
+
+
+def _means(name: str, file: InputFile) -> bool:
+    """Whether `name` is the end of the file's path, with its suffixes or without."""
+    folder, plain = file.location.parent.uri, PurePosixPath(file.name)
+    ending = "/" + name.replace("\\", "/").removeprefix("./").removeprefix("/")
+    return any(f"/{folder}/{last}".endswith(ending) for last in (file.location.name, plain.name, plain.stem))

@@ -1,0 +1,127 @@
+"""Telling from its columns what kind of task a file holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.formats.columns import as_number, column_names, first_column, named_column, value_at
+
+Kind = Literal["classification", "regression", "choice", "generation", "text"]
+
+_PAIRS = (
+    ("sentence1", "sentence2"),
+    ("1string", "2string"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("premise", "hypothesis"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("passage", "question"),
+    ("context", "question"),
+    ("query", "document"),
+    ("instruction", "input"),
+)
+_TEXTS = (
+    "text",
+    "sentence",
+    "content",
+    "review",
+    "body",
+    "document",
+    "question",
+    "prompt",
+    "problem",
+    "instruction",
+    "input",
+)
+_LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "acceptable", "class", "category", "sentiment")
+_SCORES = ("score", "rating", "target")
+_ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
+_CHOICES = ("choices", "options")
+_IDS = ("id", "idx", "index", "uid", "")
+
+# With more whole numbers than this, a column such as `score` is a scale and not a set of classes.
+_MOST_GRADES = 10
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user has said of the files. The rest is found."""
+
+    kind: Kind | None = None
+    text_columns: tuple[str, ...] = ()
+    label_column: str | None = None
+    encoding: str | None = None
+    skip_bad_records: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Kind
+    texts: tuple[str, ...]
+    target: str | None = None
+    choices: str | None = None
+    ignored: tuple[str, ...] = ()  # Other columns with sentences in them, where the text's was a guess.
+
+
+def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location) -> Layout:
+    """Return the layout of a file's `records`."""
+    names = column_names(records)
+    target = first_column(_LABELS + _ANSWERS + _SCORES, names)
+    target = named_column(stated.label_column, names, file) if stated.label_column else target
+    choices = first_column(_CHOICES, names)
+    if value_at(records[0], "question.choices"):  # ARC's own files.
+        names, choices = ["question.stem"], "question.choices"
+    others = [name for name in names if name not in (target, choices)]
+    texts = tuple(named_column(name, [*names, *records[0]], file) for name in stated.text_columns) or _texts(others)
+    listed = ", ".join(names[:20])
+    if not texts:
+        raise InputError(f"{file}: the text could not be told from the columns {listed}.\nPass --text-columns.")
+    only_text = not target and not _unused(others, texts) and (stated.text_columns or first_column(_TEXTS, others))
+    if stated.kind == "text" or (only_text and not stated.kind):
+        return Layout("text", texts)
+    if not target:
+        raise InputError(
+            f"{file}: the label could not be told from the columns {listed}.\n"
+            "Name it with --label-column, or pass --kind text to learn the text itself."
+        )
+    kind = stated.kind or ("choice" if choices else _kind(target, [value_at(fields, target) for fields in records]))
+    if kind == "choice" and not choices:
+        raise InputError(f"{file} has no column of choices, only {listed}.\nAdd a list named `choices`.")
+    guessed = len(texts) == 1 and not stated.text_columns
+    ignored = tuple(name for name in _unused(others, texts) if guessed and _is_prose(name, records))
+    return Layout(kind, texts, target, choices if kind == "choice" else None, ignored)
+
+
+def _texts(names: list[str]) -> tuple[str, ...]:
+    for pair in _PAIRS:
+        first, second = (first_column([name], names) for name in pair)
+        if first and second:
+            return first, second
+    left = _unused(names, ())
+    found = first_column(_TEXTS, names) or (left[0] if len(left) == 1 else None)
+    return (found,) if found else ()
+
+
+def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name not in used and first_column(_IDS, [name]) is None]
+
+
+def _is_prose(name: str, records: Sequence[dict[str, Any]]) -> bool:
+    sentences = sum(isinstance(value := fields.get(name), str) and value.count(" ") > 1 for fields in records)
+    return 2 * sentences > len(records)
+
+
+def _kind(target: str, values: list[Any]) -> Kind:
+    if first_column(_ANSWERS[1:], [target]):
+        return "generation"
+    filled, scale = [str(value) for value in values if value not in (None, "")], first_column(_SCORES, [target])
+    # Elsewhere, 1,2 is more likely two labels than a fraction.
+    numbers = [number for text in filled if (scale or "," not in text) and (number := as_number(text)) is not None]
+    # A few words among numbers are mistakes, to be reported by line.
+    if len(numbers) * 2 < len(filled) or first_column(("class", "category"), [target]):
+        return "classification"
+    graded = scale and len(set(numbers)) > _MOST_GRADES
+    return "regression" if graded or any(number % 1 for number in numbers) else "classification"

@@ -1,0 +1,137 @@
+"""What comes beside a scan: its confounds, an atlas, and tables of vectors for words."""
+
+import io
+import string
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.filesystem.arrays import Floats, Vectors
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES, read_scan
+from spanwise.storage.readers.fmri.spaces import Grayordinates, Space, Volume
+from spanwise.storage.readers.formats.columns import as_number, first_column
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.records import Record
+from spanwise.storage.readers.formats.streams import open_plain, open_utf8
+from spanwise.storage.readers.formats.tables import convert, read_records
+
+_PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"
+
+
+def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
+    """Return (volumes, columns). A missing value, as a derivative has in its first row, is its column's mean."""
+    records = read_records(file, None, skippable=False)
+    names = list(records[0].fields) if records else []
+    if absent := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
+        raise InputError(f"{file.location} has no confound {absent[0]!r}.\n{suggest(absent[0], names)}")
+    columns = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+    def value(record: Record, column: str) -> float | None:
+        text = str(record.fields[column]).strip()
+        if text.lower() not in ("", "n/a", "na", "nan", "none") and as_number(text) is None:
+            raise ValueError(f"the confound {column} is {text[:40]!r}, not a number")
+        return as_number(text)
+
+    values = np.array(list(convert(file, records, lambda r: [value(r, name) for name in columns], None)), float)
+    known = ~np.isnan(values)
+    return np.where(known, values, np.nansum(values, axis=0) / known.sum(axis=0).clip(1))
+
+
+def read_regions(files: Sequence[InputFile], space: Space) -> list[str | None]:
+    """Return each voxel's region. Names come from the atlas, or from a table beside it; 0 is no region."""
+    atlas = read_scan(files, space if isinstance(space, Volume) else None, "the responses")
+    values = np.nan_to_num(atlas.repeats[0][0])
+    if isinstance(space, Grayordinates) and isinstance(atlas.space, Grayordinates) and hasattr(space.axis, "vertex"):
+        # An atlas of the cortex alone has fewer columns than the responses.
+        known = dict(zip(_grayordinates(atlas.space.axis), values.tolist(), strict=True))
+        values = np.array([known.get(place, 0) for place in _grayordinates(space.axis)])
+    if len(values) != space.count or (values % 1).any():
+        raise InputError(
+            f"{files[0].location} has {atlas.space.describe()}, and the responses {space.describe()}.\n"
+            "Pass an atlas with a whole number for each of their voxels."
+        )
+    names = atlas.names | _names_beside(files[0])
+    return [names.get(value, str(value)) if value else None for value in values.astype(int).tolist()]
+
+
+def atlas_version(files: Sequence[InputFile]) -> object:
+    """Return a value that changes with the atlas, or with the table of its names."""
+    places = [place for file in files for place in (file.location, _table_beside(file)) if place.is_file()]
+    return [(place.uri, place.fingerprint()) for place in places]
+
+
+def read_vectors(file: InputFile, wanted: Sequence[str]) -> Vectors:
+    """Return each word's vector, or zeros. The file is HDF5 with `vocab` and `data`, or text such as GloVe's."""
+    bare = [word.strip(_PUNCTUATION) for word in wanted]
+    known = _hdf5_vectors(file) if file.suffix in HDF5_SUFFIXES else _text_vectors(file, {*wanted, *bare})
+    if not known.keys() & {*wanted, *bare}:
+        raise InputError(f"{file.location} has none of the stories' words, such as {wanted[0]!r}.\nCheck --embeddings.")
+    zeros = np.zeros_like(next(iter(known.values())))
+    return np.array(
+        [known.get(word, known.get(own, zeros)) for word, own in zip(wanted, bare, strict=True)], np.float32
+    )
+
+
+def read_array(file: InputFile) -> Vectors:
+    """Return a user's own features, as (rows, columns)."""
+    values, *more = read_scan([file]).repeats
+    if more:
+        raise InputError(f"{file.location} has three dimensions.\nStore it as (rows, columns).")
+    if not np.isfinite(values).all():
+        raise InputError(f"{file.location} holds NaN or infinity.\nReplace those values, with zeros for instance.")
+    return values.T if len(values) == 1 else values
+
+
+def _grayordinates(axis: Any) -> list[tuple[Any, ...]]:
+    return list(zip(axis.name, axis.vertex.tolist(), map(tuple, axis.voxel.tolist()), strict=True))
+
+
+def _table_beside(atlas: InputFile) -> Location:
+    return atlas.location.parent / f"{atlas.location.name.partition('.')[0]}.tsv"
+
+
+def _names_beside(atlas: InputFile) -> dict[int, str]:
+    if not (table := _table_beside(atlas)).is_file():
+        return {}
+    (file,) = find_files([table.uri])
+    records = read_records(file, None, skippable=False)
+    columns = [name for record in records[:1] for name in record.fields]
+    index, name = first_column(("index", "id", "value"), columns), first_column(("name", "label", "region"), columns)
+    if not index or not name:
+        raise InputError(f"{table} does not name the atlas's regions.\nGive it the columns index and name.")
+    return dict(convert(file, records, lambda record: (int(record.fields[index]), str(record.fields[name])), None))
+
+
+def _hdf5_vectors(file: InputFile) -> dict[str, NDArray[Any]]:
+    import h5py
+
+    with open_plain(file.location) as stream:
+        try:
+            with h5py.File(io.BytesIO(stream.read())) as content:
+                words, data = list(content["vocab"].asstr()), content["data"][()]
+            rows = data.T if data.shape[1] == len(words) else data  # Eng1000 has a column for each word.
+            return {word.lower(): row for word, row in reversed(list(zip(words, rows, strict=True)))}
+        except (OSError, KeyError, TypeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"{file.location} is not a table of vectors ({error}).\nGive it `vocab` and `data`."
+            ) from None
+
+
+def _text_vectors(file: InputFile, wanted: set[str]) -> dict[str, NDArray[Any]]:
+    known, width = dict[str, NDArray[Any]](), 0
+    with open_utf8(file.location, None) as stream:
+        for number, line in enumerate(stream, 1):
+            word, *values = line.decode(errors="replace").split() or [""]
+            if word.lower() in wanted and word.lower() not in known and not (number == 1 and len(values) == 1):
+                row, width = np.array(list(map(as_number, values)), float), width or len(values)
+                if not width or len(row) != width or not np.isfinite(row).all():
+                    raise InputError(
+                        f"{file.location}, line {number}: it is not a word and {width or 'its'} numbers.\nFix it."
+                    )
+                known[word.lower()] = row
+    return known

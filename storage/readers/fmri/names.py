@@ -1,0 +1,74 @@
+"""What a file's name says: BIDS entities, and the files that apply to a scan by sharing them."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.tables import read_text
+
+_EXTENSION = re.compile(r"(\.(dtseries|ptseries|func|[LR]))*\.\w+(\.(gz|zst|bz2))?$", re.IGNORECASE)
+_ENTITY = re.compile(r"(?:^|_)([a-zA-Z]+)-([a-zA-Z0-9+]+)(?=_|$)")
+_HEMISPHERE = re.compile(r"(?:^|[._])(?:hemi-)?([LR])(?=[._])|(?:^|[._])([lr])h(?=[._])")
+_FOLDERS_ABOVE = 4
+
+
+def stem(file: Location) -> str:
+    return _EXTENSION.sub("", file.name)
+
+
+def entities(file: Location) -> dict[str, str]:
+    """Return those that say which recording a file belongs to. `run-01` is `run-1`."""
+    found = {key: value for key, value in _ENTITY.findall(stem(file)) if key != "desc"}
+    return found | ({"run": found["run"].lstrip("0") or "0"} if "run" in found else {})
+
+
+def is_bids(file: Location) -> bool:
+    return {"sub", "task"} <= entities(file).keys()
+
+
+def hemisphere(file: InputFile) -> str:
+    found = _HEMISPHERE.search(file.location.name) if file.suffix == ".gii" else None
+    return (found[1] or found[2]).upper() if found else ""
+
+
+def without_hemisphere(file: InputFile) -> str:
+    name = _HEMISPHERE.sub("", file.location.name).lstrip("._") if hemisphere(file) else file.location.name
+    return _EXTENSION.sub("", name)
+
+
+def applying(scan: Location, candidates: Iterable[Location], ending: str) -> list[Location]:
+    """Return the files whose names end so and whose entities the scan has too, the most specific first."""
+    own = entities(scan).items()
+    found = [file for file in candidates if re.search(rf"(^|_){ending}$", stem(file)) and entities(file).items() <= own]
+    return sorted(found, key=lambda file: -len(entities(file)))
+
+
+def beside(scan: Location) -> list[Location]:
+    return [entry.location for entry in scan.parent.entries() if not entry.is_folder]
+
+
+def sidecar_tr(scan: Location) -> tuple[float, str] | None:
+    """Return the RepetitionTime of the nearest sidecar that has one, and its path. In BIDS it may be inherited."""
+    for sidecar in _sidecars(scan):
+        try:
+            value = json.loads(read_text(find_files([sidecar.uri])[0], None)).get("RepetitionTime")
+            if value is not None:
+                return float(value), sidecar.uri
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(f"{sidecar} is not a sidecar with a numeric RepetitionTime ({error}).\nFix it.") from None
+    return None
+
+
+def _sidecars(scan: Location) -> Iterator[Location]:
+    if (own := scan.parent / f"{stem(scan)}.json").is_file():
+        yield own
+    place = scan
+    for _ in range(_FOLDERS_ABOVE * is_bids(scan)):
+        files = beside(place)
+        yield from applying(scan, [file for file in files if file.name.endswith(".json")], "bold")
+        if any(file.name == "dataset_description.json" for file in files):
+            return
+        place = place.parent

@@ -1,0 +1,192 @@
+"""Where a response's columns lie in the brain, and how to write a value for each in the input's own format."""
+
+from __future__ import annotations
+
+import gzip
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spanwise.storage.filesystem.arrays import Vectors
+from spanwise.storage.hashing import checksum
+
+_HEMISPHERE = "AnatomicalStructurePrimary"
+
+
+class Space(ABC):
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Return a text that two spaces share exactly when their columns mean the same."""
+
+    @abstractmethod
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map's files, by the ending of their names."""
+
+    def coordinates(self) -> dict[str, Any]:
+        """Return those columns of `voxel_scores` that say where each voxel is."""
+        return {}
+
+    def template(self) -> dict[str, bytes]:
+        """Return the files from which `load_space` makes this space again."""
+        return self.encode(np.ones(self.count, np.float32))
+
+
+@dataclass(frozen=True)
+class Channels(Space):
+    """Columns with no place: those of an HDF5 or a NumPy file."""
+
+    columns: int
+    suffix: str
+
+    @property
+    def count(self) -> int:
+        return self.columns
+
+    def describe(self) -> str:
+        return f"{self.columns:,} columns"
+
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        import h5py
+
+        buffer = io.BytesIO()
+        if self.suffix == ".npy":
+            np.save(buffer, values)
+        else:
+            with h5py.File(buffer, "w") as file:
+                file["data"] = values
+        return {self.suffix: buffer.getvalue()}
+
+
+@dataclass(frozen=True)
+class Volume(Space):
+    """The voxels of a mask, in the order of `numpy.nonzero`."""
+
+    mask: NDArray[np.bool_]
+    header: Any
+
+    @property
+    def count(self) -> int:
+        return int(self.mask.sum())
+
+    @property
+    def affine(self) -> NDArray[np.float64]:
+        return np.asarray(self.header.get_best_affine())
+
+    def describe(self) -> str:
+        chosen = checksum(np.packbits(self.mask).tobytes())[:8]
+        return f"{describe_grid(self.mask.shape, self.affine)}, {self.count:,} in the mask ({chosen})"
+
+    def coordinates(self) -> dict[str, Any]:
+        return _voxel_columns(np.argwhere(self.mask), self.affine)
+
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        import nibabel
+
+        filled = np.full(self.mask.shape, outside, np.float32)
+        filled[self.mask] = values
+        image = nibabel.Nifti1Image(filled, self.affine)
+        image.set_sform(*self.header.get_sform(coded=True))
+        image.set_qform(*self.header.get_qform(coded=True))
+        image.header.set_xyzt_units(self.header.get_xyzt_units()[0])
+        return {".nii.gz": gzip.compress(image.to_bytes(), 1, mtime=0)}
+
+
+@dataclass(frozen=True)
+class Grayordinates(Space):
+    axis: Any  # CIFTI's axis of brain models, or of parcels.
+
+    @property
+    def count(self) -> int:
+        return len(self.axis)
+
+    def describe(self) -> str:
+        chosen = checksum(repr([list(column) for column in self.coordinates().values()]).encode())[:8]
+        return f"{self.count:,} CIFTI columns ({chosen})"
+
+    def coordinates(self) -> dict[str, Any]:
+        columns = {"structure": [str(name).removeprefix("CIFTI_STRUCTURE_").lower() for name in self.axis.name]}
+        if not hasattr(self.axis, "vertex"):
+            return columns
+        on_surface, affine = self.axis.surface_mask, np.eye(4) if self.axis.affine is None else self.axis.affine
+        places = {"vertex": np.where(on_surface, self.axis.vertex, np.nan)}
+        places |= {n: np.where(on_surface, np.nan, v) for n, v in _voxel_columns(self.axis.voxel, affine).items()}
+        return columns | {name: values.tolist() for name, values in places.items()}
+
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        from nibabel import cifti2
+
+        dense = hasattr(self.axis, "vertex")
+        image = cifti2.Cifti2Image(values[None], (cifti2.ScalarAxis(["spanwise"]), self.axis))
+        image.nifti_header.set_intent("ConnDenseScalar" if dense else "ConnParcelScalr")
+        return {".dscalar.nii" if dense else ".pscalar.nii": image.to_bytes()}
+
+
+@dataclass(frozen=True)
+class Surface(Space):
+    """The vertices of one GIFTI file, or of the left one and then the right."""
+
+    sizes: Sequence[int]
+    structures: Sequence[str]
+
+    @property
+    def count(self) -> int:
+        return sum(self.sizes)
+
+    def describe(self) -> str:
+        return " and ".join(f"{size:,} vertices" for size in self.sizes)
+
+    def coordinates(self) -> dict[str, Any]:
+        vertices = np.concatenate([np.arange(size) for size in self.sizes])
+        return {
+            "structure": [name or None for name in np.repeat(self.structures, self.sizes).tolist()],
+            "vertex": vertices,
+        }
+
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        from nibabel import gifti
+
+        endings, files = [".func.gii"] if len(self.sizes) == 1 else [".L.func.gii", ".R.func.gii"], {}
+        for ending, own, name in zip(endings, np.split(values, self.sizes[:-1]), self.structures, strict=True):
+            meta = gifti.GiftiMetaData({_HEMISPHERE: name} if name else {})
+            files[ending] = gifti.GiftiImage(meta=meta, darrays=[gifti.GiftiDataArray(own)]).to_bytes()
+        return files
+
+    @classmethod
+    def of(cls, images: Sequence[Any]) -> Surface:
+        sides = ("CortexLeft", "CortexRight") if len(images) == 2 else ("",)
+        names = [image.meta.get(_HEMISPHERE, side) for image, side in zip(images, sides, strict=True)]
+        return cls([len(image.darrays[0].data) for image in images], names)
+
+
+def load_space(files: Mapping[str, bytes]) -> Space:
+    import h5py
+    import nibabel
+
+    ending, data = min(files.items())
+    if ending.endswith(".gii"):
+        return Surface.of([nibabel.GiftiImage.from_bytes(files[name]) for name in sorted(files)])
+    if ending.endswith("scalar.nii"):
+        return Grayordinates(nibabel.Cifti2Image.from_bytes(data).header.get_axis(1))
+    if ending == ".nii.gz":
+        image = nibabel.Nifti1Image.from_bytes(gzip.decompress(data))
+        return Volume(np.asarray(image.dataobj) != 0, image.header)
+    return Channels(len(np.load(io.BytesIO(data)) if ending == ".npy" else h5py.File(io.BytesIO(data))["data"]), ending)
+
+
+def describe_grid(shape: Sequence[int], affine: NDArray[np.float64]) -> str:
+    rows = "; ".join(" ".join(f"{value + 0:g}" for value in row) for row in affine[:3].round(2))
+    return f"{' x '.join(map(str, shape[:3]))} voxels with the affine [{rows}]"
+
+
+def _voxel_columns(voxels: NDArray[Any], affine: NDArray[np.float64]) -> dict[str, Any]:
+    millimetres = voxels @ affine[:3, :3].T + affine[:3, 3]
+    return dict(zip("ijkxyz", (*voxels.T, *millimetres.T), strict=True))

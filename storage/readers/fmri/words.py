@@ -1,0 +1,145 @@
+"""The words of a story: from a TextGrid, from BIDS events, or listed by volume."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.hashing import content_key
+from spanwise.storage.readers.fmri.textgrid import read_word_tier
+from spanwise.storage.readers.formats.columns import as_number, column_names, first_column, named_column
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.records import Record
+from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, convert, read_records, read_text
+
+WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
+
+# What aligners and transcribers write for silence and noise, and any label in brackets, however they are mistyped.
+_NOT_SPEECH = re.compile(r"sp|sil|spn|br|lg|ls|ns|sentence_start|sentence_end|n/a|\{.*")
+_ASIDE = re.compile(r"[{(\[<][^{}()\[\]<>]{1,30}[})\]>]")
+_TEXTS = ("word", "words", "text", "token", "transcript", "value", "trialtype")
+_ONSETS = ("onset", "start", "starttime", "wordonset", "xmin")
+_ENDS = ("offset", "end", "endtime", "wordoffset", "xmax")
+_ROWS = ("row", "volume", "tr", "trindex")
+
+
+@dataclass(frozen=True)
+class Words:
+    """Each word has a time in `seconds`, its midpoint after the audio starts; or else a volume in `rows`."""
+
+    texts: tuple[str, ...]
+    seconds: tuple[float, ...] | None = None
+    rows: tuple[int, ...] | None = None
+    last_row: int | None = None  # The last that the table lists, silent or not.
+    tr: float | None = None  # What a table of rows says of the timing, if it has times too.
+    audio_onset: float | None = None
+    from_scan: bool = False  # Whether the times count from the first volume, as those of BIDS events do.
+    place: str = field(default="", compare=False)
+
+    @cached_property
+    def key(self) -> str:
+        return content_key(self.texts, self.seconds, self.rows)
+
+    def repeats(self, other: Words) -> bool:
+        """Whether both have the same words, in the same volumes or within half a second."""
+        if (self.texts, self.rows) != (other.texts, other.rows):
+            return False
+        return all(
+            abs(first - second) <= 0.5 for first, second in zip(self.seconds or (), other.seconds or (), strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class WordReading:
+    encoding: str | None = None
+    tier: str | None = None
+    column: str | None = None
+    milliseconds: bool = False
+    skip_bad_records: bool = False
+
+
+def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) -> Words:
+    """Words are put in lower case and in order of time, and what is not speech is dropped."""
+    if file.suffix in TABLE_SUFFIXES:
+        words = _read_table(file, reading, left_out if reading.skip_bad_records else None)
+    else:
+        intervals = read_word_tier(read_text(file, reading.encoding), file.location, reading.tier)
+        words = _timed(file, intervals, 1, from_scan=False)
+    if not words.texts:
+        raise InputError(
+            f"{file.location} holds no words.\nCheck that it is the right file, and --tier or --word-column."
+        )
+    return words
+
+
+def spoken(label: object) -> list[str]:
+    text = _ASIDE.sub(" ", "" if label is None else str(label).lower())
+    return [word for word in text.split() if not _NOT_SPEECH.fullmatch(word)]
+
+
+def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], unit: float, from_scan: bool) -> Words:
+    """Several words in one interval share it evenly."""
+    timed = [
+        ((start + (end - start) * (number + 0.5) / len(own)) * unit, word)
+        for start, end, label in intervals
+        for own in [spoken(label)]
+        for number, word in enumerate(own)
+    ]
+    timed.sort(key=lambda pair: pair[0])
+    seconds = tuple(round(time, 6) for time, _ in timed)
+    return Words(tuple(word for _, word in timed), seconds, from_scan=from_scan, place=str(file.location))
+
+
+def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None) -> Words:
+    records = read_records(file, reading.encoding, bad)
+    names = column_names(record.fields for record in records)
+    text = named_column(reading.column, names, file.location) if reading.column else first_column(_TEXTS, names)
+    row, onset, end, duration = (first_column(usual, names) for usual in (_ROWS, _ONSETS, _ENDS, ["duration"]))
+    if not text or not (row or onset):
+        raise InputError(
+            f"{file.location}: the words and their times could not be told from the columns {', '.join(names[:20])}.\n"
+            "Give it `word` (or pass --word-column), and either `onset` in seconds or `row`."
+        )
+    unit = 1e-3 if reading.milliseconds else 1
+
+    def number(record: Record, column: str | None, missing: float | None = None) -> float:
+        given = str(record.fields.get(column or "")).strip()
+        found = missing if given.lower() in ("", "n/a", "none") else as_number(given)
+        if found is None or (column == row and not found.is_integer()):
+            raise ValueError(
+                f"{str(record.fields.get(text))[:40]!r} has the {column} {given!r}, which places it nowhere"
+            )
+        return found
+
+    def interval(record: Record) -> tuple[float, float, object]:
+        start = number(record, onset)
+        return start, number(record, end, start) if end else start + number(record, duration, 0.0), record.fields[text]
+
+    # Onsets that differ within a row say more than the rows do.
+    placed = {(str(record.fields.get(row or "")), str(record.fields.get(onset or ""))) for record in records}
+    if not row or len(placed) > len(dict(placed)):
+        said = [record for record in records if spoken(record.fields.get(text))]
+        return _timed(file, list(convert(file, said, interval, bad)), unit, "_events." in file.name.lower())
+    lines = sorted(
+        convert(file, records, lambda r: (int(number(r, row)), number(r, onset, np.nan), r), bad),
+        key=lambda line: line[0],
+    )
+    pairs = [(at, word) for at, _, record in lines for word in spoken(record.fields.get(text))]
+    timing = _implied_timing(np.array([line[:2] for line in lines]).reshape(-1, 2) * [1, unit])
+    texts, rows = tuple(word for _, word in pairs), tuple(at for at, _ in pairs)
+    return Words(texts, None, rows, max((line[0] for line in lines), default=None), *timing, place=str(file.location))
+
+
+def _implied_timing(lines: np.ndarray) -> tuple[float | None, float | None]:
+    """Return the TR and the audio onset, if the (row, onset) pairs lie on a line."""
+    if len(np.unique(lines[:, 0])) < 2 or np.isnan(lines).any():
+        return None, None
+    tr, first = np.polyfit(lines[:, 0], lines[:, 1], 1)
+    exact = np.allclose(lines[:, 0] * tr + first, lines[:, 1], rtol=0, atol=0.01 * abs(tr)) and tr > 0
+    return (round(float(tr), 4), round(float(-first), 3) + 0.0) if exact else (None, None)

@@ -1,0 +1,1 @@
+"""From users' paths to files, and from their bytes to records."""

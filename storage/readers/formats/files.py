@@ -1,0 +1,154 @@
+"""From the paths, folders and globs that a user typed to a list of named files."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.filesystem.location import Entry, Location
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
+_COMPRESSION = re.compile(r"(?<=.)\.(gz|gzip|zst|zstd|bz2)$", re.IGNORECASE)
+_WILDCARD = re.compile(r"[*?[]")
+_LITTER = re.compile(r"\..*|__pycache__|__MACOSX|_SUCCESS|_metadata|_common_metadata|Thumbs\.db|desktop\.ini")
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?)(\.\w+)?", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A user's file. Neither `name` nor `dataset` changes when the file is compressed, or moves with its folder."""
+
+    location: Location
+    name: str
+    dataset: str
+    size: int
+    fingerprint: str
+
+    @property
+    def version(self) -> tuple[str, str]:
+        """Changes when the file moves or is written to."""
+        return self.location.uri, self.fingerprint
+
+    @property
+    def suffix(self) -> str:
+        return _suffix(self.location)
+
+
+@dataclass(frozen=True)
+class _Found:
+    entry: Entry
+    root: Location  # The file's name is its path below this.
+    folder: Location | None = None  # The folder argument that brought it in.
+
+
+def find_files(arguments: Sequence[str], workspace: Location | None = None) -> list[InputFile]:
+    """Expand `arguments` in order. Each file comes once, and nothing inside `workspace` comes at all."""
+    found: dict[str, _Found] = {}
+    for argument in arguments:
+        for file in _expand(argument, workspace):
+            found.setdefault(file.entry.location.uri, file)
+    files = list(found.values())
+    paths = [_plain(file.entry.location) for file in files]
+    names = _distinct(
+        {path: path.count("/") - file.root.uri.rstrip("/").count("/") for path, file in zip(paths, files, strict=True)}
+    )
+    stems = Counter(map(_stem, set(paths)))  # Of `news.en` and `news.de`, each keeps its suffix.
+    own = {path: _stem(path) if stems[_stem(path)] == 1 else path for path in paths}
+    groups = [file.folder.uri if file.folder else own[path] for path, file in zip(paths, files, strict=True)]
+    datasets = _distinct(dict.fromkeys(groups, 1))
+    return [
+        InputFile(file.entry.location, names[path], datasets[group], file.entry.size, _fingerprint(file.entry.location))
+        for file, path, group in zip(files, paths, groups, strict=True)
+    ]
+
+
+def _expand(argument: str, workspace: Location | None) -> list[_Found]:
+    if not argument:
+        raise InputError("one of the paths is empty.\nCheck the variable that it came from.")
+    location = Location.parse(argument)
+    if location.is_file():
+        return [_Found(Entry(location, False, location.size()), location.parent)]
+    if location.is_folder():
+        entries = _without_notes(list(_walk(location, ["**"], workspace, set())))
+        if not entries:
+            raise InputError(f"the folder {argument} holds no files.\nPass a folder with text, JSONL or Parquet files.")
+        return [_Found(entry, location, location) for entry in entries]
+    root, pattern = location, list[str]()
+    while _WILDCARD.search(root.uri) and not root.is_folder():
+        root, pattern = root.parent, [root.name, *pattern]
+    if pattern:
+        matches = [_Found(entry, root) for entry in _walk(root, pattern, workspace, set())]
+        if not matches:
+            raise InputError(f"no file matches {argument}.\nCheck the pattern; `**` stands for any depth of folders.")
+        return sorted(matches, key=lambda file: file.entry.location)
+    if location.is_local and Path(location.path).exists():
+        raise InputError(f"{argument} is a pipe or a device, which workers cannot read.\nSave it to a file first.")
+    near = [entry.location.name for entry in location.parent.entries()] if location.parent.is_folder() else []
+    raise InputError(f"{argument} does not exist.\n{suggest(location.name, near, 'Check the path.')}")
+
+
+def _walk(folder: Location, pattern: list[str], workspace: Location | None, above: set[str]) -> Iterator[Entry]:
+    """Yield the files below `folder` that match `pattern`, which is a glob split at its slashes."""
+    real = str(Path(folder.path).resolve()) if folder.is_local else folder.uri
+    if real in above or not folder.is_folder():  # The first is a link that leads back up.
+        return
+    step, *rest = pattern
+    if step == "**" and rest:
+        yield from _walk(folder, rest, workspace, above)
+    for entry in folder.entries():
+        name = entry.location.name
+        if entry.location == workspace or not fnmatchcase(name, step) or (_LITTER.fullmatch(name) and step[0] in "*?"):
+            continue
+        if entry.is_folder:
+            yield from _walk(entry.location, pattern if step == "**" else rest or ["**"], workspace, above | {real})
+        elif not rest:
+            yield entry
+
+
+def _without_notes(entries: list[Entry]) -> list[Entry]:
+    """Leave out the README and the licence of a folder of records: they describe the data and are not part of it."""
+    notes = [entry for entry in entries if _ABOUT_THE_DATA.fullmatch(entry.location.name)]
+    data = [entry for entry in entries if entry not in notes]
+    if notes and data and all(_suffix(entry.location) in JSON_SUFFIXES + PARQUET_SUFFIXES for entry in data):
+        log.info("Leaving out %s. Name such a file to have it read.", ", ".join(str(note.location) for note in notes))
+        return data
+    return entries
+
+
+def _distinct(depths: dict[str, int]) -> dict[str, str]:
+    """Name each path by its last `depth` parts, taking more of them only where two names would be equal."""
+    while True:
+        by_name = defaultdict(list)
+        for path, depth in depths.items():
+            by_name["/".join(path.split("/")[-depth:])].append(path)
+        clashing = [path for paths in by_name.values() if len(paths) > 1 for path in paths]
+        if not clashing:
+            return {path: name for name, (path,) in by_name.items()}
+        depths = depths | {path: depths[path] + 1 for path in clashing}
+
+
+def _fingerprint(location: Location) -> str:
+    try:
+        return location.fingerprint()
+    except PermissionError:
+        raise InputError(f"{location} may not be read.\nChange its permissions, or leave it out.") from None
+
+
+def _plain(location: Location) -> str:
+    return _COMPRESSION.sub("", location.uri)
+
+
+def _suffix(location: Location) -> str:
+    return PurePosixPath(_plain(location)).suffix.lower()
+
+
+def _stem(path: str) -> str:
+    return path.removesuffix(PurePosixPath(path).suffix)

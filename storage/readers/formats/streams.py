@@ -1,0 +1,80 @@
+"""A user's file as a stream of UTF-8, whatever its compression and encoding."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
+
+PARQUET_MAGIC = b"PAR1"
+
+_BUFFER_BYTES = 1 << 16
+_CODECS = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    "bz2": re.compile(rb"BZh\d(1AY&SY|\x17rE8P\x90)"),
+}
+_ARCHIVE = re.compile(rb"PK\x03\x04|\xfd7zXZ\x00|7z\xbc\xaf|\x04\x22\x4d\x18|.{257}ustar(\x00|  )", re.DOTALL)
+_ENCODINGS = {
+    "utf-32": re.compile(rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff"),
+    "utf-16": re.compile(rb"\xff\xfe|\xfe\xff"),
+    "utf-16-le": re.compile(rb"([\t-~]\x00){4}"),
+    "utf-16-be": re.compile(rb"(\x00[\t-~]){4}"),
+}
+_CORRUPT = re.compile(r"inflate failed|decompress failed|truncated compressed", re.IGNORECASE)
+
+
+class UnreadableFileError(InputError):
+    """A file is not text or records at all, so `--skip-bad-records` leaves out the whole of it."""
+
+
+@contextmanager
+def open_plain(file: Location) -> Iterator[io.BufferedReader]:
+    """Open a file, decompressed if its first bytes say that it is compressed. Only a plain one is seekable."""
+    try:
+        with file.open() as raw:
+            head = raw.read(16)
+            raw.seek(0)
+            codec = next((name for name, magic in _CODECS.items() if magic.match(head)), None)
+            stream = io.BufferedReader(pa.CompressedInputStream(raw, codec) if codec else raw, _BUFFER_BYTES)
+            if _ARCHIVE.match(stream.peek()):
+                raise UnreadableFileError(
+                    f"{file} is an archive.\nUnpack it; gzip, zstd and bzip2 are read as they are."
+                )
+            yield stream
+    except PermissionError:
+        raise InputError(f"{file} may not be read.\nChange its permissions, or leave it out.") from None
+    except FileNotFoundError:
+        raise InputError(
+            f"{file} was not found by a worker.\nKeep inputs where every node has them: a shared folder, or s3://."
+        ) from None
+    except OSError as error:
+        if _CORRUPT.search(str(error)):
+            raise InputError(f"{file} is cut short or damaged ({error}).\nCopy or download it again.") from None
+        raise
+
+
+@contextmanager
+def open_utf8(file: Location, encoding: str | None) -> Iterator[io.BufferedReader]:
+    """Open a file as UTF-8, past any byte-order mark. A mark wins over `encoding`."""
+    with open_plain(file) as stream:
+        head = stream.peek()
+        if head.startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
+            encoding = None
+        encoding = next((name for name, mark in _ENCODINGS.items() if mark.match(head)), encoding)
+        if encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            yield stream
+            return
+        try:
+            recoded = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+            yield io.BufferedReader(recoded, _BUFFER_BYTES)
+        except UnicodeError as error:
+            raise UnreadableFileError(
+                f"{file} is not valid {encoding} ({error}).\nPass its real --encoding, or save it as UTF-8."
+            ) from None

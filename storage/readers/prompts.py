@@ -1,0 +1,104 @@
+"""Reading prompts: one a line, or one a record."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.readers.formats.columns import (
+    ID_NAMES,
+    TEXT_NAMES,
+    column_names,
+    first_column,
+    named_column,
+    value_at,
+)
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.records import Record
+from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
+
+_PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
+# Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
+_WITH = {"instruction": ("instruction", "input", "context"), "question": ("context", "passage", "question")}
+_LINE_END = re.compile(r"\r\n?|\n")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    dataset: str
+    id: str  # The record's own, or else its number in the data set, from 1. One that comes again gets `#2`.
+    content: str | list[dict[str, str]]  # A text, or messages with a role and a content each.
+    place: str
+
+
+def read_prompts(
+    files: Sequence[InputFile],
+    encoding: str | None,
+    column: str | None,
+    id_column: str | None,
+    bad: Counter[str] | None,
+) -> list[Prompt]:
+    """bad: counts the records that cannot be read. Without it, the first is an error."""
+    prompts, numbers, seen = [], Counter[str](), Counter[tuple[str, str]]()
+    for file in files:
+        for given, content, number in _read(file, encoding, column, id_column, bad):
+            numbers[file.dataset] += 1
+            name = str(numbers[file.dataset] if given in (None, "") else given)
+            seen[file.dataset, name] += 1
+            name += f"#{count}" if (count := seen[file.dataset, name]) > 1 else ""
+            prompts.append(Prompt(file.dataset, name, content, place(file, number)))
+    if not prompts:
+        raise InputError(f"there is no prompt in {files[0].location}.\nWrite one a line, or JSON Lines with `prompt`.")
+    return prompts
+
+
+def _read(
+    file: InputFile, encoding: str | None, column: str | None, id_column: str | None, bad: Counter[str] | None
+) -> Iterator[tuple[Any, Any, int]]:
+    if file.suffix not in TABLE_SUFFIXES:
+        lines = enumerate(_LINE_END.split(read_text(file, encoding)), 1)
+        return ((None, line.strip(), number) for number, line in lines if line.strip())
+    records = read_records(file, encoding, bad)
+    names = column_names(record.fields for record in records)
+    ids = named_column(id_column, names, file.location) if id_column else first_column(("promptid", *ID_NAMES), names)
+    usual = [name for wanted in _PROMPTS if (name := first_column([wanted], names))]
+    others = [name for name in names if name != ids]
+    columns = [named_column(column, names, file.location)] if column else usual or others * (len(others) == 1)
+    if records and not columns:
+        raise InputError(
+            f"{file.location}: the prompt could not be told from the columns {', '.join(names[:20])}.\n"
+            "Name it with --text-column."
+        )
+    return convert(
+        file, records, partial(_from_record, [_parts(name, names, not column) for name in columns], ids), bad
+    )
+
+
+def _parts(column: str, names: list[str], join: bool) -> list[str]:
+    wanted = _WITH.get(column.lower(), ()) if join else ()
+    return [name for part in wanted if (name := first_column([part], names))] or [column]
+
+
+def _from_record(choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> tuple[Any, Any, int]:
+    """choices: each is columns that make a prompt together. The first with any content counts."""
+    found = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
+    parts: list[Any] = next(filter(None, found), [None])
+    content: Any = (
+        "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts if parts[1:] else parts[0]
+    )
+    if isinstance(content, list) and all(_is_message(message) for message in content):
+        content = [{"role": message["role"], "content": message["content"]} for message in content]
+        if len(content) > 1 and content[-1]["role"] == "assistant":  # A reference answer, which a draft would copy.
+            content.pop()
+    elif not isinstance(content, str):
+        raise ValueError(f"its {choices[0][0]} is neither a text nor a list of messages with a role and a content")
+    for text in [content] if isinstance(content, str) else (message["content"] for message in content):
+        text.encode()  # Half of a surrogate pair raises a ValueError.
+    return value_at(record.fields, ids) if ids else None, content, record.number
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in ("role", "content"))

@@ -1,0 +1,1 @@
+"""What Spanwise stores: units of work under their keys, and named artifacts."""

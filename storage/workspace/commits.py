@@ -1,0 +1,173 @@
+"""Outputs of units, which are whole or absent on a disk or an object store.
+
+<store>/<key>/<attempt>/...    each attempt writes to a folder of its own
+<store>/<key>/commit.json      written last; names the attempt, with each file's size and checksum
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.filesystem.arrays import npy_header
+from spanwise.storage.filesystem.cache import local_copy
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.workspace.versions import FORMAT_VERSIONS, require_readable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Summary = dict[str, Any]
+
+_COMMIT = "commit.json"
+_DAMAGED = "DAMAGED"
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one unit wrote: its files, and a summary small enough for the driver."""
+
+    key: str
+    folder: Location
+    files: dict[str, dict[str, Any]]
+    summary: Summary
+
+    def record(self) -> dict[str, Any]:
+        """Describe the output with no absolute path, so that a workspace can move."""
+        return {"key": self.key, "attempt": self.folder.name, "files": self.files, "summary": self.summary}
+
+    def local(self, name: str) -> Path:
+        return local_copy(self.folder / name, self.files[name]["size"], self.files[name]["sha256"])
+
+    @contextmanager
+    def as_folder(self) -> Iterator[Path]:
+        """Yield a local folder with the files."""
+        if self.folder.is_local:
+            yield Path(self.folder.path)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            for name in self.files:
+                (self.folder / name).copy_to(Location.parse(folder) / name)
+            yield Path(folder)
+
+    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        import pyarrow.parquet as pq
+
+        with (self.folder / name).open() as file:
+            return pq.ParquetFile(file).read(columns)
+
+    def fault(self) -> str | None:
+        """Say what is wrong with the files, as far as a listing shows."""
+        sizes = {entry.location.name: entry.size for entry in self.folder.entries()}
+        for name, expected in self.files.items():
+            if name not in sizes:
+                return f"{self.folder / name} is missing"
+            if sizes[name] != expected["size"]:
+                return f"{self.folder / name} has {sizes[name]:,} bytes, not {expected['size']:,}"
+        return (self.folder / _DAMAGED).read_bytes().decode() if _DAMAGED in sizes else None
+
+    def verify(self) -> str | None:
+        """Read every byte and say what is wrong. A wrong checksum is noted beside the files, for `fault` to see."""
+        mark = self.folder / _DAMAGED
+        for name, expected in self.files.items():
+            file = self.folder / name
+            if file.is_file() and file.size() == expected["size"] and file.checksum() != expected["sha256"]:
+                mark.write_bytes(f"{file} does not match its checksum".encode())
+                return self.fault()
+        mark.remove()
+        return self.fault()
+
+
+@dataclass
+class Attempt:
+    """One try at a unit. Nothing that it writes is used until `commit`."""
+
+    key: str
+    folder: Location
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def write(self, name: str, *parts: bytes | memoryview) -> None:
+        digest = hashlib.sha256()
+        with (self.folder / name).writer() as file:
+            for part in parts:
+                digest.update(part)
+                file.write(part)
+            self.files[name] = {"size": file.tell(), "sha256": digest.hexdigest()}
+
+    def write_folder(self, folder: Path) -> None:
+        for file in sorted(folder.iterdir()):
+            self.write(file.name, file.read_bytes())
+
+    def write_array(self, name: str, array: NDArray[Any]) -> None:
+        array = np.ascontiguousarray(array)
+        self.write(name, npy_header(array), array.reshape(-1).view(np.uint8).data)
+
+    def write_table(self, name: str, table: pa.Table, rows_per_group: int | None = None) -> None:
+        import pyarrow.parquet as pq
+
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table, buffer, compression="zstd", row_group_size=rows_per_group)
+        self.write(name, memoryview(buffer.getvalue()))
+
+    def commit(self, summary: Summary) -> Output:
+        # Through JSON, so that a fresh summary and a reused one have the same types.
+        output = Output(self.key, self.folder, self.files, json.loads(json.dumps(summary)))
+        (self.folder.parent / _COMMIT).write_json({"format_version": FORMAT_VERSIONS["unit"], **output.record()})
+        return output
+
+
+@dataclass(frozen=True)
+class UnitStore:
+    """A folder of unit outputs, by key."""
+
+    root: Location
+
+    def attempt(self, key: str) -> Attempt:
+        return Attempt(key, self.root / key / secrets.token_hex(4))
+
+    def output(self, record: dict[str, Any]) -> Output:
+        """Invert `Output.record`."""
+        return Output(record["key"], self.root / record["key"] / record["attempt"], record["files"], record["summary"])
+
+    def committed(self, key: str) -> Output | None:
+        """Return the unit's last committed output, sound or not."""
+        file = self.root / key / _COMMIT
+        try:
+            record = file.read_json()
+            version, output = record["format_version"], self.output(record)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        require_readable("unit", version, file)
+        return output
+
+    def sound(self, key: str) -> Output | None:
+        """Return the unit's output if it can be used."""
+        output = self.committed(key)
+        return output if output and not output.fault() else None
+
+    def adopt(self, output: Output, names: Iterable[str]) -> Output:
+        """Return a copy in this store of those of `names` that `output` has, under the same key."""
+        if adopted := self.sound(output.key):
+            return adopted
+        attempt = self.attempt(output.key)
+        for name in output.files.keys() & names:
+            attempt.write(name, (output.folder / name).read_bytes())
+        return attempt.commit({})
+
+    def remove(self, key: str) -> None:
+        (self.root / key / _COMMIT).remove()  # First, so that the unit is absent and never partial.
+        (self.root / key).remove()
+
+    def outputs(self) -> list[Output]:
+        found = (self.committed(entry.location.name) for entry in self.root.entries() if entry.is_folder)
+        return [output for output in found if output]

@@ -1,0 +1,1 @@
+"""Splits, labels, and streams of labelled states."""

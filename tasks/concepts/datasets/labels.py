@@ -1,0 +1,88 @@
+"""The labels of one split's samples in one shard: 1, 0, or `UNKNOWN`.
+
+members.npy   (samples,) their numbers in the shard
+samples.npy   (samples, concepts)
+tokens.npy    (their tokens, concepts); for a concept with no spans or masks, each token has its sample's label
+about.parquet each sample's id, and its text or its image's path
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from spanwise.storage.filesystem.arrays import map_array
+from spanwise.storage.readers.concepts.sample import Sample
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.concepts.encoders.activations import PLACES, STARTS
+from spanwise.tasks.concepts.encoders.encoder import Encoder
+
+ALGORITHM_VERSION = 1
+
+UNKNOWN = -1
+MEMBERS, SAMPLES, TOKENS, ABOUT = "members.npy", "samples.npy", "tokens.npy", "about.parquet"
+
+
+@dataclass(frozen=True)
+class Concept:
+    name: str
+    located: bool  # Whether its training samples have spans or masks.
+
+    @property
+    def supervision(self) -> str:
+        return "tokens" if self.located else "samples"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split's share of one shard."""
+
+    shards: Mapping[int, Output]  # For each layer, the activations that have it.
+    labels: Output
+
+
+def describe(sample: Sample) -> object:
+    """Return all of a sample that `write_labels` reads, beside its content."""
+    masks = [(mask.concept, mask.segmentation, mask.digest, mask.value) for mask in sample.masks]
+    spans = [(span.concept, span.start, span.end) for span in sample.spans]
+    path = sample.image and sample.image.location.uri
+    return (
+        sample.id,
+        path,
+        sorted(sample.labels),
+        spans,
+        masks,
+        None if sample.judged is None else sorted(sample.judged),
+    )
+
+
+def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> NDArray[np.int8]:
+    """Return (samples, concepts)."""
+    values = {True: 1, False: 0, None: UNKNOWN}
+    return np.array([[values[sample.label(concept.name)] for concept in concepts] for sample in samples], np.int8)
+
+
+def write_labels(
+    encoder: Encoder, members: Mapping[int, Sample], concepts: Sequence[Concept], shard: Output, attempt: Attempt
+) -> Summary:
+    starts, places = map_array(shard.local(STARTS)), map_array(shard.local(PLACES))
+    labels = sample_labels(members.values(), concepts)
+    tokens, unseen = [], 0
+    for (number, sample), own in zip(members.items(), labels, strict=True):
+        where = places[starts[number] : starts[number + 1]]
+        tokens.append(np.tile(own, (len(where), 1)))
+        for column in np.flatnonzero(own == 1).tolist():
+            name, located = concepts[column].name, concepts[column].located
+            if located and name in sample.located:
+                tokens[-1][:, column] = encoder.token_labels(sample, where, name)
+                unseen += not tokens[-1][:, column].any()
+            elif located:
+                tokens[-1][:, column] = UNKNOWN
+    attempt.write_array(MEMBERS, np.array(list(members)))
+    attempt.write_array(SAMPLES, labels)
+    attempt.write_array(TOKENS, np.concatenate(tokens))
+    contents = [sample.image.location.uri if sample.image else sample.text for sample in members.values()]
+    attempt.write_table(ABOUT, pa.table({"id": [sample.id for sample in members.values()], "content": contents}))
+    return {"samples": len(members), "tokens": sum(map(len, tokens)), "unseen": unseen}

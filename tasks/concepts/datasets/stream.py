@@ -1,0 +1,160 @@
+"""Streaming one split's states at one layer, a few thousand tokens at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from spanwise.storage.filesystem.arrays import Ints, map_array
+from spanwise.tasks.concepts.datasets import labels
+from spanwise.tasks.concepts.datasets.labels import Part
+from spanwise.tasks.concepts.encoders import activations
+from spanwise.tasks.models.pretrained import device
+
+# On a CPU, a block's states should stay in the cache between two products with them.
+_VALUES_IN_A_BLOCK = {"cpu": 1 << 19, "cuda": 1 << 26}
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole samples. A token's state is its direction times its norm."""
+
+    directions: Tensor  # (tokens, width)
+    norms: Tensor  # (tokens, 1)
+    labels: Tensor  # (tokens, concepts)
+    sample_labels: Tensor  # (samples, concepts)
+    lengths: Tensor  # (samples,)
+
+    @property
+    def states(self) -> Tensor:
+        return self.directions * self.norms
+
+    @property
+    def owners(self) -> Tensor:
+        """Each token's sample."""
+        return torch.repeat_interleave(self.lengths)
+
+    def highest(self, scores: Tensor) -> Tensor:
+        """(tokens, columns) -> (samples, columns)"""
+        return torch.segment_reduce(scores, "max", lengths=self.lengths, unsafe=True)
+
+    def total(self, scores: Tensor) -> Tensor:
+        return scores.new_zeros(len(self.lengths), scores.shape[1]).index_add_(0, self.owners, scores)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """pooled: read each sample as one token, which has the whole sample's state and label."""
+
+    parts: Sequence[Part]
+    layer: int
+    pooled: bool = False
+
+    @property
+    def samples(self) -> int:
+        return sum(part.labels.summary["samples"] for part in self.parts)
+
+    @property
+    def tokens(self) -> int:
+        return self.samples if self.pooled else sum(part.labels.summary["tokens"] for part in self.parts)
+
+    def whole_samples(self) -> Stream:
+        return replace(self, pooled=True)
+
+    def __iter__(self) -> Iterator[Block]:
+        for part in self.parts:
+            (directions, norms), (rows, lengths) = self._mapped(part), self._rows(part)
+            samples = np.load(part.labels.local(labels.SAMPLES))
+            tokens = samples if self.pooled else np.load(part.labels.local(labels.TOKENS))
+            starts = np.cumsum([0, *lengths])
+            step = max(256, _VALUES_IN_A_BLOCK[device().type] // directions.shape[1])
+            bounds = np.unique([*np.searchsorted(starts, np.arange(0, starts[-1], step)), len(lengths)])
+            for first, last in pairwise(bounds):
+                own = slice(starts[first], starts[last])
+                yield Block(
+                    _rows_of(directions, rows[own]),
+                    _tensor(norms[rows[own], None]),
+                    _tensor(tokens[own]),
+                    _tensor(samples[first:last]),
+                    _tensor(lengths[first:last]),
+                )
+
+    def sample_labels(self) -> NDArray[np.int8]:
+        return np.concatenate([np.load(part.labels.local(labels.SAMPLES)) for part in self.parts])
+
+    def lengths(self) -> Ints:
+        return np.concatenate([self._rows(part)[1] for part in self.parts])
+
+    def counts(self) -> tuple[Ints, Ints]:
+        """Return how many tokens have each concept, and how many are known not to."""
+        files = (part.labels.local(labels.SAMPLES if self.pooled else labels.TOKENS) for part in self.parts)
+        inside, outside = np.sum([[(found == v).sum(axis=0) for v in (1, 0)] for found in map(np.load, files)], axis=0)
+        return inside, outside
+
+    def about(self) -> pa.Table:
+        return pa.concat_tables(part.labels.read_table(labels.ABOUT) for part in self.parts)
+
+    def places(self) -> Ints:
+        """Return the characters or the pixels of every token."""
+        files = (part.shards[self.layer].local(activations.PLACES) for part in self.parts)
+        return np.concatenate(
+            [np.load(file)[self._rows(part)[0]] for file, part in zip(files, self.parts, strict=True)]
+        )
+
+    def sample(self, number: int) -> tuple[Tensor, Ints, NDArray[np.int8]]:
+        """Return one sample's states, places and token labels."""
+        for part in self.parts:
+            rows, lengths = self._rows(part)
+            if number < len(lengths):
+                own = slice(lengths[:number].sum(), lengths[: number + 1].sum())
+                places = map_array(part.shards[self.layer].local(activations.PLACES))[rows[own]]
+                return self._states(part, rows[own]), places, np.load(part.labels.local(labels.TOKENS))[own]
+            number -= len(lengths)
+        raise IndexError(number)
+
+    def draw(self, count: int, seed: int) -> Tensor:
+        """Return the states of `count` random tokens, or of all if there are no more."""
+        chosen = np.sort(np.random.default_rng(seed).choice(self.tokens, min(count, self.tokens), replace=False))
+        found, start = [], 0
+        for part in self.parts:
+            rows = self._rows(part)[0]
+            own = chosen[slice(*np.searchsorted(chosen, [start, start + len(rows)]))]
+            found.append(self._states(part, rows[own - start]))
+            start += len(rows)
+        return torch.cat(found)
+
+    def _mapped(self, part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
+        shard = part.shards[self.layer]
+        directions = map_array(shard.local(activations.directions_file(self.layer)))
+        return directions, map_array(shard.local(activations.norms_file(self.layer)))
+
+    def _states(self, part: Part, rows: Ints) -> Tensor:
+        directions, norms = self._mapped(part)
+        return _tensor(directions[rows]) * _tensor(norms[rows, None])
+
+    def _rows(self, part: Part) -> tuple[Ints, Ints]:
+        """Return the part's rows in its shard's files, and how many each of its samples has."""
+        starts = np.load(part.shards[self.layer].local(activations.STARTS))
+        members = np.load(part.labels.local(labels.MEMBERS))
+        if self.pooled:
+            return starts[-1] + members, np.ones_like(members)
+        lengths = np.diff(starts)[members]
+        return np.repeat(starts[members] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()), lengths
+
+
+def _rows_of(mapped: NDArray[Any], rows: Ints) -> Tensor:
+    """Rows that are neighbours, as they are wherever the files give the splits, are converted with no copy first."""
+    own = mapped[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else mapped.take(rows, axis=0)
+    return torch.from_dlpack(own).to(device()).float()
+
+
+def _tensor(array: NDArray[Any]) -> Tensor:
+    return torch.from_numpy(array).to(device())

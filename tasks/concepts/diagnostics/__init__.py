@@ -1,0 +1,1 @@
+"""Why a detector works or fails, and where its concept lies."""

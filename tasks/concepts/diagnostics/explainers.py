@@ -1,0 +1,152 @@
+"""Attributing a window's alignment with a target to its tokens."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from captum import attr
+from captum._utils.models.linear_model import SkLearnRidge
+from captum.attr._core.lime import get_exp_kernel_similarity_function
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spanwise.tasks.concepts.encoders.encoder import Encoder, Window, batch_size
+from spanwise.tasks.concepts.fitting.probe import Scaling
+
+# LIME and KernelSHAP fit a weight to each feature, so neighbouring tokens share one beyond this many.
+_MOST_FEATURES = 64
+_RISE_CELLS = 7
+_INTEGRATION_STEPS = 16
+_CURVE_STEPS = 8
+
+
+class Perturbable:
+    """A window whose tokens can be faded out: a mask mixes each one's embedding with that of a blank."""
+
+    def __init__(
+        self, encoder: Encoder, window: Window, grid: tuple[int, int] | None, scalings: Mapping[int, Scaling]
+    ) -> None:
+        self.grid, self.tokens, self.batch = grid, len(window.rows), batch_size(window)
+        self._encoder, self._window, self._scalings = encoder, window, scalings
+        self._seen: dict[bytes, dict[int, Tensor]] = {}
+        with torch.no_grad():
+            self._blank = encoder.forward([encoder.blank(window)], [0])[0]
+            self.whole = {layer: z[0] for layer, z in self.scaled(torch.ones(1, self.tokens), *scalings).items()}
+
+    def scaled(self, masks: Tensor, *layers: int) -> dict[int, Tensor]:
+        """(batch, tokens) -> for each layer, z as (batch, tokens, width)."""
+        rows = torch.from_numpy(self._window.rows)
+
+        def fade(states: Tensor) -> Tensor:
+            kept = masks.new_ones(states.shape[:2]).index_copy(1, rows, masks).to(states)[..., None]
+            return kept * states + (1 - kept) * self._blank
+
+        found = self._encoder.forward([self._window] * len(masks), layers, fade)
+        scalings = self._scalings
+        return {n: scalings[n](each[:, rows].float().to(scalings[n].centre.device)).cpu() for n, each in found.items()}
+
+    @torch.no_grad()
+    def mean_directions(self, masks: Tensor, layer: int) -> Tensor:
+        """Return (batch, width), which gives the alignment with any target. So no mask is ever run twice."""
+        keys = [mask.numpy().tobytes() for mask in masks]
+        fresh = list({key: mask for key, mask in zip(keys, masks, strict=True) if key not in self._seen}.items())
+        for start in range(0, len(fresh), self.batch):
+            chosen = dict(fresh[start : start + self.batch])
+            found = self.scaled(torch.stack(list(chosen.values())), *self._scalings)
+            means = {number: _mean_direction(z) for number, z in found.items()}
+            self._seen |= {key: {n: each[row] for n, each in means.items()} for row, key in enumerate(chosen)}
+        return torch.stack([self._seen[key][layer] for key in keys])
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The objective: the mean cosine of a perturbed window's tokens, at `layer`, with the unit vector `target`."""
+
+    window: Perturbable
+    layer: int
+    target: Tensor
+
+    def __call__(self, masks: Tensor) -> Tensor:
+        return self.window.mean_directions(masks.float(), self.layer) @ self.target
+
+    def explain(self, explainer: str, perturbations: int, seed: int) -> Tensor:
+        """Return (tokens,). With one seed, every target and concept sees the same perturbations."""
+        if self.window.tokens == 1:
+            return torch.ones(1)
+        with torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            return _EXPLAINERS[explainer](self, perturbations).detach().float().reshape(-1)
+
+    def areas(self, attributions: Tensor) -> tuple[float, float]:
+        """Return the mean alignment while tokens are inserted, and while they are deleted, highest first."""
+        ranks = attributions.argsort(descending=True, stable=True).argsort()
+        shares = torch.linspace(0, 1, min(_CURVE_STEPS, len(ranks)) + 1)
+        top = ranks < (shares * len(ranks)).round()[:, None]
+        return float(torch.trapezoid(self(top), shares)), float(torch.trapezoid(self(~top), shares))
+
+
+def _mean_direction(z: Tensor) -> Tensor:
+    return functional.normalize(z, dim=-1).mean(-2)
+
+
+def _cosine(alignment: Alignment, _: int) -> Tensor:
+    return functional.normalize(alignment.window.whole[alignment.layer], dim=1) @ alignment.target
+
+
+def _surrogate(method: attr.Lime, window: Perturbable, perturbations: int) -> Tensor:
+    rows, columns = window.grid or (1, window.tokens)
+    side = math.isqrt(_MOST_FEATURES)
+    down, across = min(rows, side), min(columns, side if window.grid else _MOST_FEATURES)
+    features = (torch.arange(rows) * down // rows)[:, None] * across + torch.arange(columns) * across // columns
+    options = {"feature_mask": features.reshape(1, -1), "n_samples": perturbations, "perturbations_per_eval": 256}
+    return method.attribute(torch.ones(1, window.tokens), baselines=0.0, **options)
+
+
+def _lime(alignment: Alignment, perturbations: int) -> Tensor:
+    """With the ridge and the kernel of the original. Captum's default lasso would zero effects this small."""
+    method = attr.Lime(alignment, SkLearnRidge(alpha=1.0), get_exp_kernel_similarity_function("cosine", 0.25))
+    return _surrogate(method, alignment.window, perturbations)
+
+
+def _kernelshap(alignment: Alignment, perturbations: int) -> Tensor:
+    return _surrogate(attr.KernelShap(alignment), alignment.window, perturbations)
+
+
+def _rise(alignment: Alignment, perturbations: int) -> Tensor:
+    """Each token's mean alignment over the masks that keep it, less the mean over all. An image's masks are smooth."""
+    if alignment.window.grid:
+        rows, columns = alignment.window.grid
+        spare = [math.ceil(side / _RISE_CELLS) for side in (rows, columns)]
+        cells = torch.bernoulli(torch.full((perturbations, 1, _RISE_CELLS + 1, _RISE_CELLS + 1), 0.5))
+        large = functional.interpolate(cells, (rows + spare[0], columns + spare[1]), mode="bilinear")[:, 0]
+        shifts = zip(large, *(torch.randint(most + 1, (perturbations,)) for most in spare), strict=True)
+        masks = torch.stack([mask[top : top + rows, left : left + columns].flatten() for mask, top, left in shifts])
+    else:
+        masks = torch.bernoulli(torch.full((perturbations, alignment.window.tokens), 0.5))
+    values = alignment(masks)
+    return (values - values.mean()) @ masks / masks.sum(0).clamp_min(1e-9)
+
+
+def _integrated_gradients(alignment: Alignment, _: int) -> Tensor:
+    window, layer = alignment.window, alignment.layer
+    method = attr.IntegratedGradients(lambda m: _mean_direction(window.scaled(m, layer)[layer]) @ alignment.target)
+    return method.attribute(torch.ones(1, window.tokens), n_steps=_INTEGRATION_STEPS, internal_batch_size=window.batch)
+
+
+def _grad_cam(alignment: Alignment, _: int) -> Tensor:
+    """At the detector's own layer, whose dimensions are the channels."""
+    tap, states = nn.Identity(), alignment.window.whole[alignment.layer].T[None].clone().requires_grad_()
+    method = attr.LayerGradCam(lambda z: _mean_direction(tap(z).mT) @ alignment.target, tap)
+    return method.attribute(states, relu_attributions=True)
+
+
+_EXPLAINERS: dict[str, Callable[[Alignment, int], Tensor]] = {
+    "cosine": _cosine,
+    "lime": _lime,
+    "kernelshap": _kernelshap,
+    "rise": _rise,
+    "integrated-gradients": _integrated_gradients,
+    "grad-cam": _grad_cam,
+    "random": lambda alignment, _: torch.rand(alignment.window.tokens),
+}

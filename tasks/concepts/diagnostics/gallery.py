@@ -1,0 +1,82 @@
+"""Test samples with their token scores drawn on them: for each concept a hit, a miss and a false alarm."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.concepts.images import as_rgb, open_image
+from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, write_shaded
+from spanwise.tasks.rows import Rows, grouped
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_OUTCOMES = ("hit", "miss", "false alarm")
+
+
+def sentences(examples: Rows) -> Figure:
+    from matplotlib import cm, colors
+
+    figure = blank(11, 2, "Dark tokens are SuperActivators, and underlined ones are labelled")
+    axes, line, shade = figure.add_subplot(), 0.0, cm.ScalarMappable(colors.Normalize(0, 1), "Oranges")
+    for concept, own in grouped(examples, "concept").items():
+        axes.text(-13, line, label(concept), fontweight="bold", va="center")
+        for example in own:
+            text, ends = example["content"], [example["places"][0][0], *(end for _, end in example["places"])]
+            pieces = [text[start:end][:24] for start, end in pairwise(ends)]
+            axes.text(-13, line + 1, example["outcome"], color="grey", va="center")
+            line = write_shaded(
+                axes, list(zip(pieces, _heat(example), strict=True)), shade, line + 1, example["inside"]
+            )
+            line += 0.2
+        line += 1.4
+    axes.set(xlim=(-13, LINE_CHARACTERS), ylim=(line - 0.8, -0.6))
+    axes.set_axis_off()
+    figure.set_figheight(0.8 + 0.25 * line)
+    return figure
+
+
+def photos(examples: Rows) -> Figure:
+    groups = grouped(examples, "concept")
+    figure = blank(
+        max(7.5, 2.6 * len(groups)), 7.4, "Patch scores: red boxes are SuperActivators, white dots are labelled"
+    )
+    grid = figure.subplots(len(_OUTCOMES), len(groups), squeeze=False)
+    for axes in grid.flat:
+        axes.set_axis_off()
+    for column, own in enumerate(groups.values()):
+        for example in own:
+            _photo(grid[_OUTCOMES.index(example["outcome"]), column], example)
+    return figure
+
+
+def _photo(axes: Axes, example: Mapping[str, Any]) -> None:
+    from matplotlib.collections import PolyCollection
+
+    boxes, heat = np.array(example["places"]), _heat(example)
+    image = as_rgb(open_image(Location(example["content"])))
+    size = image.size
+    image.thumbnail((480, 480))
+    axes.imshow(image, extent=(0, size[0], size[1], 0))
+    corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    axes.add_collection(
+        PolyCollection(list(corners), array=heat, cmap="inferno", clim=(0, 0.8), alpha=0.45, linewidths=0)
+    )
+    axes.add_collection(PolyCollection(list(corners[heat == 1]), facecolors="none", edgecolors="red", linewidths=0.9))
+    x, y = corners[example["inside"]].mean(axis=1).T
+    axes.scatter(x, y, s=2, color="white", linewidths=0)
+    axes.set_title(f"{label(example['concept'])}: {example['outcome']}", fontsize=10)
+
+
+def _heat(example: Mapping[str, Any]) -> np.ndarray:
+    """Rise from 0 at a sample's lowest score to 0.55 just under the threshold, and jump to 1 at it."""
+    scores = np.array(example["scores"])
+    threshold = scores.max() + 1e-6 if example["threshold"] is None else example["threshold"]
+    rising = (scores - scores.min()) / max(threshold - scores.min(), 1e-9)
+    return np.where(scores >= threshold, 1, 0.55 * rising**2)

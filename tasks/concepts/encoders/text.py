@@ -1,0 +1,125 @@
+"""Texts as a model's tokens, in windows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.arrays import Ints
+from spanwise.storage.readers.concepts.sample import Sample
+from spanwise.tasks.concepts.encoders.encoder import Encoder, Tokenised, Window
+from spanwise.tasks.models.causal import is_encoder, tokenizer_of
+from spanwise.tasks.models.pretrained import Pretrained, text_positions
+from spanwise.tasks.models.tokenizer import Encoding
+
+_SENTENCE_END = re.compile(r"""(?:[.!?]["')\]\u201d]*\s|[\n\u3002])\s*\Z""")
+
+
+@dataclass(frozen=True)
+class TextEncoder(Encoder):
+    before: tuple[int, ...]  # The special tokens around every window.
+    after: tuple[int, ...]
+    filler: int  # The token that pads, and that stands for a removed one.
+    window: int  # The most of a sample's own tokens in a window.
+
+    @classmethod
+    def of(cls, model: Pretrained, config: Any, window: int) -> TextEncoder:
+        from transformers import AutoTokenizer
+
+        text = config.get_text_config()
+        if not getattr(text, "vocab_size", None):
+            raise InputError(f"{model.name!r} does not read text.\nPass a language model, such as BERT or GPT-2.")
+        end = tokenizer_of(model).identity.end_of_text
+        loaded = model.pretrained(AutoTokenizer)
+        probe = loaded("a", return_special_tokens_mask=True)
+        own = np.flatnonzero(np.logical_not(probe["special_tokens_mask"]))
+        before, after = probe["input_ids"][: own[0]], probe["input_ids"][own[-1] + 1 :]
+        fillers = [loaded.mask_token_id, loaded.pad_token_id, loaded.unk_token_id, end, 0]
+        filler, start = (
+            next(token for token in tokens if token is not None and token < text.vocab_size)
+            for tokens in (fillers, [loaded.bos_token_id, end, 0])
+        )
+        has_cls = is_encoder(config) and bool(before)
+        if not (is_encoder(config) or getattr(config, "is_encoder_decoder", False)):
+            before = before or [start]  # A decoder's first state is outsized, whatever the token.
+        depth = text.num_hidden_layers - len(getattr(text, "cross_attention_layers", None) or ())
+        window = min(window, text_positions(config) - len(before) - len(after))
+        return cls(model, depth, text.hidden_size, has_cls, tuple(before), tuple(after), filler, window)
+
+    def behind(self, preamble: str) -> TextEncoder:
+        """Return an encoder that reads `preamble` before each window, and gives states for the same tokens."""
+        ids = self.encode(preamble).ids[: self.window // 2].tolist()
+        return replace(self, before=(*self.before, *ids), window=self.window - len(ids))
+
+    def encode(self, text: str) -> Encoding:
+        """Return at least one token. Each one's characters leave out the space that a tokenizer puts first."""
+        found = tokenizer_of(self.model).encode(text)
+        if not len(found.ids):
+            return Encoding(np.array([self.filler]), np.array([0]), np.array([len(text)]))
+        spaced = [end - start > 1 and text[start] == " " for start, end in zip(found.starts, found.ends, strict=True)]
+        return Encoding(found.ids, found.starts + spaced, found.ends)
+
+    def tokenise(self, sample: Sample) -> Tokenised:
+        return self.in_windows(sample.text, self.encode(sample.text))
+
+    def in_windows(self, text: str, tokens: Encoding) -> Tokenised:
+        windows = []
+        for start, stop in cut(text, tokens, self.window, self.window):
+            ids = np.array([*self.before, *tokens.ids[start:stop], *self.after], np.int64)
+            windows.append(Window({"input_ids": ids}, len(self.before) + np.arange(stop - start), len(ids)))
+        return Tokenised(windows, np.column_stack([tokens.starts, tokens.ends]))
+
+    def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
+        inside = np.zeros(len(places), bool)
+        for span in (span for span in sample.spans if span.concept == concept):
+            inside |= (places[:, 0] < span.end) & (places[:, 1] > span.start)
+        return inside
+
+    def blank(self, window: Window) -> Window:
+        ids = window.inputs["input_ids"].copy()
+        ids[window.rows] = self.filler
+        return replace(window, inputs={"input_ids": ids})
+
+    def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+        lengths = np.array([window.length for window in windows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self.filler)
+        ids[mask] = np.concatenate([window.inputs["input_ids"] for window in windows])
+        return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+
+    def load_network(self) -> Any:
+        from transformers import AutoModel
+
+        config = self.model.config()
+        config.get_text_config().use_cache = False
+        network = self.model.load(AutoModel, config)
+        if getattr(config, "is_encoder_decoder", False):
+            return network.get_encoder()
+        return getattr(network, "language_model", None) or getattr(network, "text_model", network)
+
+
+def cut(text: str, tokens: Encoding, size: int, longest: int) -> list[tuple[int, int]]:
+    """Cover the tokens with runs of about `size`, and at most `longest`. Up to `longest` tokens stay one run.
+
+    A run ends with a sentence if one ends within 40% of `size`, and otherwise with a word.
+    """
+
+    def rank(at: int) -> tuple[bool, bool, bool, int]:
+        start, earlier = int(tokens.starts[at]), int(tokens.ends[at - 1])
+        sentence = bool(_SENTENCE_END.search(text[max(0, start - 8) : start]))
+        return sentence, start > earlier, start >= earlier, -abs(at - aim)
+
+    bounds, count = [0], len(tokens.ids)
+    while count - bounds[-1] > (longest if len(bounds) == 1 else min(longest, 1.4 * size)):
+        left = count - bounds[-1]
+        aim = bounds[-1] + min(size, -(-left // 2))  # The last two share what is left.
+        reach = int(0.4 * (aim - bounds[-1]))
+        bounds.append(max(range(aim - reach, min(aim + reach, bounds[-1] + longest, count - 1) + 1), key=rank))
+    return list(pairwise([*bounds, count]))

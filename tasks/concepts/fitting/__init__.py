@@ -1,0 +1,1 @@
+"""Fitting concept vectors, and choosing their layers and thresholds."""

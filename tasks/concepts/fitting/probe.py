@@ -1,0 +1,95 @@
+"""Concept vectors at one layer, and the scores that they give to states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+from torch.nn import functional
+
+from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.models.pretrained import device
+
+FILE = "probes.safetensors"
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """z = (h - centre) / radius"""
+
+    centre: Tensor
+    radius: Tensor
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return (states - self.centre).div_(self.radius)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Scores are z @ vectors, with z of unit length if `cosine`.
+
+    A sparse autoencoder's also have a `bias`, and are zero unless they exceed `gate` and, with `top`, are among that
+    many highest. Such a probe keeps all its vectors, and `columns` picks its scores.
+    """
+
+    centre: Tensor
+    radius: Tensor
+    vectors: Tensor  # (width, scores)
+    cosine: bool = False
+    bias: Tensor | None = None
+    gate: Tensor | None = None
+    top: int = 0
+    columns: Tensor | None = None
+
+    def __len__(self) -> int:
+        return int(self.vectors.shape[1] if self.columns is None else len(self.columns))
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(self.centre, self.radius)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """(tokens, width) -> (tokens, scores)"""
+        scaled = self.scaling(states.to(self.centre.device))
+        scores = skinny_product(functional.normalize(scaled, dim=1) if self.cosine else scaled, self.vectors)
+        if self.gate is not None:
+            scores += self.bias
+            least = scores.topk(self.top, dim=1).values[:, -1:] if self.top else -torch.inf
+            scores = torch.where((scores > self.gate) & (scores >= least), scores, 0)
+        return scores if self.columns is None else scores[:, self.columns]
+
+    def take(self, columns: Sequence[int]) -> Probe:
+        index = torch.tensor(list(columns), dtype=torch.long, device=self.vectors.device)
+        if self.top:
+            return replace(self, columns=index if self.columns is None else self.columns[index])
+        bias, gate = (None if each is None else each[index] for each in (self.bias, self.gate))
+        return replace(self, vectors=self.vectors[:, index], bias=bias, gate=gate)
+
+    def direction(self, column: int) -> Tensor:
+        return functional.normalize(self.vectors[:, column if self.columns is None else self.columns[column]], dim=0)
+
+
+def skinny_product(states: Tensor, vectors: Tensor) -> Tensor:
+    """Return states @ vectors. For six vectors, MKL was five times faster at the transposed product."""
+    return (vectors.T.contiguous() @ states.T).T if vectors.shape[1] < 32 else states @ vectors
+
+
+def write_probes(attempt: Attempt, probes: Mapping[str, Probe]) -> None:
+    tensors = {
+        f"{name}/{field.name}": torch.as_tensor(value).cpu().contiguous().clone()
+        for name, probe in probes.items()
+        for field in fields(probe)
+        if (value := getattr(probe, field.name)) is not None
+    }
+    attempt.write(FILE, save(tensors))
+
+
+def read_probes(output: Output) -> dict[str, Probe]:
+    found: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in load_file(output.local(FILE), str(device())).items():
+        name, _, field = key.rpartition("/")
+        found.setdefault(name, {})[field] = tensor.item() if field in ("cosine", "top") else tensor
+    return {name: Probe(**given) for name, given in found.items()}

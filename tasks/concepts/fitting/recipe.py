@@ -1,0 +1,86 @@
+"""What to fit, and what was chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from spanwise.tasks.concepts.fitting.sae import Autoencoder
+
+Vector = Literal["mean", "linear", "kmeans", "kmeans-linear", "sae"]
+TailDetector = Literal["superactivator", "sweep", "conformal", "max"]
+DetectorName = Literal[TailDetector, "mean", "last", "random", "cls", "prompt"]
+Explainer = Literal["cosine", "lime", "kernelshap", "rise", "integrated-gradients", "grad-cam", "random"]
+
+# Raise this whenever the same activations and labels would give other vectors, choices or tables.
+ALGORITHM_VERSION = 1
+
+KIND = "detector"
+
+SPARSITIES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+# The detectors that score a sample by its highest token, in the order in which one leads a concept's diagnostics.
+TAIL_DETECTORS = ("superactivator", "sweep", "max", "conformal")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    vector: str
+    detectors: tuple[str, ...]
+    sparsities: tuple[float, ...] = SPARSITIES
+    alpha: float = 0.05
+    penalty: float = 1.0
+    clusters: int = 1000
+    seed: int = 0
+    sae: Autoencoder | None = None
+
+    @property
+    def key(self) -> object:
+        return vars(self) | {"sae": self.sae.key if self.sae and self.vector == "sae" else None}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One detector of one concept. `merit` is the F1 that it was chosen by, and no test label has had a part in it."""
+
+    concept: str
+    vector: str
+    detector: str
+    layer: int
+    column: int  # In its probe.
+    unit: int | None  # The cluster, or the autoencoder's unit.
+    sparsity: float | None
+    threshold: float | None  # None never fires.
+    merit: float
+
+    @property
+    def probe(self) -> str:
+        return probe_name(self.vector, self.layer, self.detector == "cls")
+
+    @property
+    def cutoff(self) -> float:
+        """The least score that fires. `conformal` must exceed its threshold, and the others only reach theirs."""
+        if self.threshold is None:
+            return math.inf
+        return math.nextafter(self.threshold, math.inf) if self.detector == "conformal" else self.threshold
+
+
+def probe_name(vector: str, layer: int, pooled: bool) -> str:
+    return f"{vector}/{layer}/{'samples' if pooled else 'tokens'}"
+
+
+def best_layers(choices: Iterable[Choice]) -> list[Choice]:
+    """Keep the best of each concept, vector and detector. Ties go to the smaller sparsity, then the earlier layer."""
+    grouped: dict[tuple[str, str, str], list[Choice]] = {}
+    for choice in choices:
+        grouped.setdefault((choice.concept, choice.vector, choice.detector), []).append(choice)
+    return [min(group, key=lambda each: (-each.merit, each.sparsity or 0, each.layer)) for group in grouped.values()]
+
+
+def leading(choices: Iterable[Choice]) -> list[Choice]:
+    """Return the one tail detector that stands for each concept and vector."""
+    tails = [choice for choice in choices if choice.detector in TAIL_DETECTORS]
+    ranked = sorted(tails, key=lambda choice: -TAIL_DETECTORS.index(choice.detector))
+    return sorted({(c.vector, c.concept): c for c in ranked}.values(), key=lambda c: (c.vector, c.concept))

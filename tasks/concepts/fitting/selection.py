@@ -1,0 +1,101 @@
+"""Fitting one kind of vector at one layer, and choosing each detector's threshold. No test sample is in reach here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
+from spanwise.tasks.concepts.datasets.stream import Stream
+from spanwise.tasks.concepts.fitting.probe import Probe, write_probes
+from spanwise.tasks.concepts.fitting.recipe import Choice, Recipe, best_layers, probe_name
+from spanwise.tasks.concepts.fitting.reductions import reduce_scores, reduction_of
+from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_threshold, f1_at, sweep, tail_thresholds
+from spanwise.tasks.concepts.fitting.vectors import Candidates, fit_vectors
+
+_SCORES_AT_ONCE = 1 << 23
+
+
+def fit_layer(
+    train: Sequence[Part],
+    calibration: Sequence[Part],
+    layer: int,
+    concepts: Sequence[Concept],
+    recipe: Recipe,
+    attempt: Attempt,
+) -> Summary:
+    """Write the probes, cut down to the columns that were chosen, and return each concept's choices."""
+    probes, choices = dict[str, Probe](), list[Choice]()
+    for pooled in (False, True):
+        detectors = tuple(name for name in recipe.detectors if (name == "cls") == pooled)
+        if not detectors:
+            continue
+        streams = Stream(train, layer, pooled), Stream(calibration, layer, pooled)
+        candidates = fit_vectors(streams[0], concepts, recipe)
+        found = best_layers(choose(*streams, candidates, concepts, replace(recipe, detectors=detectors)))
+        columns = sorted({choice.column for choice in found})
+        probes[probe_name(recipe.vector, layer, pooled)] = candidates.probe.take(columns)
+        choices += [replace(choice, column=columns.index(choice.column)) for choice in found]
+    write_probes(attempt, probes)
+    return {"choices": list(map(asdict, choices))}
+
+
+def choose(
+    train: Stream, calibration: Stream, candidates: Candidates, concepts: Sequence[Concept], recipe: Recipe
+) -> Iterator[Choice]:
+    """Yield each detector's best choice in each run of columns. The runs are as short as memory asks."""
+    labels, train_labels = calibration.sample_labels(), train.sample_labels()
+    tokens = calibration.counts()[0] * [concept.located for concept in concepts]
+    tokens *= "superactivator" in recipe.detectors
+    owners = candidates.owners
+    rows = max(calibration.samples, train.samples * ("conformal" in recipe.detectors), 0 if owners else tokens.sum())
+    step = max(1, _SCORES_AT_ONCE // int(rows))
+    for first in range(0, len(candidates.probe), step):
+        columns = range(first, min(first + step, len(candidates.probe)))
+        probe = candidates.probe.take(columns)
+        own = {number: range(len(columns)) for number in range(len(concepts))}
+        own = {owners[column]: range(at, at + 1) for at, column in enumerate(columns)} if owners else own
+        inside = {number: some for number, some in own.items() if tokens[number]}
+        reduced = reduce_scores(calibration, probe, set(map(reduction_of, recipe.detectors)), recipe.seed, inside)
+        earlier = reduce_scores(train, probe).samples["max"] if "conformal" in recipe.detectors else None
+        for number, some in own.items():
+            known, part = labels[:, number] != UNKNOWN, slice(some.start, some.stop)
+            samples = {name: scores[known, part] for name, scores in reduced.samples.items()}
+            # Without labelled calibration tokens, `sweep` stands in for `superactivator`.
+            usable = ("sweep" if d == "superactivator" and number not in inside else d for d in recipe.detectors)
+            for detector in dict.fromkeys(usable):
+                if detector == "conformal" and earlier is not None:
+                    chosen = _conformal(
+                        earlier[:, part], train_labels[:, number], samples["max"][labels[known, number] == 0], recipe
+                    )
+                else:
+                    chosen = _best(detector, samples, labels[known, number] == 1, reduced.inside.get(number), recipe)
+                column = first + some[chosen[0]]
+                about = concepts[number].name, recipe.vector, detector, calibration.layer
+                yield Choice(*about, column, None if owners else column, *chosen[1:])
+
+
+def _best(
+    detector: str, samples: Mapping[str, Scores], labels: np.ndarray, tokens: Scores | None, recipe: Recipe
+) -> tuple[int, float | None, float | None, float]:
+    """Return the column, the sparsity, the threshold and the F1 that do best on calibration."""
+    scores = samples[reduction_of(detector)]
+    if detector == "sweep":
+        thresholds, f1 = sweep(scores, labels)
+        return int(f1.argmax()), None, float(thresholds[f1.argmax()]), float(f1.max())
+    positives = tokens if detector == "superactivator" and tokens is not None else scores[labels]
+    thresholds = tail_thresholds(positives, recipe.sparsities)
+    f1 = f1_at(scores, labels, thresholds)
+    row, column = divmod(int(f1.argmax()), f1.shape[1])
+    return column, recipe.sparsities[row], float(thresholds[row, column]), float(f1.max())
+
+
+def _conformal(
+    train: Scores, labels: np.ndarray, negatives: Scores, recipe: Recipe
+) -> tuple[int, float | None, float | None, float]:
+    """Choose on the training split, so that the calibration negatives stay as fresh as any new one."""
+    tried = np.nextafter(conformal_threshold(train[labels == 0], recipe.alpha), np.inf)
+    f1 = f1_at(train[labels != UNKNOWN], labels[labels != UNKNOWN] == 1, tried[None])[0]
+    threshold = float(conformal_threshold(negatives[:, f1.argmax()], recipe.alpha))
+    return int(f1.argmax()), None, threshold if np.isfinite(threshold) else None, float(f1.max())

@@ -1,0 +1,1 @@
+"""Applying fitted detectors, and scoring their verdicts."""

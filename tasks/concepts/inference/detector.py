@@ -1,0 +1,53 @@
+"""A saved detector, as a program uses it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from spanwise.tasks.concepts.inference.scanner import Scanner
+
+log = logging.getLogger(__name__)
+
+
+class Detector:
+    """`concepts` names what it detects, and `thresholds` gives the score at which each is detected.
+
+    Inputs are texts, or for a detector of images paths or PIL images: one, a list, or a dictionary by id.
+    """
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner, self.reference = scanner, scanner.reference
+        self.thresholds = {choice.concept: choice.threshold for choice in scanner.choices}
+        self.concepts = list(self.thresholds)
+
+    def __repr__(self) -> str:
+        return f"Detector({self.reference!r}, concepts={self.concepts})"
+
+    def detect(self, inputs: Any) -> pa.Table:
+        """Return a row for each run of neighbouring SuperActivators, with the columns of the table `detections`."""
+        return self._tables(inputs)[0]
+
+    def scores(self, inputs: Any) -> pa.Table:
+        """Return a row for each input and concept, detected or not, with the columns of `detection_scores`."""
+        return self._tables(inputs)[1]
+
+    def recalibrate(self, negatives: Any, alpha: float = 0.05) -> Detector:
+        """Return a detector in which each concept fires on at most the share `alpha` of inputs like `negatives`."""
+        return Detector(self._scanner.recalibrated(self._scanner.tables(_named(negatives))[1], alpha))
+
+    def _tables(self, inputs: Any) -> tuple[pa.Table, pa.Table]:
+        tables = self._scanner.tables(_named(inputs))
+        if shift := self._scanner.length_shift(tables[1]["tokens"].to_numpy()):
+            log.warning("%s", shift)
+        return tables
+
+
+def _named(inputs: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(inputs, Mapping):
+        return ((str(name), content) for name, content in inputs.items())
+    several = isinstance(inputs, Iterable) and not isinstance(inputs, str)
+    return ((str(number), content) for number, content in enumerate(inputs if several else [inputs]))

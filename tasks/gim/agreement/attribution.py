@@ -1,0 +1,67 @@
+"""A model's likeliest next token, and how much each token of the context contributes to it."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from captum.attr import IntegratedGradients
+from torch import Tensor
+
+from spanwise.storage.filesystem.arrays import Floats, Ints
+from spanwise.tasks.gim.agreement.attnlrp import attnlrp_rules
+from spanwise.tasks.gim.agreement.spans import Mask
+
+_TOKENS_AT_ONCE = 2048
+
+
+class Prediction:
+    """A token that is taken out has the mean of the vocabulary's embeddings in its place."""
+
+    def __init__(self, model: Any, ids: Ints, steps: int = 32) -> None:
+        """steps: those of Integrated Gradients."""
+        self.model, self.steps, self._batch = model, steps, max(1, _TOKENS_AT_ONCE // len(ids))
+        table = model.get_input_embeddings()
+        with torch.no_grad():
+            self.embeddings, self.blank = table(torch.from_numpy(ids).to(table.weight.device))[None], _mean(table)
+            chances = self._logits(self.embeddings).softmax(-1)[0]
+        self.token, self.probability = int(chances.argmax()), float(chances.max())
+
+    def attribute(self, method: str) -> Floats:
+        """Return (tokens,). AttnLRP explains the token's logit, and the others its log-probability."""
+        if method == "occlusion":
+            return np.asarray(np.log(self.probability) - self.without(np.eye(self.embeddings.shape[1], dtype=bool)))
+        given = self.embeddings.clone().requires_grad_()
+        if method == "attnlrp":
+            with attnlrp_rules(self.model):
+                logits = self._logits(given)[0]
+            # No probability depends on the mean. In GPT-2 it is far below zero, and would be all that is explained.
+            found = given * torch.autograd.grad(logits[self.token] - logits.mean(), given)[0]
+        else:
+            found = IntegratedGradients(lambda each: self._log_probabilities(each.to(given.dtype))).attribute(
+                given, self.blank.expand_as(given), n_steps=self.steps, internal_batch_size=self._batch
+            )
+        return np.asarray(found.detach().double().sum(-1)[0].cpu().numpy())
+
+    @torch.no_grad()
+    def without(self, masks: Mask) -> Floats:
+        """From (masks, tokens) to the token's log-probability with each mask's tokens taken out."""
+        batches = torch.from_numpy(masks).to(self.embeddings.device)[..., None].split(self._batch)
+        found = [self._log_probabilities(self.blank.where(batch, self.embeddings)) for batch in batches]
+        return np.asarray(torch.cat(found).double().cpu().numpy())
+
+    def _log_probabilities(self, embeddings: Tensor) -> Tensor:
+        return self._logits(embeddings).log_softmax(-1)[:, self.token]
+
+    def _logits(self, embeddings: Tensor) -> Tensor:
+        return self.model(inputs_embeds=embeddings, use_cache=False, logits_to_keep=1).logits[:, -1].float()
+
+
+@lru_cache(maxsize=1)
+def _mean(table: Any) -> Tensor:
+    ids = torch.arange(len(table.weight), device=table.weight.device)
+    return (torch.stack([table(part).float().sum(0) for part in ids.split(4096)]).sum(0) / len(ids)).to(
+        table.weight.dtype
+    )

@@ -1,0 +1,128 @@
+"""One prompt, continued with each kind of draft in turn by the same worker, so that their times compare."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spanwise.storage.hashing import content_key
+from spanwise.storage.readers.prompts import Prompt
+from spanwise.storage.results.files import as_rows
+from spanwise.storage.results.tables import DRAFT_SPANS, GENERATIONS
+from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
+from spanwise.tasks.models.causal import Model, load_model
+from spanwise.tasks.models.pretrained import quiet
+
+if TYPE_CHECKING:
+    from spanwise.tasks.gim.generate.generation import Generation
+
+ALGORITHM_VERSION = 1
+TEXTS, SPANS = "generations.parquet", "spans.parquet"
+
+_MEASURES = ("draft", "lookup_tokens", "tokens", "forward_passes", "seconds", "repeated_share", "same_as_none")
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str
+    lookup_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that decides a continuation but its prompt."""
+
+    model: Model
+    drafts: tuple[Draft, ...]
+    options: dict[str, Any]  # Of transformers' `generate`.
+    seed: int
+    index: PinnedIndex | None
+    matcher: Matcher | None
+    assistant: Model | None
+
+    @property
+    def key(self) -> object:
+        models = [each and each.key for each in (self.model, self.matcher, self.assistant)]
+        return (
+            ALGORITHM_VERSION,
+            models,
+            list(map(asdict, self.drafts)),
+            self.options,
+            self.seed,
+            self.index and self.index.reference,
+        )
+
+    def room(self, prompt: Sequence[int]) -> int:
+        return min(model.max_positions for model in (self.model, self.assistant) if model) - len(prompt)
+
+
+def compare_drafts(setup: Setup, prompt: Prompt, ids: Sequence[int], attempt: Attempt) -> Summary:
+    seed = int(content_key(setup.seed, prompt.id, ids)[:15], 16)
+    found = {draft: _generate(setup, draft, ids, seed) for draft in setup.drafts}
+    plain, about = found.get(Draft("none")), {"dataset": prompt.dataset, "prompt_id": prompt.id}
+    shown = prompt.content if isinstance(prompt.content, str) else json.dumps(prompt.content, ensure_ascii=False)
+    rows = [
+        about
+        | {"draft": draft.name, "lookup_tokens": draft.lookup_tokens, "prompt": shown, "prompt_tokens": len(ids)}
+        | {name: getattr(own, name) for name in ("text", "token_ids", "forward_passes", "seconds", "repeated_share")}
+        | {"tokens": len(own.token_ids), "same_as_none": plain and own.token_ids == plain.token_ids}
+        for draft, own in found.items()
+    ]
+    attempt.write_table(TEXTS, as_rows(GENERATIONS, rows))
+    attempt.write_table(
+        SPANS, as_rows(DRAFT_SPANS, (about | asdict(span) for own in found.values() for span in own.spans))
+    )
+    return {"rows": [{name: row[name] for name in _MEASURES} for row in rows]}
+
+
+def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int) -> Generation:
+    import torch
+
+    from spanwise.tasks.gim.generate.generation import continue_prompt, drafter_for
+
+    (model, tokenizer), drafter = _warmed(setup.model), None
+    options = setup.options | {"max_new_tokens": min(setup.options["max_new_tokens"], setup.room(ids))}
+    index = _open_index(setup.index) if setup.index else None
+    if draft.name == "gim":
+        if setup.matcher:
+            setup.matcher.embed(np.array(ids[:1]))  # Loads it.
+        drafter = drafter_for(model, index, setup.matcher)
+    elif draft.name == "assistant" and setup.assistant:
+        options["assistant_model"] = _warmed(setup.assistant)[0]
+    elif draft.lookup_tokens:
+        options["prompt_lookup_num_tokens"] = draft.lookup_tokens
+    torch.manual_seed(seed)
+    with quiet():
+        return continue_prompt(model, tokenizer, ids, options, drafter, index)
+
+
+@lru_cache(maxsize=2)
+def _warmed(model: Model) -> tuple[Any, Any]:
+    """A model's first passes page its weights in, which no draft should be charged with."""
+    from transformers import AutoTokenizer
+
+    from spanwise.tasks.gim.generate.generation import continue_prompt
+
+    loaded = load_model(model), model.pretrained(AutoTokenizer)
+    with quiet():
+        continue_prompt(*loaded, [0, 0], {"max_new_tokens": 2})
+    return loaded
+
+
+@lru_cache(maxsize=1)
+def _open_index(pinned: PinnedIndex) -> Index:
+    """Likewise for mapping an index, and for loading its compiled kernels."""
+    from spanwise.tasks.gim.generate.proposals import CorpusSource
+
+    index = pinned.open()
+    source = CorpusSource(index)
+    source.extend([*index.following(0, 1) * 2, index.end_of_text, *index.following(0, 1)])
+    source.propose(2)
+    return index

@@ -1,0 +1,38 @@
+"""Adding a GIM head to a stock transformers model, and saving it beside a peft adapter."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from spanwise.storage.errors import InputError
+from spanwise.tasks.gim.head.module import GimHead
+from spanwise.tasks.gim.head.support import require_decoder
+from spanwise.tasks.models.additions import Folder, backbone_of
+
+Network = TypeVar("Network")
+
+
+def add_gim_head(model: Network, longest_match: int = 8) -> Network:
+    """Give a causal transformers or peft model a GIM head, in place, and return it. A fresh one changes nothing.
+
+    longest_match: longer matches count as being this long.
+
+    The new parameters have "gim_head" in their names. A peft model's `save_pretrained` and `load_adapter` cover them.
+    """
+    config = backbone_of(model).config
+    require_decoder(config)
+    if not isinstance(longest_match, int) or not 0 < longest_match < 256:
+        raise InputError(f"the longest match cannot be {longest_match!r}.\nUse a number from 1 to 255.")
+    GimHead(config.hidden_size, longest_match).attach(model)
+    return model
+
+
+def save_gim_head(model: object, folder: Folder) -> None:
+    """Write a model's GIM head to `gim_head.safetensors` in `folder`."""
+    GimHead.save_from(model, folder)
+
+
+def load_gim_head(model: Network, folder: Folder) -> Network:
+    """Give a model the GIM head that was saved in `folder`, in place, and return it."""
+    GimHead.load_into(model, folder, add_gim_head)
+    return model

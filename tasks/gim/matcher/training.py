@@ -1,0 +1,128 @@
+"""Training a student, on one worker or as one of several."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from torch.nn.parallel import DistributedDataParallel
+
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.gim.matcher import losses
+from spanwise.tasks.gim.matcher.matcher import WEIGHTS, with_start
+from spanwise.tasks.gim.matcher.recipe import Recipe
+from spanwise.tasks.gim.matcher.student import Student
+from spanwise.tasks.gim.matcher.targets import Targets
+from spanwise.tasks.models.checkpoints import restore_state, save_state
+from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.schedule import rate_share
+
+# The pretrained layers learn this much more slowly than the head, which starts from nothing.
+_LAYERS_RATE = 0.15
+# Frozen layers give a window the same features in every pass, so up to this many of their numbers are kept.
+_KEPT_FEATURES = 1 << 30
+_WARM_UP = 0.1
+_VALIDATION_WINDOWS = 8
+_VALIDATIONS = 6
+_SAMPLE_POSITIONS = 16_384
+
+
+class Distillation:
+    """The state of one worker. Each takes its share of the same batches, so their number changes no step."""
+
+    def __init__(self, recipe: Recipe, outputs: Sequence[Output], rank: int = 0, workers: int = 1) -> None:
+        self.recipe, self.targets, self.rank, self.workers = recipe, Targets(outputs), rank, workers
+        self.steps, self.done, self.curves = recipe.steps, 0, list[dict[str, Any]]()
+        held_out = max(1, min(_VALIDATION_WINDOWS, len(self.targets) // 10))
+        order = np.random.default_rng(recipe.seed).permutation(len(self.targets))
+        self.validation, self.training = order[:held_out].tolist(), order[held_out:]
+
+        torch.manual_seed(recipe.seed)
+        # Without dropout, which so short a training does not need, a resumed run equals an undisturbed one.
+        self.student = Student.starting_from(recipe.student, recipe.layers, recipe.dimensions).to(device()).eval()
+        for module in self.student.body.modules():
+            module.requires_grad_(recipe.train_layers and not isinstance(module, torch.nn.Embedding))
+        self._features: dict[int, Tensor] = {}
+        sample = self.training[: max(1, _SAMPLE_POSITIONS // recipe.window)].tolist()
+        self.student.head.standardise(self._frozen_features(sample[:8])[:, 1:].flatten(0, 1))
+        self.projection = losses.main_directions(self._read(sample)[1].flatten(0, 1), recipe.dimensions)
+        self.learner = self.shared = self.student if recipe.train_layers else self.student.head
+        if workers > 1:
+            distributed.broadcast(self.projection, 0)
+            self.shared = DistributedDataParallel(self.learner)
+        self.trained = {name: value for name, value in self.student.named_parameters() if value.requires_grad}
+        groups = [
+            {"params": [value], "factor": _LAYERS_RATE if name.startswith("body.") else 1}
+            for name, value in self.trained.items()
+        ]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
+
+    def step(self) -> None:
+        rate = self.recipe.learning_rate * rate_share(self.done, self.steps, _WARM_UP)
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["factor"]
+        loss = self._loss(self.shared, self._batch()[self.rank :: self.workers])
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        self.done += 1
+
+        mean = loss.detach() / self.workers
+        if self.workers > 1:
+            distributed.all_reduce(mean)
+        self.curves.append({"metric": "train_loss", "step": self.done, "value": mean.item()})
+        if self.rank == 0 and (self.steps - self.done) % max(1, self.steps // _VALIDATIONS) == 0:
+            with torch.no_grad():
+                value = np.mean([self._loss(self.learner, [number]).item() for number in self.validation])
+            self.curves.append({"metric": "validation_loss", "step": self.done, "value": float(value)})
+
+    def save(self, folder: Path) -> None:
+        save_state(folder, self.trained | {"projection": self.projection}, self.optimiser, [self.done, self.curves])
+
+    def restore(self, folder: Path) -> None:
+        self.done, self.curves = restore_state(folder, self.trained | {"projection": self.projection}, self.optimiser)
+
+    def finish(self, attempt: Attempt) -> Summary:
+        attempt.write(WEIGHTS, self.student.to_bytes())
+        attempt.write("curves.json", json.dumps(self.curves).encode())
+        config = {key: value for key, value in self.student.body.config.to_dict().items() if not key.startswith("_")}
+        return {"config": config, "validation_loss": self.curves[-1]["value"]}
+
+    def _batch(self) -> list[int]:
+        """Return this step's windows. Each pass over the training windows has an order of its own."""
+        size, count = self.recipe.batch_size, len(self.training)
+        places = [divmod(slot, count) for slot in range(self.done * size, (self.done + 1) * size)]
+        orders = {
+            epoch: np.random.default_rng([self.recipe.seed, epoch]).permutation(self.training) for epoch in dict(places)
+        }
+        return [int(orders[epoch][place]) for epoch, place in places]
+
+    def _loss(self, network: torch.nn.Module, numbers: Sequence[int]) -> Tensor:
+        tokens, teacher = self._read(numbers)
+        student = network(tokens if self.recipe.train_layers else self._frozen_features(numbers))[:, 1:]
+        if self.recipe.loss == "pairwise":
+            return losses.pairwise_loss(student, teacher)
+        return losses.embedding_loss(student, teacher, self.projection)
+
+    def _frozen_features(self, numbers: Sequence[int]) -> Tensor:
+        """Each window goes through alone and is rounded, so it makes no difference whether it had been kept."""
+        found = []
+        for number in numbers:
+            features = self._features.get(number)
+            if features is None:
+                with torch.no_grad():
+                    features = self.student.features(self._read([number])[0])[0].clamp(-6e4, 6e4).half().cpu()
+                if len(self._features) * features.numel() < _KEPT_FEATURES:
+                    self._features[number] = features
+            found.append(features)
+        return torch.stack(found).to(device()).float()
+
+    def _read(self, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
+        windows, teacher = self.targets.read(numbers)
+        tokens = with_start(windows, self.recipe.student.tokenizer)
+        return torch.from_numpy(tokens).to(device()), torch.from_numpy(teacher).to(device())

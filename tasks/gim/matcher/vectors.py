@@ -1,0 +1,37 @@
+"""Positions' vectors in the workspace, so that each is computed once."""
+
+import tempfile
+from collections.abc import Sequence
+
+import numpy as np
+
+from spanwise.storage.filesystem.arrays import Vectors, map_array
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.ngram.texts import Texts
+
+FILE = "vectors.npy"
+
+_IN_MEMORY_BYTES = 64 << 20
+
+
+def write_vectors(matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]], attempt: Attempt) -> Summary:
+    """Embed each run `[start, stop)` of positions in `texts`, into one array in half precision."""
+    stored = Texts(texts)
+    attempt.write_array(FILE, np.concatenate([matcher.embed_range(stored, *run).astype(np.float16) for run in runs]))
+    return {"runs": runs}
+
+
+def read_vectors(outputs: Sequence[Output], start: int, stop: int) -> Vectors:
+    """Return positions `[start, stop)` from outputs of one run each. A large array is kept on disk, not in memory."""
+    spans = [(output, output.summary["runs"][0]) for output in outputs]
+    parts = [
+        map_array(output.local(FILE))[max(0, start - first) : stop - first]
+        for output, (first, last) in spans
+        if first < stop and start < last
+    ]
+    shape = stop - start, parts[0].shape[1]
+    if 4 * shape[0] * shape[1] <= _IN_MEMORY_BYTES:
+        return np.concatenate(parts, dtype=np.float32)
+    with tempfile.TemporaryFile() as file:
+        return np.concatenate(parts, out=np.memmap(file, np.float32, "w+", shape=shape))

@@ -1,0 +1,215 @@
+"""The exact index, as users query it."""
+
+from __future__ import annotations
+
+import json
+from array import array
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.arrays import Ints, Tokens
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.ngram.results import Document, NextTokens, Passage, Scan
+from spanwise.tasks.gim.ngram.shard import Shard
+from spanwise.tasks.gim.ngram.shards import Hosts, Shards
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
+
+KIND = "index"
+
+Query = str | Sequence[int] | Tokens
+
+
+@dataclass(frozen=True)
+class PinnedIndex:
+    """One version of an index, small enough to send to a worker."""
+
+    workspace: Workspace
+    reference: str
+    hosts: Hosts | None
+
+    def open(self) -> Index:
+        return Index(self.workspace, self.reference, check_files=False, hosts=self.hosts)
+
+
+class Index:
+    """One version of an exact index. Queries take text or token ids, and any number of threads may share it.
+
+    No match crosses the end of a document, which counts as the end-of-text token.
+    """
+
+    def __init__(
+        self, workspace: Workspace, reference: str, *, check_files: bool = True, hosts: Hosts | None = None
+    ) -> None:
+        """hosts: the machines that hold the shards, and check them. Without them, this one does."""
+        self._workspace, indices = workspace, workspace.artifacts(KIND)
+        manifest = indices.open(reference)
+        if check_files and not hosts:
+            manifest.require_sound()
+        self.name, self.version, self.reference = manifest.name, manifest.version, manifest.reference
+        self.size_in_bytes = manifest.size_in_bytes
+        self.token_count: int = manifest.details["tokens"]
+        self.document_count: int = manifest.details["documents"]
+        identity = TokenizerIdentity(**manifest.details["tokenizer"])
+        self.stored_tokenizer = StoredTokenizer(identity, indices.tokenizers(manifest.name))
+        self.end_of_text, self.vocabulary = identity.end_of_text, identity.vocabulary
+        parts = [part for part in manifest.parts if part.summary["documents"]]
+        offsets = accumulate((part.summary["tokens"] + part.summary["documents"] for part in parts), initial=0)
+        self.shards = Shards(map(Shard, parts, offsets), hosts)
+        self._document = lru_cache(maxsize=4)(self._read_document)
+
+    @property
+    def pinned(self) -> PinnedIndex:
+        return PinnedIndex(self._workspace, self.reference, self.shards.hosts)
+
+    def __repr__(self) -> str:
+        return f"<Index {self.reference}: {self.token_count:,} tokens, {self.document_count:,} documents>"
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.stored_tokenizer.load()
+
+    def encode(self, text: str) -> list[int]:
+        """Return the token ids of `text`."""
+        return list(self.tokenizer.encode(text).ids.tolist())
+
+    def decode(self, token_ids: Sequence[int] | Tokens) -> str:
+        """Return the text of `token_ids`."""
+        return self.tokenizer.decode(self._ids(token_ids))
+
+    def count(self, query: Query) -> int:
+        """Return how often `query` occurs."""
+        return sum(map(len, self._find(self._ids(query))))
+
+    def count_many(self, queries: Iterable[Query]) -> Ints:
+        """Return how often each of `queries` occurs. This is many times faster than `count` in a loop."""
+        from spanwise.tasks.gim.ngram.searches import count_queries
+
+        tokens, bounds = self._flatten(queries)
+        starts, stops = bounds[:-1], bounds[1:]
+        counts = np.where(starts == stops, self.token_count + self.document_count, 0)
+        possible = starts < stops
+        ends = np.flatnonzero(tokens == self.end_of_text)
+        holders = np.searchsorted(stops, ends, side="right")
+        possible[holders[ends + 1 < stops[holders]]] = False
+        rows = np.flatnonzero(possible)
+        rows = rows[np.argsort(tokens[starts[rows]].astype(np.uint16), kind="stable")]  # Of 16 bits, a radix sort.
+        starts, stops = starts[rows], stops[rows]
+        counts[rows] = sum(self.shards.ask_all(count_queries, tokens, starts, stops))
+        return counts
+
+    def next_tokens(self, context: Query) -> NextTokens:
+        """Count the tokens that follow the longest suffix of `context` that occurs."""
+        from spanwise.tasks.gim.ngram.matches import match_context
+
+        match = match_context(self.shards, self._ids(context), self.end_of_text)
+        _, tokens, counts, _ = match.continuations(self.vocabulary)
+        order = np.argsort(-counts, kind="stable")
+        return NextTokens(int(match.length[0]), tokens[order], counts[order])
+
+    def scan(self, token_ids: Query) -> Scan:
+        """Predict every token from those before it: entry i summarises `next_tokens(token_ids[:i])`."""
+        from spanwise.tasks.gim.ngram.matches import match_prefixes
+
+        text, parts, done = self._ids(token_ids), [], 0
+        for matches in match_prefixes(self.shards, text[:-1], self.end_of_text):
+            targets = text[done : done + len(matches)] if len(text) else np.zeros(1, np.int64)
+            predicted, total = matches.most_frequent(), matches.counts()
+            winners, hits = matches.followed_by(predicted), matches.followed_by(targets)
+            evidence = winners.examples() + matches.length
+            parts.append(
+                Scan(matches.length, total, predicted, winners.counts() / total, hits.counts() / total, evidence)
+            )
+            done += len(matches)
+        return Scan.join(parts)[: len(text)]
+
+    def positions(self, query: Query, limit: int) -> list[int]:
+        """Return where in the corpus the first `limit` occurrences of `query` start."""
+        asked = []
+        for number, ranks in enumerate(self._find(self._ids(query))):
+            if (wanted := min(limit, len(ranks))) > 0:
+                asked.append((number, ranks, wanted))
+                limit -= wanted
+        return [position for found in self.shards.ask(Shard.first_positions, asked) for position in found]
+
+    def search(self, query: Query, limit: int = 10, context: int = 12) -> list[Passage]:
+        """Return the first `limit` occurrences of `query`, with `context` tokens on either side."""
+        ids = self._ids(query)
+        places = map(self.document_at, self.positions(ids, limit))
+        return [document.passage(position, len(ids), context) for document, position in places]
+
+    def document_at(self, position: int) -> tuple[Document, int]:
+        """Turn a position in the corpus, such as a scan's `evidence`, into its document and the position there."""
+        holder = int(self._shard_numbers(np.array([position]))[0])
+        ((number, within),) = self.shards.ask(Shard.place, [(holder, int(position))])
+        return self._document(holder, number), within
+
+    def following(self, position: int, limit: int) -> list[int]:
+        """Return up to `limit` tokens from a position in the corpus, as far as its document goes."""
+        (tokens,) = self.shards.ask(Shard.following, [(self._shard_numbers(np.array([position]))[0], position, limit)])
+        return tokens[: tokens.index(self.end_of_text)] if self.end_of_text in tokens else tokens
+
+    def document(self, document_id: str) -> Document:
+        """Return the first document with this id."""
+        for holder, number in enumerate(self.shards.ask_all(Shard.number_of, str(document_id))):
+            if number >= 0:
+                return self._document(holder, number)
+        raise InputError(f"the index {self.name!r} has no document {document_id!r}.\nTake an id from `search`.")
+
+    def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
+        """Turn positions in the corpus into the ids of their documents, and positions within those."""
+        holder = self._shard_numbers(positions)
+        found = list(self.shards.ask(Shard.locate, ((each, positions[holder == each]) for each in np.unique(holder))))
+        ids = pa.concat_arrays([pa.array([], pa.large_string()), *(own for own, _ in found)])
+        within = np.concatenate([np.empty(0, np.int64), *(own for _, own in found)])
+        order = np.argsort(np.argsort(holder, kind="stable"))
+        return ids.take(order), within[order]
+
+    def _shard_numbers(self, positions: Ints) -> Ints:
+        size = self.token_count + self.document_count
+        if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+            raise InputError(f"positions in the index {self.name!r} go from 0 to {size - 1}.")
+        return np.searchsorted([shard.offset for shard in self.shards], positions, side="right") - 1
+
+    def _read_document(self, holder: int, number: int) -> Document:
+        ((row, ids),) = self.shards.ask(Shard.document, [(holder, number)])
+        text = self.tokenizer.decode(ids) if row["text"] is None else row["text"]
+        metadata = json.loads(row["metadata"] or "{}", parse_constant=lambda _: None)
+        return Document(row["id"], row["source"], metadata, text, self.tokenizer.align(text, ids))
+
+    def _find(self, ids: Ints) -> list[range]:
+        query = ids.tolist()
+        if self.end_of_text in query[:-1] or max(query, default=0) >= self.vocabulary:
+            return []
+        return list(self.shards.ask_all(Shard.find, query))
+
+    def _ids(self, query: Query) -> Ints:
+        if isinstance(query, str):
+            return np.ascontiguousarray(self.tokenizer.encode(query).ids)
+        ids = np.asarray(query)
+        if ids.ndim != 1 or (len(ids) and (ids.dtype.kind not in "iu" or not 0 <= ids.min() <= ids.max() < 1 << 32)):
+            raise InputError(f"a query is text, or one flat sequence of token ids from 0 up, not {query!r:.80}.")
+        return ids.astype(np.int64)
+
+    def _flatten(self, queries: Iterable[Query]) -> tuple[Ints, Ints]:
+        """Return all the queries' tokens, and the bounds of each query in them."""
+        if isinstance(queries, str):
+            raise InputError("count_many takes a list of queries.\nUse count for one text.")
+        listed: list[Any] = queries.tolist() if isinstance(queries, np.ndarray) else list(queries)
+        if not set(map(type, listed)) <= {list}:
+            listed = [list(query) if isinstance(query, tuple) else self._ids(query).tolist() for query in listed]
+        bounds = np.zeros(len(listed) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, listed), np.int64, len(listed)), out=bounds[1:])
+        flat = array("I")
+        try:
+            deque(map(flat.fromlist, listed), maxlen=0)
+        except (TypeError, OverflowError):
+            raise InputError("count_many takes a list of queries, each a text or token ids from 0 up.") from None
+        return np.asarray(flat, np.int64), bounds

@@ -1,0 +1,166 @@
+"""Matches over all the shards of an index, merged so that the sharding cannot be told from the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spanwise.storage.filesystem.arrays import Ints
+from spanwise.tasks.gim.ngram import searches
+from spanwise.tasks.gim.ngram.shard import Shard
+from spanwise.tasks.gim.ngram.shards import Shards
+
+# The most intervals, or candidate tokens, that a step holds at once.
+BLOCK_ENTRIES = 1 << 20
+# The first round looks for tokens with an eighth of the occurrences, and each later one for an eighth of that.
+_PARTS = 8
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A row is a matched n-gram. `low` and `high` are (shards, rows): its interval in each shard, maybe empty."""
+
+    shards: Shards
+    length: Ints
+    low: Ints
+    high: Ints
+
+    @classmethod
+    def longest(cls, shards: Shards, length: Ints, low: Ints, high: Ints) -> Matches:
+        """Keep, from each shard's own longest matches, those that no other shard beats."""
+        best = length.max(axis=0)
+        return cls(shards, best, low, np.where(length == best, high, low))
+
+    @classmethod
+    def everywhere(cls, shards: Shards, wanted: NDArray[np.bool_]) -> Matches:
+        """Return the empty n-gram in the rows that are `wanted`, and no match in the others."""
+        high = np.outer([shard.size for shard in shards], wanted)
+        return cls(shards, np.zeros(len(wanted), np.int64), np.zeros_like(high), high)
+
+    @classmethod
+    def join(cls, parts: Sequence[Matches]) -> Matches:
+        columns = zip(*((part.length, part.low, part.high) for part in parts), strict=True)
+        return cls(parts[0].shards, *(np.concatenate(column, axis=-1) for column in columns))
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def __getitem__(self, rows: Ints) -> Matches:
+        return Matches(self.shards, self.length[rows], self.low.take(rows, axis=1), self.high.take(rows, axis=1))
+
+    def counts(self) -> Ints:
+        return np.asarray((self.high - self.low).sum(axis=0))
+
+    def followed_by(self, tokens: Ints) -> Matches:
+        """Return each row's n-gram with its token added."""
+        low, high, holders = self.low.copy(), self.high.copy(), self._holders()
+        asked = ((number, low[number], high[number], self.length, tokens) for number in holders)
+        for number, bounds in zip(holders, self.shards.ask(searches.narrowed, asked), strict=True):
+            low[number], high[number] = bounds
+        return Matches(self.shards, self.length + 1, low, high)
+
+    def examples(self) -> Ints:
+        """Return the corpus position at which one occurrence of each row starts, or -1."""
+        present = self.low < self.high
+        holder, positions = np.where(present.any(axis=0), present.argmax(axis=0), -1), np.full(len(self), -1)
+        rows = {number: np.flatnonzero(holder == number) for number in np.unique(holder[holder >= 0]).tolist()}
+        found = self.shards.ask(Shard.positions, ((number, self.low[number, own]) for number, own in rows.items()))
+        for (number, own), starts in zip(rows.items(), found, strict=True):
+            positions[own] = self.shards[number].offset + starts
+        return positions
+
+    def continuations(self, vocabulary: int) -> tuple[Ints, Ints, Ints, Ints]:
+        """Return every token that follows each row, in order, with its count and one corpus position.
+
+        The first array is the bounds of each row's entries in the other three.
+        """
+        merged, holders = np.empty((3, 0), np.int64), self._holders()
+        asked = ((number, self.low[number], self.high[number], self.length) for number in holders)
+        # Merged one at a time, to bound memory.
+        for number, found in zip(holders, self.shards.ask(searches.continuations, asked), strict=True):
+            rows, tokens, counts, places = found
+            both = np.hstack([merged, [rows * vocabulary + tokens, counts, places + self.shards[number].offset]])
+            both = both.take(np.argsort(both[0], kind="stable"), axis=1)
+            firsts = np.flatnonzero(np.diff(both[0], prepend=-1))
+            merged = np.stack([both[0, firsts], np.add.reduceat(both[1], firsts), both[2, firsts]])
+        rows, tokens = np.divmod(merged[0], vocabulary)
+        return np.searchsorted(rows, np.arange(len(self) + 1)), tokens, merged[1], merged[2]
+
+    def most_frequent(self) -> Ints:
+        """Return the token that most often follows each row; of equals, the lowest.
+
+        A token with a share of at least 1/k of all occurrences has that share in some shard, where about 2k probes
+        find it. So a row is settled once its best candidate has such a share, without reading every continuation.
+        """
+        best = np.empty(len(self), np.int64)
+        rows, parts = np.arange(len(self)), _PARTS
+        while len(rows):
+            # Flat distributions are costly, and the same few come up again and again.
+            distinct, copies = self[rows].distinct() if parts > _PARTS else (rows, rows)
+            matches = self[rows[distinct]]
+            tokens, counts = matches._best_candidates(parts)
+            best[rows] = tokens[copies]
+            rows, parts = rows[(counts * parts < matches.counts())[copies]], parts * _PARTS
+        return best
+
+    def _best_candidates(self, parts: int) -> tuple[Ints, Ints]:
+        tokens, counts = np.zeros(len(self), np.int64), np.zeros(len(self), np.int64)
+        for block in _blocks(np.minimum(self.high - self.low, 2 * parts).sum(axis=0), 4 * BLOCK_ENTRIES):
+            bounds = [(number, self.low[number, block], self.high[number, block]) for number in range(len(self.shards))]
+            bounds = [(number, low, high) for number, low, high in bounds if number == 0 or (low < high).any()]
+            found = self.shards.ask(searches.frequent, ((*own, self.length[block], parts) for own in bounds))
+            pairs = np.sort(np.concatenate([rows << 32 | token for rows, token in found]))
+            pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+            within, candidates = pairs >> 32, pairs & 0xFFFFFFFF
+            rows, totals = within + block.start, np.zeros(len(pairs), np.int64)
+            asked = within, self.length[rows], candidates
+            for own in self.shards.ask(searches.count_followed, ((*own, *asked) for own in bounds)):
+                totals += own
+            np.maximum.at(counts, rows, totals)
+            winners = np.flatnonzero(totals == counts[rows])
+            winners = winners[np.diff(rows[winners], prepend=-1) > 0]
+            tokens[rows[winners]] = candidates[winners]
+        return tokens, counts
+
+    def _holders(self) -> list[int]:
+        """Return the numbers of the shards in which any row occurs."""
+        return list(np.flatnonzero((self.low < self.high).any(axis=1)).tolist())
+
+    def distinct(self) -> tuple[Ints, Ints]:
+        """Return one row for each different n-gram, and for each row the index of its own among those."""
+        starts = np.unique(self.examples(), return_inverse=True)[1]
+        _, distinct, copies = np.unique(starts << 32 | self.length, return_index=True, return_inverse=True)
+        return distinct, copies
+
+
+def match_prefixes(shards: Shards, text: Ints, end_of_text: int) -> Iterator[Matches]:
+    """Yield, a block at a time, the longest match of each prefix `text[:i]`, for i from 0 to len(text)."""
+    done, reach = 0, 0
+    while done <= len(text):
+        # No match can start before the last one did, so that is all the context that a block needs.
+        start, stop = max(0, done - 1 - reach), min(len(text) + 1, done + max(1, BLOCK_ENTRIES // len(shards)))
+        found = np.empty((3, len(shards), stop - done), np.int64)
+        asked = text[start : stop - 1], end_of_text, done - start
+        for number, columns in enumerate(shards.ask_all(searches.longest_matches, *asked)):
+            found[:, number] = columns
+        matches = Matches.longest(shards, *found)
+        done, reach = stop, int(matches.length[-1])
+        yield matches
+
+
+def match_context(shards: Shards, context: Ints, end_of_text: int) -> Matches:
+    """Return the one row for the longest suffix of `context` that occurs."""
+    ends = np.flatnonzero(context == end_of_text)
+    context = context[ends[-1] + 1 :] if len(ends) else context
+    found = np.array(list(shards.ask_all(searches.longest_suffix, context)))
+    return Matches.longest(shards, *np.ascontiguousarray(found.T[:, :, None]))
+
+
+def _blocks(sizes: Ints, limit: int) -> Iterator[slice]:
+    """Split rows into runs whose sizes add up to about `limit` or less."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // limit)) + 1
+    bounds = [0, *cuts.tolist(), len(sizes)]
+    return map(slice, bounds, bounds[1:])

@@ -1,0 +1,113 @@
+"""What queries of an index return."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from spanwise.storage.filesystem.arrays import Floats, Ints, Tokens
+from spanwise.tasks.models.tokenizer import Encoding
+
+# A fuzzy match has no length. This many tokens are shown as its span.
+FUZZY_SPAN = 4
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    """What follows the longest suffix of a context that occurs: most frequent first, and then by id."""
+
+    match_length: int
+    tokens: Ints
+    counts: Ints
+
+    @property
+    def probabilities(self) -> Floats:
+        return np.asarray(self.counts / self.counts.sum())
+
+
+@dataclass(frozen=True)
+class Scan:
+    """For each position i of a text, the prediction from the tokens before it."""
+
+    match_length: Ints
+    occurrences: Ints  # Of the matched suffix.
+    predicted: Ints
+    probability: Floats  # Of `predicted`.
+    target_probability: Floats  # Of the token that is at i.
+    evidence: Ints  # A position at which `predicted` follows the matched suffix.
+
+    def __len__(self) -> int:
+        return len(self.predicted)
+
+    def __getitem__(self, rows: slice | Ints) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A span of a document, with what surrounds it. `text` is the document's `[char_start:char_end]`."""
+
+    document: str
+    source: str
+    metadata: dict[str, Any]
+    position: int  # Of the span's first token, in the document.
+    char_start: int
+    char_end: int
+    before: str
+    text: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """A place where a match was followed by a token. Its four texts, joined, are a slice of the document."""
+
+    document: str
+    position: int  # Of `continuation`, in the document's tokens.
+    char_start: int  # Of `match`.
+    char_end: int  # Of `continuation`, which is empty at the document's end.
+    before: str
+    match: str
+    continuation: str
+    after: str
+    similarity: float | None = None  # Of a fuzzy match.
+
+
+@dataclass(frozen=True)
+class Document:
+    """A document of the corpus, as it was indexed."""
+
+    id: str
+    source: str
+    metadata: dict[str, Any]
+    text: str
+    encoding: Encoding
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.encoding.ids
+
+    def passage(self, position: int, length: int, context: int = 12) -> Passage:
+        """Return `length` tokens from `position`, with `context` tokens on either side."""
+        starts, ends, count = self.encoding.starts, self.encoding.ends, len(self.tokens)
+        stop = min(position + length, count)
+        start = int(starts[position]) if position < count else len(self.text)
+        end = int(ends[stop - 1]) if stop > position else start
+        left = int(starts[position - context]) if position > context > 0 else 0 if context else start
+        right = int(ends[stop + context - 1]) if stop + context < count else len(self.text)
+        around = self.text[left:start], self.text[start:end], self.text[end:right] if context else ""
+        return Passage(self.id, self.source, self.metadata, position, start, end, *around)
+
+    def span(self, position: int, length: int, context: int = 12) -> Span:
+        """Return the token at `position`, with the `length` matched tokens before it."""
+        whole = self.passage(position - length, length + 1, context)
+        split = self.passage(position, 1).char_start - whole.char_start
+        texts = whole.before, whole.text[:split], whole.text[split:], whole.after
+        return Span(self.id, position, whole.char_start, whole.char_end, *texts)
+
+    def similar_span(self, position: int, similarity: float, context: int = 12) -> Span:
+        return replace(self.span(position, min(position, FUZZY_SPAN), context), similarity=similarity)

@@ -1,0 +1,91 @@
+"""One shard of an index, memory-mapped."""
+
+from bisect import bisect_left, bisect_right
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from spanwise.storage.filesystem.arrays import Ints, Tokens, map_packed
+from spanwise.storage.workspace.commits import Output
+from spanwise.tasks.gim.ngram.texts import Texts
+
+
+class SuffixArray(NamedTuple):
+    """A shard as the kernels take it. The entries of `suffixes` and `buckets` are their words shifted by `shift`."""
+
+    tokens: Tokens
+    suffixes: NDArray[np.uint64]
+    buckets: NDArray[np.uint64]
+    shift: int
+
+
+class Shard(Texts):
+    def __init__(self, output: Output, offset: int) -> None:
+        """offset: the position in the whole corpus of the shard's first token."""
+        super().__init__(output)
+        self.offset = offset
+        self.size: int = output.summary["tokens"] + output.summary["documents"]
+
+    @cached_property
+    def array(self) -> SuffixArray:
+        suffixes, shift = map_packed(self.output.local("suffixes.npy"))
+        buckets, _ = map_packed(self.output.local("buckets.npy"))
+        return SuffixArray(self.tokens, suffixes, buckets, shift)
+
+    def positions(self, ranks: Ints | slice) -> Ints:
+        """Return where in the shard the suffixes of these ranks start."""
+        return (self.array.suffixes[ranks] >> np.uint64(self.array.shift)).astype(np.int64)
+
+    def first_positions(self, ranks: range, count: int) -> list[int]:
+        """Return where in the corpus the first `count` of these suffixes start."""
+        starts = self.positions(slice(ranks.start, ranks.stop))
+        return list((self.offset + np.sort(np.partition(starts, count - 1)[:count])).tolist())
+
+    def place(self, position: int) -> tuple[int, int]:
+        """Turn a position in the corpus into its document's number, and the position there."""
+        number = int(self.numbers(np.array([position - self.offset]))[0])
+        return number, position - self.offset - int(self.starts[number])
+
+    def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
+        """Turn positions in the corpus into the ids of their documents, and the positions there."""
+        numbers = self.numbers(positions - self.offset)
+        return self.ids().take(numbers).combine_chunks(), positions - self.offset - self.starts[numbers]
+
+    def following(self, position: int, limit: int) -> list[int]:
+        return list(self.tokens[position - self.offset :][:limit].tolist())
+
+    def number_of(self, document_id: str) -> int:
+        """Return the number of the first document with this id, or -1."""
+        return int(self.ids().index(document_id).as_py())
+
+    def document(self, number: int) -> tuple[dict[str, Any], Tokens]:
+        return self.row(number), self.document_tokens(number)
+
+    def token_counts(self) -> Ints:
+        firsts: Ints = (self.array.buckets >> np.uint64(self.array.shift)).astype(np.int64)
+        return firsts[1:] - firsts[:-1]
+
+    def find(self, query: list[int]) -> range:
+        """Return the ranks of the suffixes that start with `query`.
+
+        This is `bisect`, not a kernel: one search takes microseconds either way, and loading Numba takes a second.
+        """
+        if not query:
+            return range(self.size)
+        tokens, suffixes, buckets, shift = self.array
+        low, high = (buckets.item(token) >> shift for token in (query[0], query[0] + 1))
+        if len(query) == 1:
+            return range(low, high)
+        view, length, ranks = tokens.data, len(query), range(self.size)
+
+        def prefix(rank: int) -> list[int]:
+            start = suffixes.item(rank) >> shift
+            return view[start : start + length].tolist()
+
+        low = bisect_left(ranks, query, low, high, key=prefix)
+        if low == high or prefix(low) != query:
+            return range(0)
+        return range(low, bisect_right(ranks, query, low, high, key=prefix))

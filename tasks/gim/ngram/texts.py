@@ -1,0 +1,110 @@
+"""Tokenised documents, as a shard or a scored data set stores them.
+
+tokens.npy           every document's ids, each followed by the end-of-text id
+starts.npy           where each document starts in them, and last where they end
+documents.parquet    id, source and metadata; and the text, if the tokenizer cannot give it back
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.filesystem.arrays import Ints, Tokens, map_array
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.models.bulk import encode_texts
+from spanwise.tasks.models.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from spanwise.storage.readers.corpus.documents import Document
+    from spanwise.storage.readers.corpus.pieces import Piece
+
+# Raise this whenever the same input would give other files.
+ALGORITHM_VERSION = 1
+
+_SCHEMA = pa.schema(dict.fromkeys(("id", "source", "metadata", "text"), pa.large_string()))
+_DOCUMENTS_PER_GROUP = 256
+
+
+@dataclass(frozen=True)
+class Written:
+    tokens: Tokens
+    summary: Summary
+
+
+def write_texts(
+    attempt: Attempt, pieces: Sequence[Piece], tokenizer: Tokenizer, edit: Callable[[Document], Document] | None = None
+) -> Written:
+    """Read and tokenise the documents of `pieces`, and write the three files."""
+    from spanwise.storage.readers.corpus.documents import read_documents
+
+    left_out = Counter[str]()
+    read = [edit(document) if edit else document for document in read_documents(pieces, left_out)]
+    encoded, library = encode_texts(tokenizer, [document.text for document in read])
+    kept = [(document, ids) for document, ids in zip(read, encoded, strict=True) if len(ids)]
+    left_out["empty"] += len(read) - len(kept)
+
+    starts = np.cumsum([0, *(len(ids) + 1 for _, ids in kept)])
+    tokens = np.full(starts[-1], tokenizer.end_of_text, tokenizer.dtype)
+    for start, (_, ids) in zip(starts.tolist(), kept, strict=False):
+        tokens[start : start + len(ids)] = ids
+    rows = [
+        {
+            "id": document.id,
+            "source": document.source,
+            "metadata": document.metadata,
+            "text": None if tokenizer.restores(document.text, ids) else document.text,
+        }
+        for document, ids in kept
+    ]
+    attempt.write_array("tokens.npy", tokens)
+    attempt.write_array("starts.npy", starts)
+    attempt.write_table("documents.parquet", pa.Table.from_pylist(rows, _SCHEMA), _DOCUMENTS_PER_GROUP)
+    summary = {
+        "documents": len(kept),
+        "tokens": len(tokens) - len(kept),
+        "longest": int(np.diff(starts).max(initial=1)) - 1,
+        "left_out": dict(+left_out),
+        "tokenised_by": library,
+        "pieces": [piece.key for piece in pieces],
+    }
+    return Written(tokens, summary)
+
+
+class Texts:
+    """The documents that `write_texts` wrote. Each file is opened when it is first needed."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return map_array(self.output.local("tokens.npy"))
+
+    @cached_property
+    def starts(self) -> Ints:
+        return map_array(self.output.local("starts.npy"))
+
+    def ids(self) -> pa.ChunkedArray:
+        return self.output.read_table("documents.parquet", ["id"])["id"]
+
+    def numbers(self, positions: Ints) -> Ints:
+        """Return the number of the document that holds each position."""
+        return np.searchsorted(self.starts, positions, side="right") - 1
+
+    def document_tokens(self, number: int) -> Tokens:
+        return self.tokens[self.starts[number] : self.starts[number + 1] - 1]
+
+    def row(self, number: int) -> dict[str, Any]:
+        """Return one document's row of `documents.parquet`."""
+        import pyarrow.parquet as pq
+
+        group, offset = divmod(number, _DOCUMENTS_PER_GROUP)
+        with (self.output.folder / "documents.parquet").open() as file:
+            return dict(pq.ParquetFile(file).read_row_group(group).slice(offset, 1).to_pylist()[0])

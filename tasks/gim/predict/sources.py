@@ -1,0 +1,108 @@
+"""What a prediction may draw on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.arrays import Floats
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex
+from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
+from spanwise.tasks.gim.ngram.shard import Shard
+from spanwise.tasks.gim.predict.catalogue import FAMILIES, METHODS, Family, Variant
+from spanwise.tasks.gim.predict.gate import Gate
+from spanwise.tasks.models.causal import Model
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
+
+_REMEDIES = {
+    "index": "needs --index",
+    "matcher": "needs --matcher",
+    "llm": "needs --llm",
+    "fuzzy_index": "needs a fuzzy index of this version of the index, which `spanwise embed` builds with the matcher",
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    workspace: Workspace
+    tokenizer: Tokenizer
+    gate: Gate
+    index: Index | None = None
+    matcher: Matcher | None = None
+    fuzzy_index: FuzzyIndex | None = None
+    llm: Model | None = None
+
+    @property
+    def key(self) -> object:
+        """Identifies what the sources find, and so not the gate."""
+        parts = self.matcher, self.fuzzy_index, self.llm
+        return self.tokenizer.identity.key, self.index and self.index.version, [part and part.key for part in parts]
+
+    @property
+    def families(self) -> list[Family]:
+        there = self.index, True, self.matcher, self.fuzzy_index
+        return [family for family, source in zip(FAMILIES, there, strict=True) if source]
+
+    @cached_property
+    def unigram(self) -> Floats:
+        """The corpus's token frequencies with one added to each count; without a corpus, all tokens alike."""
+        counts = np.ones(self.tokenizer.identity.vocabulary)
+        for own in self.index.shards.ask_all(Shard.token_counts) if self.index else ():
+            counts += own
+        return np.asarray(counts / counts.sum())
+
+    def versions(self) -> dict[str, str]:
+        parts: dict[str, Any] = {"tokenizer": self.tokenizer.identity, "index": self.index, "matcher": self.matcher}
+        parts |= {"fuzzy_index": self.fuzzy_index, "llm": self.llm}
+        return {name: part.reference for name, part in parts.items() if part} | {
+            "gate": f"{self.gate.name}@{self.gate.key}"
+        }
+
+    def check(self, methods: Sequence[str] | None) -> list[str]:
+        """Return `methods` if these sources serve them all; or, for None, all the methods that they serve."""
+        lacking = {name: [need for need in method.needs if not getattr(self, need)] for name, method in METHODS.items()}
+        for method in methods or ():
+            if lacking[method]:
+                raise InputError(
+                    f"the method {method} {_REMEDIES[lacking[method][0]]}.\nSupply that, or choose another method."
+                )
+        return list(methods or (method for method in METHODS if not lacking[method]))
+
+    def variants(self, methods: Sequence[str], thresholds: Sequence[int], ablate: bool) -> list[Variant]:
+        found = []
+        for method in methods:
+            droppable = [family for family in METHODS[method].ablations if family in self.families]
+            dropped = droppable if ablate and len(droppable) > 1 else []
+            for threshold in thresholds if method == "gim" and self.matcher else [None]:
+                found += [Variant(method, threshold, without) for without in (None, *dropped)]
+        return found
+
+    def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:
+        index = self.index.pinned if self.index else None
+        fuzzy_index = self.fuzzy_index.reference if self.fuzzy_index else None
+        return PinnedSources(self.workspace, tokenizer, self.gate, index, fuzzy_index, self.matcher, self.llm)
+
+
+@dataclass(frozen=True)
+class PinnedSources:
+    """The same sources by their exact versions, small enough to send to a worker."""
+
+    workspace: Workspace
+    tokenizer: StoredTokenizer
+    gate: Gate
+    index: PinnedIndex | None
+    fuzzy_index: str | None
+    matcher: Matcher | None
+    llm: Model | None
+
+    def open(self) -> Sources:
+        index = self.index.open() if self.index else None
+        fuzzy = FuzzyIndex.open(self.workspace, self.fuzzy_index, index) if index and self.fuzzy_index else None
+        return Sources(self.workspace, self.tokenizer.load(), self.gate, index, self.matcher, fuzzy, self.llm)

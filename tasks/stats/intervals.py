@@ -1,0 +1,39 @@
+"""Bootstrap intervals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from spanwise.storage.filesystem.arrays import Floats
+
+RESAMPLES = 1000
+_WEIGHTS_AT_ONCE = 1 << 19
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """(groups,) each. A bound is NaN where fewer than two blocks bear on it."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+def resamples(blocks: int, seed: int) -> Iterator[Floats]:
+    """Yield (some resamples, blocks): how often each block is drawn, for `RESAMPLES` resamples in all."""
+    random, step = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // blocks)
+    for done in range(0, RESAMPLES, step):
+        yield random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, RESAMPLES - done)).astype(float)
+
+
+def ratio_intervals(hits: Floats, totals: Floats, seed: int) -> Estimates:
+    """Estimate sum(hits) / sum(totals) for each group, with a 95% percentile interval from resampling blocks.
+
+    hits, totals: (blocks, groups). All the groups see the same resamples, so their differences are paired.
+    """
+    with np.errstate(invalid="ignore"):
+        ratios = [(weights @ hits) / (weights @ totals) for weights in resamples(len(totals), seed)]
+    bounds = np.nanquantile(np.concatenate(ratios), [0.025, 0.975], axis=0)
+    low, high = np.where((totals > 0).sum(axis=0) > 1, bounds, np.nan)
+    return Estimates(hits.sum(axis=0) / totals.sum(axis=0), low, high)

@@ -1,0 +1,1 @@
+"""TWiKers: per-token attention kernels, fine-tuned with LoRA and read as a fingerprint of style."""

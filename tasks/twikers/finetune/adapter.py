@@ -1,0 +1,82 @@
+"""A trained adapter, ready to predict."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from peft import PeftModel
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.finetune.examples import Example, read_inputs
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.head.attach import load_gim_head
+from spanwise.tasks.gim.head.module import GimHead
+from spanwise.tasks.models.causal import resolve_model
+from spanwise.tasks.twikers.finetune.batches import passes, tokens_at_once
+from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, encode
+from spanwise.tasks.twikers.finetune.network import load_base
+from spanwise.tasks.twikers.finetune.objectives import Objective
+from spanwise.tasks.twikers.finetune.recipe import ADAPTER_KIND
+from spanwise.tasks.twikers.kernels.attach import load_twikers
+from spanwise.tasks.twikers.kernels.table import Twikers
+
+log = logging.getLogger(__name__)
+
+
+class Adapter:
+    """A fine-tuned model. `model` is the peft model with its additions, and `labels` names its head's outputs."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        manifest = workspace.artifacts(ADAPTER_KIND).open(name).require_sound()
+        details, (self._output,) = manifest.details, manifest.parts
+        self.reference, self._task = manifest.reference, Task.from_json(details["task"])
+        self.kind, self.labels = self._task.kind, list(self._task.labels)
+        base = resolve_model(details["model"], details["dtype"], encoders=True)[0]
+        if base.version != details["model_version"]:
+            log.warning("the files in %s have been changed or copied since %s was trained.", base.source, name)
+        self._vocabulary = Vocabulary.of(base)
+        network = load_base(base, self._task.outputs, self._vocabulary.padding)[0]
+        with self._output.as_folder() as folder:
+            self.model = PeftModel.from_pretrained(network, folder).eval()
+            for kind, load in ((Twikers, load_twikers), (GimHead, load_gim_head)):
+                if kind.file_in(folder).name in self._output.files:
+                    load(self.model, folder)
+
+    def predict(self, inputs: str | Iterable[str | Sequence[str] | dict[str, Any]]) -> list[Any]:
+        """Return a label, a number, a choice or a generated text for each input.
+
+        An input is a text, a tuple of texts, or a record with the columns of the task's own files.
+        """
+        examples = [self._example(each) for each in ([inputs] if isinstance(inputs, str | dict) else inputs)]
+        rows = encode(examples, self._task, self._vocabulary)
+        objective, found = Objective(self.model, self._task, self._vocabulary), dict[int, dict[str, Any]]()
+        sizes = np.array([row["length"] * len(row["sequences"]) for row in rows], np.int64)
+        for part in passes(np.arange(len(rows)), sizes, tokens_at_once()):
+            found |= zip(part.tolist(), objective.predict([rows[index] for index in part]), strict=True)
+        answers = [found[index].get("generated", found[index]["predicted"]) for index in range(len(rows))]
+        return list(map(float, answers)) if self.kind == "regression" else answers
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Copy the files to a folder that peft's `from_pretrained`, `load_twikers` and `load_gim_head` read."""
+        for name in self._output.files:
+            (self._output.folder / name).copy_to(Location.parse(Path(folder)) / name)
+
+    def _example(self, given: Any) -> Example:
+        layout = self._task.layout
+        try:
+            if isinstance(given, dict):
+                return read_inputs(given, layout)
+            return read_inputs(
+                dict(zip(layout.texts, [given] if isinstance(given, str) else given, strict=True)), layout
+            )
+        except (ValueError, TypeError):
+            columns = ", ".join([*layout.texts, *filter(None, [layout.choices])])
+            raise InputError(
+                f"{self.reference} cannot read the input {given!r:.80}.\nGive a value for each of: {columns}."
+            ) from None

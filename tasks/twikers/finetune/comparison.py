@@ -1,0 +1,66 @@
+"""The paper's table: each variant's mean over seeds, and its paired difference from `off`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.filesystem.arrays import Floats
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.twikers.finetune.encoding import Task
+from spanwise.tasks.twikers.finetune.metrics import weighted_scores
+from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
+
+ALGORITHM_VERSION = 1
+
+_RESAMPLES, _AT_ONCE = 2000, 100
+
+
+def compare_trials(task: Task, trials: Mapping[str, Mapping[int, Output]], _: Attempt) -> Summary:
+    tables = {
+        variant: {seed: output.read_table(PREDICTIONS) for seed, output in seeds.items()}
+        for variant, seeds in trials.items()
+    }
+    return {"rows": compare(task, tables)}
+
+
+def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[dict[str, Any]]:
+    """Return a row for each variant and metric, given predictions by variant and seed.
+
+    The interval is a 95% percentile bootstrap that resamples both the examples and the seeds, the same for both
+    variants. It uses the seeds that both have.
+    """
+    resampled = {
+        variant: {seed: _resample(task, table) for seed, table in seeds.items()} for variant, seeds in trials.items()
+    }
+    rows, examples = [], max(len(table) for seeds in trials.values() for table in seeds.values())
+    for variant, seeds in resampled.items():
+        paired = sorted(seeds.keys() & resampled.get("off", {}).keys()) if variant != "off" else []
+        for metric in next(iter(seeds.values())):
+            values = np.array([scores[metric][0] for scores in seeds.values()])
+            estimates = {"mean": values.mean(), "sd": values.std(ddof=1) if len(values) > 1 else np.nan}
+            if paired:
+                estimates |= _difference(np.array([seeds[s][metric] - resampled["off"][s][metric] for s in paired]))
+            about = {"variant": variant, "metric": metric, "seeds": len(seeds), "examples": examples}
+            rows.append(about | {name: float(x) if np.isfinite(x) else None for name, x in estimates.items()})
+    return rows
+
+
+def _resample(task: Task, predictions: pa.Table) -> dict[str, Floats]:
+    """Return each metric on the sample itself and then on its resamples, which are the same for every trial."""
+    count, random = len(predictions), np.random.default_rng(0)
+    parts = [weighted_scores(task, predictions, np.ones((1, count)))]
+    for _ in range(_RESAMPLES // _AT_ONCE):
+        weights = random.multinomial(count, np.full(count, 1 / count), _AT_ONCE).astype(float)
+        parts.append(weighted_scores(task, predictions, weights))
+    return {metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]}
+
+
+def _difference(differences: Floats) -> dict[str, float]:
+    """differences: (seeds, 1 + resamples)."""
+    drawn = np.random.default_rng(1).integers(len(differences), size=(len(differences), _RESAMPLES))
+    with warnings.catch_warnings(action="ignore"):  # A metric may be undefined in every resample.
+        low, high = np.nanquantile(np.take_along_axis(differences[:, 1:], drawn, 0).mean(0), [0.025, 0.975])
+    return {"difference": differences[:, 0].mean(), "ci_low": low, "ci_high": high}

@@ -1,0 +1,148 @@
+"""From examples to tokens. Training and a loaded adapter go through the same code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import tokenizers
+
+from spanwise.storage.readers.finetune.examples import Example
+from spanwise.storage.readers.finetune.layouts import Kind, Layout
+from spanwise.tasks.models.causal import Model
+from spanwise.tasks.rows import Row
+
+# An example is one sequence, or one for each choice. `starts` says where each one's answer or second text begins,
+# and `right` which sequence is trained on. `length` is that sequence's.
+ROWS = pa.schema(
+    {
+        "example": pa.string(),
+        "text": pa.string(),
+        "target": pa.string(),
+        "choices": pa.list_(pa.string()),
+        "sequences": pa.list_(pa.list_(pa.int32())),
+        "starts": pa.list_(pa.int32()),
+        "right": pa.int32(),
+        "length": pa.int32(),
+        "cut": pa.bool_(),
+    }
+)
+
+_NUMBER = re.compile(r"\$?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)\.?")
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a trained adapter must remember of its data."""
+
+    layout: Layout
+    max_length: int
+    max_new_tokens: int
+    labels: Sequence[str] = ()
+    mean: float = 0  # A regression head predicts (target - mean) / scale.
+    scale: float = 1
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Task:
+        return replace(cls(**values), layout=Layout(**values["layout"]))
+
+    @property
+    def kind(self) -> Kind:
+        return self.layout.kind
+
+    @property
+    def outputs(self) -> int:
+        """The width of the head, or 0 where the model's own predicts tokens."""
+        return {"classification": len(self.labels), "regression": 1}.get(self.kind, 0)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A model's tokenizer with its special tokens, in a form that needs no transformers in a worker."""
+
+    definition: str
+    start: int
+    end: int
+    padding: int
+    causal: bool
+
+    @classmethod
+    def of(cls, model: Model) -> Vocabulary:
+        from transformers import AutoTokenizer
+
+        loaded = model.pretrained(AutoTokenizer)
+        end = next((each for each in (loaded.eos_token_id, loaded.sep_token_id) if each is not None), 0)
+        start, padding = (end if each is None else each for each in (loaded.bos_token_id, loaded.pad_token_id))
+        return cls(loaded.backend_tokenizer.to_str(), start, end, padding, model.causal)
+
+    def load(self) -> tokenizers.Tokenizer:
+        backend = tokenizers.Tokenizer.from_str(self.definition)
+        backend.encode_special_tokens = True  # A user's "<|endoftext|>" stays text.
+        backend.no_padding()
+        backend.no_truncation()
+        return backend
+
+
+def encode(examples: Sequence[Example], task: Task, vocabulary: Vocabulary) -> list[Row]:
+    backend = vocabulary.load()
+    if task.outputs:
+        backend.enable_truncation(task.max_length)
+    tokenise = _labelled if task.outputs else _prompted
+    return [
+        as_row(each.id, "\n".join(each.texts), *tokenise(each, task, vocabulary, backend), each) for each in examples
+    ]
+
+
+def as_row(
+    name: str,
+    text: str,
+    sequences: list[list[int]],
+    starts: list[int],
+    cut: bool = False,
+    example: Example | None = None,
+) -> Row:
+    target, choices = (example.target, example.choices) if example else (None, ())
+    right = choices.index(target) if target in choices else 0
+    about = {"example": name, "text": text, "target": target, "choices": choices}
+    return about | {
+        "sequences": sequences,
+        "starts": starts,
+        "right": right,
+        "length": len(sequences[right]),
+        "cut": cut,
+    }
+
+
+def final_answer(text: str) -> str:
+    """Return what exact match compares: the line after GSM8K's `####`, or else all; a number in one spelling."""
+    answer = " ".join((text.partition("####")[2].strip().partition("\n")[0] if "####" in text else text).split())
+    number = _NUMBER.fullmatch(answer)
+    return f"{Decimal(number[1].replace(',', '')).normalize():f}" if number else answer
+
+
+def _labelled(
+    example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer
+) -> tuple[list[list[int]], list[int], bool]:
+    first, *others = example.texts
+    # An encoder's tokenizer puts a separator between two texts, and a causal model's has none.
+    found = backend.encode(first, "\n" * vocabulary.causal + "\n".join(others) if others else None)
+    ids = found.ids or [vocabulary.start]
+    return [ids], [len(ids) - sum(found.type_ids)], bool(found.overflowing)
+
+
+def _prompted(
+    example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer
+) -> tuple[list[list[int]], list[int], bool]:
+    question = "\n".join(example.texts)
+    whole = backend.encode(
+        question if task.kind == "text" else f"Question: {question}\nAnswer:", add_special_tokens=False
+    )
+    prompt = [vocabulary.start, *whole.ids[1 - task.max_length :]]
+    answers = [backend.encode(f" {text}", add_special_tokens=False).ids for text in example.choices]
+    answers = answers or [[*backend.encode(f" {example.target}", add_special_tokens=False).ids, vocabulary.end]]
+    cut = len(whole.ids) >= task.max_length or max(map(len, answers)) > task.max_new_tokens
+    return [prompt + answer[: task.max_new_tokens] for answer in answers], [len(prompt)] * len(answers), cut

@@ -1,0 +1,46 @@
+"""A sweep's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.rows import Rows
+from spanwise.tasks.twikers.finetune.recipe import varied
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+_COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02", "gim": "C2", "small+gim": "C4", "large+gim": "C6"}
+
+
+def differences(rows: Rows) -> Figure:
+    """rows: of `finetune_comparison`, each with an interval."""
+    figure = blank(8, 1.4 + 0.28 * len(rows), "Each variant against plain LoRA")
+    axes, names = tidy(figure.add_subplot()), []
+    for place, row in enumerate(rows):
+        colour = _COLOURS[row["variant"]]
+        axes.plot([row["ci_low"], row["ci_high"]], [place, place], color=colour)
+        axes.plot(row["difference"], place, "o", color=colour)
+        names.append(" ".join([label(row["task"]), row["metric"], *varied(row, rows)]) + f": {row['variant']}")
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(rows)), names)
+    axes.set(xlabel="Difference from off, with a paired 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    return figure
+
+
+def curves(trials: Sequence[tuple[Mapping[str, Any], Rows]], metric: str, title: str) -> Figure:
+    """trials: each one's settings, and the points of its curves."""
+    figure, by_task = panels(list(dict.fromkeys(settings["task"] for settings, _ in trials)), title)
+    for task, axes in by_task.items():
+        lines = {}
+        for settings, points in trials:
+            own = [(point["step"], point["value"]) for point in points if point["metric"] == metric]
+            if own and settings["task"] == task:
+                colour = _COLOURS[settings["variant"]]
+                (lines[settings["variant"]],) = axes.plot(*zip(*own, strict=True), color=colour, alpha=0.7, linewidth=1)
+        axes.legend(lines.values(), lines, frameon=False)
+        axes.set(title=label(task), xlabel="Step")
+    return figure

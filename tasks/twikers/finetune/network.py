@@ -1,0 +1,102 @@
+"""A trial's network: a base model that the worker keeps, with a head, LoRA and kernels of the trial's own."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import warnings
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import nn
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers.pytorch_utils import Conv1D
+
+from spanwise.storage.errors import InputError
+from spanwise.tasks.gim.head.attach import add_gim_head
+from spanwise.tasks.models.causal import Model
+from spanwise.tasks.twikers.finetune.recipe import Recipe
+from spanwise.tasks.twikers.kernels.attach import add_twikers
+
+
+def base_copy(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
+    """Return a model with a head of `outputs`, and the names of its layers that the checkpoint lacks.
+
+    Its modules are its own and its frozen weights are shared, so it costs nothing and no trial can affect the next.
+    """
+    loaded, new = _load(model, outputs, padding)
+    shared = {id(weight): weight for name, weight in loaded.named_parameters() if name.rpartition(".")[0] not in new}
+    return copy.deepcopy(loaded, shared), new
+
+
+def build(recipe: Recipe, outputs: int, padding: int) -> Any:
+    network, new = base_copy(recipe.model, outputs, padding)
+    torch.manual_seed(recipe.seed)
+    for name in new:
+        layer = network.get_submodule(name)
+        # The last starts at zero: a language model's final states are large, and random logits would be too.
+        layer.weight.data.normal_(std=0 if name == new[-1] else 0.02)
+        if getattr(layer, "bias", None) is not None:
+            layer.bias.data.zero_()
+    if recipe.gradient_checkpointing:
+        network.activation_checkpointing_enable({"use_reentrant": False})
+    if recipe.rank:
+        network = _with_lora(network, recipe, outputs, new)
+    if recipe.design:
+        add_twikers(network, **asdict(recipe.design))
+    if recipe.gim_head:
+        add_gim_head(network)
+    return network
+
+
+def load_base(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
+    """Load a frozen model. Its head is float32 whatever its own precision, like all else that is trained."""
+    config, loader = model.config(), AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
+    # Without dropout, neither a resumption nor the number of workers changes a step.
+    for name, value in config.to_dict().items():
+        if isinstance(value, float) and ("dropout" in name or name.endswith("pdrop")):
+            setattr(config, name, 0.0)
+    if outputs:
+        config.num_labels, config.pad_token_id = outputs, padding
+    loaded, report = model.load(loader, config, output_loading_info=True, ignore_mismatched_sizes=True)
+    lacking = {
+        key.rpartition(".")[0] for key in (*report["missing_keys"], *(key[0] for key in report["mismatched_keys"]))
+    }
+    for name, layer in loaded.named_modules():
+        if name in lacking or (outputs and name in ("score", "classifier")):
+            layer.float()
+    return loaded.requires_grad_(False), [name for name, _ in loaded.named_modules() if name in lacking]
+
+
+@lru_cache(maxsize=1)
+def _load(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
+    _load.cache_clear()  # First, since two large models may not fit at once.
+    gc.collect()
+    torch.cuda.empty_cache()
+    return load_base(model, outputs, padding)
+
+
+def _with_lora(network: Any, recipe: Recipe, outputs: int, new: list[str]) -> Any:
+    prefix = f"{network.base_model_prefix}."
+    config = LoraConfig(
+        task_type="SEQ_CLS" if outputs else "CAUSAL_LM",
+        r=recipe.rank,
+        lora_alpha=2 * recipe.rank,
+        target_modules="all-linear" if recipe.lora_targets == ("all",) else list(recipe.lora_targets) or None,
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in network.modules()),
+        modules_to_save=sorted({name.removeprefix(prefix).partition(".")[0] for name in new}) or None,
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return get_peft_model(network, config, revision=recipe.model.revision)
+    except ValueError as error:
+        layers = {
+            name.rpartition(".")[2] for name, each in network.named_modules() if isinstance(each, nn.Linear | Conv1D)
+        }
+        raise InputError(
+            f"LoRA could not be added to {recipe.model.name!r}: {error}\n"
+            f"Pass --lora-targets: all, or some of {', '.join(sorted(layers))}."
+        ) from None

@@ -1,0 +1,144 @@
+"""What each kind of task trains on, and how it predicts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig
+
+from spanwise.tasks.rows import Row
+from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, final_answer
+
+_IGNORED = -100
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A network on a task. Each method takes rows of `encoding.ROWS`, and makes one forward pass of them."""
+
+    network: Any
+    task: Task
+    vocabulary: Vocabulary
+
+    def weight(self, row: Row) -> int:
+        """Return how many predictions an example's loss sums over."""
+        return 1 if self.task.outputs else row["length"] - row["starts"][row["right"]]
+
+    def losses(self, rows: Sequence[Row]) -> Tensor:
+        if self.task.outputs:
+            return self._head_losses(self._head(rows), rows)
+        return self._surprisals([(row["sequences"][row["right"]], row["starts"][row["right"]]) for row in rows])
+
+    @torch.no_grad()
+    def predict(self, rows: Sequence[Row]) -> list[Row]:
+        """Return each row's `predicted`, with its `probability` or the whole `generated` text. No target is read."""
+        if self.task.outputs:
+            return self._read_head(self._head(rows))
+        if self.task.kind == "choice":
+            return [self._choose(row, own) for row, own in zip(rows, self._choice_surprisals(rows), strict=True)]
+        return [{"predicted": final_answer(text), "generated": text} for text in self._generate(rows)]
+
+    @torch.no_grad()
+    def score(self, rows: Sequence[Row]) -> list[Row]:
+        """Return rows of the table `finetune_predictions`."""
+        kind = self.task.kind
+        if self.task.outputs:
+            logits = self._head(rows)
+            predictions, losses = self._read_head(logits), self._head_losses(logits, rows) * self.task.scale**2
+        else:
+            predictions, losses = [{}] * len(rows) if kind == "text" else self.predict(rows), self.losses(rows)
+        scored = []
+        for row, prediction, loss in zip(rows, predictions, losses.tolist(), strict=True):
+            target = final_answer(row["target"]) if kind == "generation" else row["target"]
+            correct = None if kind in ("text", "regression") else prediction["predicted"] == target
+            about = {"example": row["example"], "text": row["text"], "target": target}
+            scored.append(about | prediction | {"correct": correct, "loss": loss, "tokens": self.weight(row)})
+        return scored
+
+    def _head(self, rows: Sequence[Row]) -> Tensor:
+        inputs = self._inputs([row["sequences"][0] for row in rows])
+        if getattr(self.network.config, "type_vocab_size", 1) > 1:
+            inputs["token_type_ids"] = self._from([row["starts"][0] for row in rows], inputs).long()
+        return self._logits(inputs)
+
+    def _head_losses(self, logits: Tensor, rows: Sequence[Row]) -> Tensor:
+        if self.task.kind == "regression":
+            targets = logits.new_tensor([(float(row["target"]) - self.task.mean) / self.task.scale for row in rows])
+            return (logits[:, 0] - targets) ** 2
+        classes = torch.tensor([self.task.labels.index(row["target"]) for row in rows], device=logits.device)
+        return cross_entropy(logits, classes, reduction="none")
+
+    def _read_head(self, logits: Tensor) -> list[Row]:
+        if self.task.kind == "regression":
+            return [{"predicted": repr(value * self.task.scale + self.task.mean)} for value in logits[:, 0].tolist()]
+        best = zip(*(each.tolist() for each in logits.softmax(-1).max(-1)), strict=True)
+        return [{"predicted": self.task.labels[index], "probability": probability} for probability, index in best]
+
+    def _surprisals(self, sequences: Sequence[tuple[list[int], int]]) -> Tensor:
+        """Return the negative log-likelihood of each (ids, start)'s tokens from its start on."""
+        inputs, starts = self._inputs([ids for ids, _ in sequences]), [start for _, start in sequences]
+        targets = inputs["input_ids"].where(self._from(starts, inputs), _IGNORED)[:, min(starts) :]
+        before = torch.arange(min(starts) - 1, inputs["input_ids"].shape[1] - 1, device=targets.device)
+        logits = self._logits(inputs, logits_to_keep=before)
+        losses = cross_entropy(logits.flatten(0, 1), targets.flatten().to(logits.device), reduction="none")
+        return losses.view_as(targets).sum(1)
+
+    def _choice_surprisals(self, rows: Sequence[Row]) -> Sequence[Tensor]:
+        sequences = [each for row in rows for each in zip(row["sequences"], row["starts"], strict=True)]
+        return list(self._surprisals(sequences).split([len(row["sequences"]) for row in rows]))
+
+    def _choose(self, row: Row, surprisals: Tensor) -> Row:
+        probability, index = (-surprisals).softmax(0).max(0)
+        return {"predicted": row["choices"][index], "probability": probability.item()}
+
+    def _generate(self, rows: Sequence[Row]) -> list[str]:
+        """Continue greedily, whatever sampling or penalties the model's own generation config asks for."""
+        inputs = self._inputs([row["sequences"][0][: row["starts"][0]] for row in rows], "left")
+        end, width = self.vocabulary.end, inputs["input_ids"].shape[1]
+        room = getattr(self.network.config, "max_position_embeddings", 1 << 30) - width
+        greedy = GenerationConfig(
+            max_new_tokens=min(self.task.max_new_tokens, room),
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            use_cache=True,
+            eos_token_id=end,
+            pad_token_id=end,
+        )
+        with self._precision():
+            answers = self.network.generate(**inputs, generation_config=greedy)[:, width:].tolist()
+        return [text.strip() for text in self._backend.decode_batch(answers)]
+
+    def _inputs(self, sequences: Sequence[list[int]], side: str = "right") -> dict[str, Tensor]:
+        rows = [torch.tensor(ids) for ids in sequences]
+        ids = pad_sequence(rows, True, self.vocabulary.padding, side)
+        mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
+        return {"input_ids": ids.to(self._embeddings.device), "attention_mask": mask.to(self._embeddings.device)}
+
+    def _from(self, starts: Sequence[int], inputs: dict[str, Tensor]) -> Tensor:
+        """Mark each sequence's tokens from its start on."""
+        mask = inputs["attention_mask"]
+        return (mask.cumsum(1) > mask.new_tensor(starts)[:, None]) & mask.bool()
+
+    def _logits(self, inputs: dict[str, Tensor], **options: Any) -> Tensor:
+        with self._precision():
+            return self.network(**inputs, **options, use_cache=False).logits.float()
+
+    def _precision(self) -> Any:
+        weights = self._embeddings
+        return torch.autocast(weights.device.type, torch.bfloat16, enabled=weights.dtype == torch.bfloat16)
+
+    @cached_property
+    def _backend(self) -> Any:
+        return self.vocabulary.load()
+
+    @cached_property
+    def _embeddings(self) -> Tensor:
+        return self.network.get_input_embeddings().weight

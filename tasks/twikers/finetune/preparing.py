@@ -1,0 +1,129 @@
+"""Reading a task and tokenising it, once for all its trials."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.hashing import content_key
+from spanwise.storage.readers.finetune.examples import Example, read_examples
+from spanwise.storage.readers.finetune.layouts import Layout, Stated
+from spanwise.storage.readers.finetune.splits import Splits
+from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
+from spanwise.tasks.rows import Row
+from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, as_row, encode
+
+Item = TypeVar("Item")
+
+ALGORITHM_VERSION = 2
+TRAINING, SCORED = "training.parquet", "scored.parquet"
+
+_HELD_OUT = 0.1
+_MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Limits:
+    positions: int  # The most tokens that the model reads.
+    max_length: int | None
+    max_new_tokens: int
+    max_examples: int | None
+    max_scored: int | None
+
+
+def prepare(
+    splits: Splits, stated: Stated, limits: Limits, vocabulary: Vocabulary, tokenizer: StoredTokenizer, attempt: Attempt
+) -> Summary:
+    left_out: Counter[str] = Counter()
+    layout, training = read_examples(splits.training, stated, left_out)
+    scored = read_examples(splits.scored, replace(stated, kind=layout.kind), left_out)[1] if splits.scored else []
+    if not scored and layout.kind != "text":
+        training, scored = _hold_out(training, splits)
+    task, where = _describe(layout, training, scored, limits, held_out=not splits.scored), splits.training[0].location
+    if not task.outputs and not vocabulary.causal:
+        raise InputError(f"{where} is a {task.kind} task, which an encoder cannot do.\nUse a causal --model.")
+
+    if task.kind == "text":
+        rows = [_windows(split, task, vocabulary, tokenizer.load()) for split in (training, scored)]
+        if not scored:  # The end, because neighbouring windows share too much.
+            last = max(1, round(len(rows[0]) * _HELD_OUT))
+            rows = [rows[0][:-last], rows[0][-last:]]
+        rows = [_sample(rows[0], limits.max_examples), _sample(rows[1], limits.max_scored)]
+    else:
+        capped = _sample(training, limits.max_examples), _sample(scored, limits.max_scored)
+        rows = [encode(split, task, vocabulary) for split in capped]
+    if not rows[0]:
+        raise InputError(f"{where} is too short to both train on and score.\nAdd to it, or lower --max-length.")
+
+    attempt.write_table(SCORED, pa.Table.from_pylist(rows[1], ROWS))
+    files = [describe_file(file, stated.encoding) for file in (*splits.training, *splits.scored)]
+    counts = {"scored": len(rows[1]), "cut": sum(row["cut"] for split in rows for row in split)}
+    trained_on = {row["text"] for row in rows[0]}
+    counts["repeated"] = sum(row["text"] in trained_on for row in rows[1])
+    return write_training(attempt, rows[0], task) | counts | {"left_out": left_out, "files": files}
+
+
+def write_training(attempt: Attempt, rows: Sequence[Row], task: Task) -> Summary:
+    attempt.write_table(TRAINING, pa.Table.from_pylist(rows, ROWS))
+    return {"task": asdict(task), "examples": len(rows), "tokens": sum(row["length"] for row in rows)}
+
+
+def _describe(
+    layout: Layout, training: Sequence[Example], scored: Sequence[Example], limits: Limits, held_out: bool
+) -> Task:
+    """Only the training file decides the labels, and only the training examples the scale."""
+    answer = min(limits.max_new_tokens, limits.positions // 2)
+    room = limits.positions - answer * (layout.kind in ("choice", "generation"))
+    usual = 128 if layout.kind in ("classification", "regression") else 256
+    task = Task(layout, min(limits.max_length or usual, room), answer)
+    if layout.kind == "regression":
+        values = np.array([float(example.target) for example in training])
+        return replace(task, mean=float(values.mean()), scale=float(values.std()) or 1)
+    if layout.kind != "classification":
+        return task
+    labels = {example.target for example in (*training, *(scored if held_out else ()))}
+    if not 2 <= len(labels) <= _MOST_CLASSES:
+        raise InputError(
+            f"{training[0].place.rpartition(',')[0]}: the column {layout.target!r} has {len(labels):,} labels, "
+            f"and classification takes 2 to {_MOST_CLASSES:,}.\nCheck --label-column, or state the --kind."
+        )
+    for example in scored:
+        if example.target not in labels:
+            raise InputError(
+                f"{example.place}: no training example has the label {example.target!r}.\n"
+                + suggest(example.target, sorted(labels)[:50])
+            )
+    return replace(task, labels=sorted(labels))
+
+
+def _hold_out(examples: Sequence[Example], splits: Splits) -> tuple[list[Example], list[Example]]:
+    """Split by the texts themselves, so that repeats stay on one side and the file's order does not matter."""
+    distinct = sorted({example.texts for example in examples}, key=content_key)
+    if len(distinct) < 2:
+        raise InputError(f"{splits.training[0].location} has too few examples to train on and score.\nAdd some.")
+    held = set(distinct[: max(1, round(len(distinct) * _HELD_OUT))])
+    return [each for each in examples if each.texts not in held], [each for each in examples if each.texts in held]
+
+
+def _sample(items: Sequence[Item], most: int | None) -> list[Item]:
+    """The same random sample for every trial, since a file may be sorted by label."""
+    return [items[index] for index in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
+
+
+def _windows(examples: Sequence[Example], task: Task, vocabulary: Vocabulary, tokenizer: Tokenizer) -> list[Row]:
+    """Cut each document into windows, each after a start token, so that every token is predicted once."""
+    rows, size = [], task.max_length - 1
+    for example in examples:
+        ids = tokenizer.encode("\n".join(example.texts)).ids
+        for first in range(0, len(ids), size):
+            own = ids[first : first + size]
+            rows.append(
+                as_row(f"{example.id}@{first}", tokenizer.decode(own), [[vocabulary.start, *own.tolist()]], [1])
+            )
+    return rows

@@ -1,0 +1,51 @@
+"""All that decides one trial. This module does not import torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from spanwise.tasks.models.causal import Model
+from spanwise.tasks.twikers.kernels.design import Design
+
+ALGORITHM_VERSION = 1
+
+# The settings that a sweep may list beside its tasks, variants and seeds, and how a name abbreviates them.
+SWEPT = {"learning_rate": "lr", "kernel_learning_rate": "klr", "rank": "r"}
+
+# What a trial writes.
+CURVES, KERNELS, PREDICTIONS = "curves.json", "kernels.parquet", "predictions.parquet"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "twikers.safetensors", "gim_head.safetensors")
+ADAPTER_KIND = "adapter"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: Model
+    design: Design | None
+    steps: int
+    lora_targets: tuple[str, ...]
+    batch_size: int
+    gradient_checkpointing: bool
+    rank: int  # 0 trains no LoRA.
+    learning_rate: float
+    kernel_learning_rate: float
+    seed: int
+    gim_head: bool = False
+
+    @property
+    def key(self) -> object:
+        """A trial without kernels is the same whatever their settings, and checkpointing changes only its memory."""
+        ignored = {"gradient_checkpointing": None} | ({} if self.design else {"kernel_learning_rate": None})
+        settings = {name: value for name, value in asdict(self).items() if name != "gim_head" or value}
+        return ALGORITHM_VERSION, settings | ignored | {"model": self.model.key}
+
+
+def variant_parts(variant: str) -> tuple[str, bool]:
+    """Return a trial's variant of kernels, and whether it has a GIM head."""
+    kernels = variant.removesuffix("gim").removesuffix("+")
+    return kernels or "off", kernels != variant
+
+
+def varied(row: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Name those of a row's swept settings that are not the same in all `rows`, as in `lr0.001`."""
+    return [f"{short}{row[key]}" for key, short in SWEPT.items() if any(other[key] != row[key] for other in rows)]

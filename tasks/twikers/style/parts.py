@@ -1,0 +1,70 @@
+"""Cutting texts into parts, and taking from each a sample of one size, since deviation grows with the training."""
+
+import json
+from collections import Counter, defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from spanwise.storage.readers.finetune.layouts import Layout
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.tables import describe_file, read_text
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.tasks.twikers.finetune.encoding import Task, as_row
+from spanwise.tasks.twikers.finetune.preparing import write_training
+from spanwise.tasks.twikers.style.layout import normalise
+from spanwise.tasks.twikers.style.tagging import WORD, tag
+
+ALGORITHM_VERSION = 1
+TYPES, WORDS = "types.parquet", "words.json"
+
+_TEXT, _TOKENS = "text.txt", "tokens.npy"
+
+
+def write_text(
+    file: InputFile, encoding: str | None, strip: str | None, tokenizer: StoredTokenizer, attempt: Attempt
+) -> Summary:
+    text = normalise(read_text(file, encoding), strip)
+    tokens = tokenizer.load().encode(text)
+    attempt.write(_TEXT, text.encode())
+    attempt.write_array(_TOKENS, np.stack([tokens.ids, tokens.ends]))
+    return {"tokens": len(tokens.ids), "file": describe_file(file, encoding)}
+
+
+def write_part(
+    source: Output,
+    part: int,
+    parts: int,
+    windows: int,
+    size: int,
+    start: int,
+    tokenizer: StoredTokenizer,
+    attempt: Attempt,
+) -> Summary:
+    """Sample `windows` windows of `size` tokens, spread evenly over a part. The baselines see the same sample."""
+    text, (ids, ends) = source.local(_TEXT).read_bytes().decode(), np.load(source.local(_TOKENS))
+    length = len(ids) // parts
+    firsts = part * length + np.arange(windows) * (length // windows)
+    rows, words, classes = [], Counter[str](), defaultdict[int, Counter[str]](Counter)
+    for first in firsts.tolist():
+        own, own_ends = ids[first : first + size].tolist(), ends[first : first + size]
+        # From the space before it to the one after, so that no word is cut.
+        low, high = text.rfind(" ", 0, own_ends[0]) + 1, text.find(" ", own_ends[-1])
+        found = list(WORD.finditer(text, low, len(text) if high < 0 else high))
+        tags, starts = tag([word[0] for word in found]), [word.start() for word in found]
+        for token, index in zip(own, np.searchsorted(starts, own_ends).tolist(), strict=True):
+            classes[token][tags[max(0, index - 1)]] += 1
+        words.update(word[0].lower() for word in found if word[0].isalpha())
+        rows.append(as_row(str(first), "", [[start, *own]], [1]))
+
+    tokens = sorted(classes)
+    types = {
+        "token": tokens,
+        "token_text": tokenizer.load().token_texts(tokens),
+        "pos": [classes[token].most_common(1)[0][0] for token in tokens],
+        "count": [classes[token].total() for token in tokens],
+    }
+    attempt.write_table(TYPES, pa.table(types))
+    attempt.write(WORDS, json.dumps(words).encode())
+    return write_training(attempt, rows, Task(Layout("text", ("text",)), size + 1, 0))

@@ -1,0 +1,66 @@
+"""From the trained parts to the study's tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.tasks.models.causal import Model, load_model
+from spanwise.tasks.twikers.finetune.preparing import TRAINING
+from spanwise.tasks.twikers.finetune.recipe import KERNELS
+from spanwise.tasks.twikers.style.clustering import cluster
+from spanwise.tasks.twikers.style.features import features, profile
+from spanwise.tasks.twikers.style.parts import TYPES, WORDS
+
+ALGORITHM_VERSION = 1
+
+_PASSAGES, _PASSAGE_TOKENS = 8, 70
+
+
+@dataclass(frozen=True)
+class Part:
+    text: str
+    number: int
+    label: str | None
+    sample: Output
+    trained: Output
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"text": self.text, "part": self.number, "label": self.label}
+
+    def types(self) -> pa.Table:
+        """Return the sample's token types with their kernels."""
+        kernels = {row["token"]: row for row in self.trained.read_table(KERNELS).to_pylist()}
+        rows = self.sample.read_table(TYPES).to_pylist()
+        return pa.Table.from_pylist(
+            [self.about | row | kernels[row["token"]] for row in rows if row["token"] in kernels]
+        )
+
+
+def study(parts: Sequence[Part], model: Model, clusters: int, seed: int, attempt: Attempt) -> Summary:
+    tables, words = [part.types() for part in parts], [(part.sample.folder / WORDS).read_json() for part in parts]
+    attempt.write_table(KERNELS, pa.concat_tables(tables, promote_options="default"))
+    embeddings = load_model(model).get_input_embeddings().weight.detach().float().cpu().numpy()
+    scores, members = [], []
+    for name, values in features(tables, words, embeddings).items():
+        found = cluster(values, [part.label for part in parts], clusters, seed)
+        scores.append({"features": name, **found.scores, "parts": len(parts), "clusters": clusters})
+        members += [
+            {"features": name, **part.about, "cluster": group, "nearest_label": nearest, "x": x, "y": y}
+            for part, group, nearest, (x, y) in zip(parts, found.clusters, found.nearest, found.places, strict=True)
+        ]
+    profiles = [part.about | row for part, types in zip(parts, tables, strict=True) for row in profile(types)]
+    firsts = [(part, types) for part, types in zip(parts, tables, strict=True) if part.number == 1][:_PASSAGES]
+    passages = {part.text: _passage(part, types) for part, types in firsts}
+    return {"scores": scores, "clusters": members, "profiles": profiles, "passages": passages}
+
+
+def _passage(part: Part, types: pa.Table) -> list[tuple[str, float]]:
+    """Return the start of the part's middle window, as tokens with their deviations."""
+    known = {row["token"]: (row["token_text"], row["deviation"]) for row in types.to_pylist()}
+    windows = [window for (window,) in part.sample.read_table(TRAINING)["sequences"].to_pylist()]
+    read = [window[1:] for window in windows if known.keys() >= set(window[1:])]
+    return [known[token] for token in read[len(read) // 2][:_PASSAGE_TOKENS]]

@@ -1,0 +1,296 @@
+"""The readers of words and scans, their timing, and how they pair up."""
+
+import gzip
+import json
+from collections import Counter
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+from nibabel import cifti2, gifti
+from praatio import textgrid
+
+from spanwise import InputError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.fmri import names
+from spanwise.storage.readers.fmri.companions import read_confounds, read_regions, read_vectors
+from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
+from spanwise.storage.readers.fmri.scans import read_mask, read_scan
+from spanwise.storage.readers.fmri.spaces import load_space
+from spanwise.storage.readers.fmri.textgrid import read_word_tier
+from spanwise.storage.readers.fmri.words import WordReading, read_words
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.tasks.fmri import responses
+from spanwise.tasks.fmri.timing import Timing, settle_tr
+from tests.support.planted import attempt_in
+from tests.support.simulated_scans import AFFINE, story_words, write_events, write_hdf5, write_nifti
+
+INTERVALS = [(0.0, 0.5, "{NS}"), (0.5, 1.0, 'Say "Hi!" '), (1.0, 1.5, "sp"), (1.5, 2.5, "CAFÉ"), (2.5, 3.0, "{LS)")]
+VALUES = np.random.default_rng(0).integers(-99, 99, (3, 4, 2, 12)).astype(np.int16)
+
+
+def found(*paths):
+    return find_files(list(map(str, paths)))
+
+
+def words_in(path, **settings):
+    return read_words(found(path)[0], WordReading(**settings), Counter())
+
+
+def stored(folder, *paths, mask=None, confounds=None, trim=(0, 0)):
+    table = confounds and Location.parse(confounds)
+    recordings = [Recording("s", "story", "", tuple(found(path)), None, confounds=table) for path in paths]
+    attempt = attempt_in(folder / "units")
+    return attempt.commit(responses.write_responses(recordings, mask, trim, ["*"] if confounds else [], attempt))
+
+
+def test_one_textgrid_in_three_forms_and_two_encodings(tmp_path):
+    grid = textgrid.Textgrid()
+    grid.addTier(textgrid.PointTier("beeps", [(1.0, "x")], 0, 3))
+    grid.addTier(textgrid.IntervalTier("phone", [(0, 3, "AH")], 0, 3))
+    grid.addTier(textgrid.IntervalTier("A - words", INTERVALS, 0, 3))
+    forms = []
+    for form in ("long_textgrid", "short_textgrid"):
+        grid.save(str(tmp_path / "saved"), form, includeBlankSpaces=True)
+        forms.append((tmp_path / "saved").read_text())
+    head = '"Praat chronological TextGrid text file"\n0 3 ! Time domain.\n2 ! "2" tiers.\n"TextTier" "b" 0 3\n'
+    lines = (f'2 {start} {end}\n"{text.replace(chr(34), chr(34) * 2)}"\n' for start, end, text in INTERVALS)
+    forms.append(head + '"IntervalTier" "word" 0 3\n1 1e-1\n"x"\n' + "".join(lines))
+    understated = forms[1].replace('words"\n0\n3\n5\n', 'words"\n0\n3\n2\n')
+    assert understated != forms[1]
+    for text in [*forms, understated]:
+        for encoding in ("utf-8", "utf-16"):
+            (tmp_path / "a.TextGrid").write_text(text.replace("\n", "\r\n"), encoding)
+            words = words_in(tmp_path / "a.TextGrid")
+            assert (words.texts, words.seconds) == (("say", '"hi!"', "café"), (0.625, 0.875, 2))
+    with pytest.raises(InputError, match=r"line \d+: the end of the file stands where"):
+        read_word_tier(forms[1][:-12].rpartition("\n")[0], Location("/a"), None)
+    with pytest.raises(InputError, match="'phone', 'A - words'"):
+        read_word_tier(forms[0], Location("/a"), "speaker")
+
+
+def test_events_in_milliseconds_or_with_no_onset_are_named(tmp_path):
+    words, timing = story_words(0, 40), Timing(2, 0, 40)
+    plain, scaled = write_events(tmp_path / "a.tsv", words), write_events(tmp_path / "b.tsv", words, 1000)
+    with pytest.raises(InputError, match="look like milliseconds"):
+        timing.check(words_in(scaled), "the scan", 30)
+    assert words_in(scaled, milliseconds=True).seconds == pytest.approx(words_in(plain).seconds)
+    with pytest.raises(InputError, match=r"but the scan lasts 160.0 s \(80 volumes of 2 s\)"):
+        Timing(2, 0, 80).check(words_in(plain), "the scan", 30)
+    plain.write_text(plain.read_text() + "n/a\t1\tn/a\nn/a\t0.2\tlost\n")
+    with pytest.raises(InputError, match=f"line {len(words) + 3}: 'lost' has the onset 'n/a'"):
+        words_in(plain)
+    assert len(words_in(plain, skip_bad_records=True).texts) == len(words)
+
+
+def test_words_by_volume_state_their_timing_and_never_wrap_around(tmp_path):
+    (tmp_path / "a.csv").write_text("Row,Onset,Text\n-1,8,before\n0,10,one {cg} two\n1,12,\n2,14,three\n")
+    words = words_in(tmp_path / "a.csv")
+    assert (words.tr, words.audio_onset) == (2, -10)
+    assert Timing(2, -10, 3).resampler(words).toarray().tolist() == [[0, 1, 1, 0], [0, 0, 0, 0], [0, 0, 0, 1]]
+    assert Timing(2, -10, 4, (1, 1)).passages(words) == ["", "three"]
+    with pytest.raises(InputError, match="lists the rows -1 to 2, but x has 2 volumes"):
+        Timing(2, -10, 2).check(words, "x", 30)
+
+
+def test_exact_onsets_win_over_a_column_of_volumes_and_asides_are_not_words(tmp_path):
+    (tmp_path / "a.csv").write_text("trial_type,value,onset,TR\nword,a,0.5,1\nword,b,1.5,1\nword,[door slams],3,2\n")
+    assert (words_in(tmp_path / "a.csv").texts, words_in(tmp_path / "a.csv").seconds) == (("a", "b"), (0.5, 1.5))
+    with h5py.File(write_hdf5(tmp_path / "a.hf5", VALUES[0, 0]), "a") as file:
+        file.attrs["TR"] = [2.0]
+    assert read_scan(found(tmp_path / "a.hf5")).tr == 2
+
+
+def test_the_tr_of_headers_and_sidecars(tmp_path):
+    scans = [
+        write_nifti(tmp_path / f"{tr}{unit}.nii", VALUES, tr, unit)
+        for tr, unit in ((2000, "msec"), (2000, "sec"), (0, "sec"))
+    ]
+    *thousands, zero = (read_scan(found(scan)).tr for scan in scans)
+    assert [settle_tr({"header": tr, "sidecar": 2, "words": None}) for tr in thousands] == [2, 2]
+    with pytest.raises(InputError, match=r"header gives 0 s.\nState it with --tr"):
+        settle_tr({"header": zero})
+    with pytest.raises(InputError, match="header gives 1 s, but sidecar gives 2 s"):
+        settle_tr({"header": 1, "sidecar": 2})
+    scan = Location.parse(write_nifti(tmp_path / "sub-1/func/sub-1_task-a_run-01_bold.nii.gz", VALUES))
+    for name, tr in (("task-a_bold.json", 1.5), ("task-b_bold.json", 3)):
+        (tmp_path / name).write_text(json.dumps({"RepetitionTime": tr}))
+    assert names.sidecar_tr(scan)[0] == 1.5
+
+
+def test_nifti_is_read_as_nibabel_reads_it(tmp_path):
+    inside = VALUES[..., 0] > 0
+    mask = read_mask(found(write_nifti(tmp_path / "mask.nii.gz", inside.astype(np.uint8))))
+    nibabel.Nifti2Image(VALUES.astype(">f4"), AFFINE).to_filename(tmp_path / "second.nii")
+    scaled = write_nifti(tmp_path / "scaled.nii.gz", VALUES * 0.37 + 1000, dtype=np.int16)
+    assert nibabel.load(scaled).dataobj.slope != 1
+    for file in (write_nifti(tmp_path / "plain.nii", VALUES), scaled, tmp_path / "second.nii"):
+        assert read_scan(found(file), mask).repeats[0] == pytest.approx(nibabel.load(file).get_fdata()[inside].T)
+    with pytest.raises(InputError, match=r"affine \[3 0 0 9.* but m has .*affine \[-3 0 0 9"):
+        read_scan(found(write_nifti(tmp_path / "flipped.nii", VALUES, affine=AFFINE * [-1, 1, 1, 1])), mask, "m")
+    (tmp_path / "short.nii").write_bytes((tmp_path / "plain.nii").read_bytes()[:-3])
+    with pytest.raises(InputError, match=r"short\.nii is cut short"):
+        read_scan(found(tmp_path / "short.nii"))
+
+
+def write_each_format(folder, values):
+    """values: (volumes, 6). Yield each format's files."""
+    cortex = cifti2.BrainModelAxis.from_surface([1, 4, 7, 8], 10, "cortex_left")
+    deep = cifti2.BrainModelAxis.from_mask(np.eye(2, dtype=bool)[..., None], "thalamus_left", AFFINE)
+    cifti2.Cifti2Image(values, (cifti2.SeriesAxis(0, 2, len(values)), cortex + deep)).to_filename(
+        folder / "a.dtseries.nii"
+    )
+    yield [folder / "a.dtseries.nii"]
+    for side, own in zip("LR", np.split(values, [2], axis=1), strict=True):
+        arrays = [gifti.GiftiDataArray(row, meta={"TimeStep": "2000"}) for row in own]
+        gifti.GiftiImage(darrays=arrays).to_filename(folder / f"a.{side}.func.gii")
+    yield [folder / "a.L.func.gii", folder / "a.R.func.gii"]
+    yield [write_nifti(folder / "a.nii.gz", values.T.reshape(3, 2, 1, -1))]
+    (folder / "b.hf5.gz").write_bytes(gzip.compress(write_hdf5(folder / "a.hf5", values).read_bytes()))
+    yield [folder / "b.hf5.gz"]
+
+
+def test_every_format_gives_the_same_values_and_takes_its_own_maps_as_atlases(tmp_path):
+    values, places = np.random.default_rng(0).normal(size=(9, 6)).astype(np.float32), []
+    for files in write_each_format(tmp_path, values):
+        scan = read_scan(found(*files))
+        assert np.array_equal(scan.repeats[0], values)
+        assert settle_tr({"header": scan.tr}) in (2, None)
+        space = load_space(scan.space.template())
+        assert space.describe() == scan.space.describe()
+        maps = {tmp_path / f"map{end}": data for end, data in space.encode(np.float32([0, 1, 1, 2, 2, 7])).items()}
+        for path, data in maps.items():
+            path.write_bytes(data)
+        (tmp_path / "map.tsv").write_text("index\tname\n1\tfront\n2\tback\n")
+        assert read_regions(found(*maps), space) == [None, "front", "front", "back", "back", "7"]
+        places.append(
+            {name: column[5] for name, column in space.coordinates().items() if name in ("structure", "vertex", "x")}
+        )
+    assert places == [
+        {"structure": "thalamus_left", "vertex": pytest.approx(np.nan, nan_ok=True), "x": 6},
+        {"structure": "CortexRight", "vertex": 3},
+        {"x": 3},
+        {},
+    ]
+
+
+def test_bad_voxels_whole_numbers_and_confounds(tmp_path):
+    clean = responses.read_voxels(stored(tmp_path, write_nifti(tmp_path / "whole.nii", VALUES)))
+    spoiled = VALUES.astype(np.float32)
+    spoiled[0, 0, 0, 3], spoiled[0, 0, 1] = np.nan, 0.1
+    output = stored(tmp_path, write_nifti(tmp_path / "spoiled.nii", spoiled))
+    assert np.flatnonzero(~np.load(output.local(responses.VALID))).tolist() == [0, 1]
+    assert np.array_equal(responses.read_voxels(output, range(2, 24)), clean[:, 2:])
+
+    drift = np.arange(12.0) ** 2
+    (tmp_path / "c.tsv").write_text("a\tb\nn/a\t0\n" + "".join(f"{value}\t0\n" for value in drift[1:]))
+    drift[0] = drift[1:].mean()
+    assert read_confounds(found(tmp_path / "c.tsv")[0], ["a"])[:, 0] == pytest.approx(drift)
+    design = np.c_[np.ones(12), drift][1:]
+    residuals = clean[1:] - design @ np.linalg.lstsq(design, clean[1:])[0]
+    cleaned = responses.read_voxels(stored(tmp_path, tmp_path / "whole.nii", confounds=tmp_path / "c.tsv", trim=(1, 0)))
+    assert cleaned == pytest.approx(residuals / residuals.std(0), abs=1e-5)
+
+
+def test_the_ceiling_of_repeats_is_the_correlation_of_their_mean_with_the_signal(tmp_path):
+    random = np.random.default_rng(0)
+    signal = random.normal(size=(4000, 3)) * [1, 0.5, 0]
+    repeats = signal + random.normal(size=(4, 4000, 3))
+    output = stored(tmp_path, *(write_hdf5(tmp_path / f"{n}.hf5", each) for n, each in enumerate(repeats)))
+    expected = [np.corrcoef(repeats.mean(0)[:, n], signal[:, n])[0, 1] for n in range(2)]
+    assert np.load(output.local(responses.CEILING)) == pytest.approx([*expected, 0.25], abs=0.02)
+    with h5py.File(write_hdf5(tmp_path / "all.hf5", repeats.mean(0)), "a") as file:
+        file["individual_repeats"] = repeats
+    assert stored(tmp_path, tmp_path / "all.hf5").files == output.files
+    with pytest.raises(InputError, match=r"a\.hf5 has 100 volumes .* repeat .*b\.hf5 has 101"):
+        stored(tmp_path, write_hdf5(tmp_path / "a.hf5", signal[:100]), write_hdf5(tmp_path / "b.hf5", signal[:101]))
+
+
+def test_tables_of_vectors(tmp_path):
+    with h5py.File(tmp_path / "eng.hf5", "w") as file:
+        file["vocab"], file["data"] = ["cat", "Dog"], [[1, 4], [2, 5], [3, 6]]
+    (tmp_path / "glove.vec").write_text("2 3\ncat 1 2 3\nDog 4 5 6\n")
+    for table in found(tmp_path):
+        assert read_vectors(table, ["dog", "emu", "cat,"]).tolist() == [[4, 5, 6], [0, 0, 0], [1, 2, 3]]
+
+
+def paired(folder, listed):
+    for name in listed:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"onset\tword\n1\t{'other' if 'read_run-2' in name else 'word'}\n")
+    return pair_by_name(found(folder), found(folder), lambda file: words_in(file.location))
+
+
+def test_bids_runs_are_repeats_only_if_their_words_agree(tmp_path):
+    tasks = ["pie_run-01", "pie_run-02", "read_run-1", "read_run-2", "read_run-3"]
+    endings = [
+        "space-MNI_desc-preproc_bold.nii.gz",
+        "space-MNI_desc-brain_mask.nii.gz",
+        "space-MNI_desc-WM_mask.nii.gz",
+        "space-MNI_boldref.nii.gz",
+        "desc-confounds_timeseries.tsv",
+    ]
+    listed = [f"sub-01/func/sub-01_task-{task}_{ending}" for task in tasks for ending in endings]
+    listed += [
+        "task-pie_events.tsv",
+        *(f"sub-01/func/sub-01_task-{task}_events.tsv" for task in tasks[2:]),
+        "sub-01/anat/sub-01_T1w.nii",
+    ]
+    recordings = paired(tmp_path, listed)
+    assert [(each.subject, each.story, each.repeat) for each in recordings] == [
+        ("01", "pie", "run-1"),
+        ("01", "pie", "run-2"),
+        ("01", "read_run-1", "run-1"),
+        ("01", "read_run-2", "run-2"),
+        ("01", "read_run-1", "run-3"),
+    ]
+    assert [each.confounds.name.split("_desc")[0] for each in recordings] == [f"sub-01_task-{task}" for task in tasks]
+    assert ["desc-brain" in mask.name for mask in find_masks(recordings)] == [True] * 5
+    with pytest.raises(InputError, match="are both 01 hearing pie"):
+        paired(tmp_path, ["sub-01/func/sub-01_task-pie_run-01_space-T1w_bold.nii.gz"])
+
+
+def test_a_story_may_be_called_an_atlas(tmp_path):
+    recordings = paired(tmp_path, ["A/cloud_atlas.hf5", "A/atlas.nii", "A/atlas.tsv", "words/cloud_atlas.tsv"])
+    assert [each.story for each in recordings] == ["cloud_atlas"]
+
+
+def test_plain_names_and_a_table_pair_alike(tmp_path):
+    scans = ["A/tale_rep1.hf5", "A/tale_rep2.hf5", "B/Tale.R.func.gii", "B/Tale.L.func.gii"]
+    by_name = paired(tmp_path, [*scans, "words/TALE.tsv"])
+    rows = ["A;tale;_rep1", "A;tale;_rep2", "B;Tale;", "B;Tale;"]
+    lines = (f"{row};{scan};TALE.tsv;1,5\n" for row, scan in zip(rows, scans, strict=True))
+    (tmp_path / "pairs.csv").write_text("Subject;Story;Repeat;Response file;Word file;Audio onset\n" + "".join(lines))
+    by_table = pair_by_table(found(tmp_path / "pairs.csv")[0], [str(tmp_path / "words")], None)
+    described = [
+        [(r.subject, r.story, r.repeat, [f.location for f in (*r.files, r.words)]) for r in own]
+        for own in (by_name, by_table)
+    ]
+    assert described[0] == described[1]
+    assert ([len(each.files) for each in by_table], by_table[0].audio_onset) == ([1, 1, 2], 1.5)
+    with pytest.raises(InputError, match=r"pairs\.csv, line 2: .*TALE\.tsv does not exist"):
+        pair_by_table(found(tmp_path / "pairs.csv")[0], [], None)
+
+
+def test_lebels_textgrid_words_fall_in_the_rows_that_its_tables_give(real_data, tmp_path):
+    """The tables go by each word's onset, so the words are given no length here."""
+    grids = found(real_data / "fmri/lebel/TextGrids")
+    tables = {file: real_data / f"fmri/lebel/words_by_tr/{file.name.partition('.')[0]}.tsv" for file in grids}
+    assert sum(table.exists() for table in tables.values()) == 10
+    for file, table in ((file, table) for file, table in tables.items() if table.exists()):
+        intervals = read_word_tier(file.location.read_bytes().decode(), file.location, None)
+        onsets = words_in(write_events(tmp_path / "onsets.tsv", [(start, start, word) for start, _, word in intervals]))
+        listed = words_in(table)
+        timing = Timing(listed.tr, listed.audio_onset, listed.last_row + 1)
+        assert timing.passages(onsets) == timing.passages(listed)
+        assert words_in(file.location).texts == onsets.texts
+
+
+def test_the_public_examples_of_other_formats(real_data):
+    folder = real_data / "fmri/formats"
+    scan = read_scan(found(folder / "nifti/run1_bold.nii.gz"), read_mask(found(folder / "nifti/brain_mask.nii.gz")))
+    assert (scan.repeats[0].shape, scan.tr) == ((121, 129), 2.5)
+    events = folder / "bids/sub-01_task-read_run-1_events.tsv"
+    assert names.sidecar_tr(Location.parse(folder / "bids/sub-01_task-read_run-1_bold.nii.gz"))[0] == 0.4
+    assert 9 < words_in(events, milliseconds=True, skip_bad_records=True).seconds[0] < 10

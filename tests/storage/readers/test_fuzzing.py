@@ -1,0 +1,128 @@
+"""The parsers that are our own, on damaged files: each reads the file or names it in an InputError."""
+
+import json
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spanwise import InputError
+from spanwise.storage.readers.concepts.datasets import read_samples
+from spanwise.storage.readers.concepts.images import ImageFinder
+from spanwise.storage.readers.concepts.sample import Reading
+from spanwise.storage.readers.fmri.companions import read_vectors
+from spanwise.storage.readers.fmri.words import WordReading, read_words
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.formats.tables import read_records
+from spanwise.storage.readers.prompts import read_prompts
+from spanwise.workflows.study.plan import read_study
+from tests.support import corpora
+
+GRID = 'File type = "ooTextFile"\nObject class = "TextGrid"\n0\n3\n<exists>\n1\n'
+GRID += '"IntervalTier"\n"word"\n0\n3\n2\n0\n1\n"a"\n1\n3\n"b"\n'
+XML = '<sentences><sentence id="1"><text>Good tea</text><aspectTerms>'
+XML += '<aspectTerm term="tea" polarity="positive" from="5" to="8"/></aspectTerms></sentence></sentences>'
+SPANS = {"id": 1, "text": "We met", "spans": [{"start": 0, "end": 2, "label": "x"}, [3, 6, "y"]], "labels": ["z"]}
+STUDY = "variables: {a: b}\ndefaults:\n  seed: 1\nsteps:\n  one: {command: index, corpus: [c]}\n"
+STUDY += "  two:\n    command: evaluate\n    needs: [one]\n    texts: ${a}\n    index: ${one}\n"
+
+
+def samples(file):
+    return read_samples(file, Reading(None, None, None, (), False, False), ImageFinder([], None))
+
+
+def words(file):
+    return read_words(file, WordReading(), Counter())
+
+
+PARSERS = {
+    "corpus.jsonl": (
+        '{"id": 1, "text": "a b"}\n{"id": 2, "text": "c", "m": {"x": [1]}}\n',
+        lambda file: corpora.read(file.location),
+    ),
+    "table.csv": ('text,label\n"a, b",1\nc,0\n', lambda file: read_records(file, None)),
+    "prompts.jsonl": (
+        '{"messages": [{"role": "user", "content": "a"}]}\n{"question": "b", "context": "c"}',
+        lambda file: read_prompts([file], None, None, None, None),
+    ),
+    "spans.jsonl": (json.dumps(SPANS), samples),
+    "labels.tsv": ("text\tjoy\tfear\na\t1\t0\nb\t0\t1\n", samples),
+    "tags.conll": ("Paris\tB-loc\nHilton\tI-loc\n\nis\tO\n", samples),
+    "tree.conllu": (
+        "# text = Go on\n1\tGo\tgo\tVERB\t_\t_\t0\troot\t_\t_\n2\ton\ton\tADP\t_\t_\t1\tprt\t_\t_\n",
+        samples,
+    ),
+    "reviews.xml": (XML, samples),
+    "story.TextGrid": (GRID, words),
+    "story_events.tsv": ("onset\tduration\tword\n0.5\t0.2\ta\n1.5\t0.2\tb\n", words),
+    "story.tsv": ("row\tonset\ttext\n0\t10\ta b\n1\t12\tc\n", words),
+    "vectors.txt": ("a 1 2\nb 3 4\n", lambda file: read_vectors(file, ["a", "b"])),
+    "study.yaml": (STUDY, lambda file: read_study(file.location.uri)),
+}
+FRAGMENTS = [
+    *"\n\r\t ,;:\"'{}[]<>-#$&*!\0",
+    "",
+    "null",
+    "-1",
+    "1e999",
+    "nan",
+    "9" * 30,
+    "0.5",
+    "[]",
+    "{}",
+    "true",
+    "\ufeff",
+    "\udcff",
+    r"\ud800",
+]
+EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 8), st.sampled_from(FRAGMENTS)), min_size=1, max_size=3)
+
+
+@contextmanager
+def naming(name):
+    try:
+        yield
+    except InputError as error:
+        assert name in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_a_damaged_file_is_read_or_named(name, tmp_path):
+    (clean, parse), path = PARSERS[name], tmp_path / name
+    path.write_text(clean)
+    parse(find_files([str(path)])[0])
+
+    @settings(max_examples=400)
+    @given(EDITS)
+    def survives(edits):
+        text = clean
+        for where, length, fragment in edits:
+            text = text[: (at := int(where * len(text)))] + fragment + text[at + length :]
+        path.write_bytes(text.encode(errors="surrogateescape"))
+        with naming(name):
+            parse(find_files([str(path)])[0])
+
+    survives()
+
+
+@pytest.mark.parametrize("title", ["Table 1: my data\n", "Results,,\n", "Results\n\n", "# made by a, b\n# today\n"])
+def test_a_title_above_the_header_is_passed_over(title, tmp_path):
+    (tmp_path / "a.csv").write_text(f"{title}text,label\nx y,1\n")
+    (record,) = read_records(find_files([str(tmp_path / "a.csv")])[0], None)
+    assert (record.fields, record.number) == ({"text": "x y", "label": "1"}, title.count("\n") + 2)
+
+
+def test_a_single_column_is_not_taken_for_a_title(tmp_path):
+    (tmp_path / "a.csv").write_text('my text\n"one, two"\n"three, four"\n')
+    assert [record.fields for record in read_records(find_files([str(tmp_path / "a.csv")])[0], None)] == [
+        {"my text": "one, two"},
+        {"my text": "three, four"},
+    ]
+
+
+def test_a_column_of_flags_with_one_odd_cell_is_not_dropped_in_silence(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("text,joy,fear\na,#REF!,0\nb,0,1\nc,1,0\n")
+    assert [sample.labels for sample in samples(find_files([str(tmp_path / "a.csv")])[0])] == [set(), {"fear"}, set()]
+    assert "the column 'joy' is no concept, as it has '#ref!'" in caplog.text

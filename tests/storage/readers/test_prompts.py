@@ -1,0 +1,65 @@
+"""The reader of prompts."""
+
+import gzip
+import json
+from collections import Counter
+
+import pytest
+
+from spanwise import InputError
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.prompts import read_prompts
+
+MESSAGES = [{"role": "user", "content": "Hi"}]
+
+
+def read(path, data, column=None, bad=None):
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    return [(each.id, each.content) for each in read_prompts(find_files([str(path)]), None, column, None, bad)]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.txt", "One, é\nTwo"),
+        ("a.txt", "\ufeff\r\nOne, é \r\n\r\n  \r\nTwo\r\n".encode("utf-16-le")),
+        ("a.txt.gz", gzip.compress("One, é\rTwo\r".encode())),
+        ("a.jsonl", '{"Prompt": "One, é", "text": "an answer"}\n\n{"Prompt": "Two"}'),
+        ("a.json", '[{"ask": "One, é"}, {"ask": "Two"}]'),
+        ("a.csv", 'ID;Question\n1;"One, é"\n;\n2;Two\n'),
+    ],
+    ids=range(6),
+)
+def test_variations_give_the_same_prompts(tmp_path, name, data):
+    assert read(tmp_path / name, data) == [("1", "One, é"), ("2", "Two")]
+
+
+def test_texts_and_conversations_may_be_mixed_and_ids_may_repeat(tmp_path):
+    records = [{"id": "a", "prompt": " x\n"}, {"id": "a", "messages": MESSAGES}]
+    assert read(tmp_path / "a.jsonl", "\n".join(map(json.dumps, records))) == [("a", " x\n"), ("a#2", MESSAGES)]
+
+
+@pytest.mark.parametrize("record", ['{"prompt": 3}', '{"prompt": [{"role": "user"}]}', r'{"prompt": "\ud800"}', "{"])
+def test_a_bad_record_is_named_or_counted(tmp_path, record):
+    data, bad = '{"prompt": "x"}\n' + record, Counter()
+    with pytest.raises(InputError, match=r"a\.jsonl, line 2: "):
+        read(tmp_path / "a.jsonl", data)
+    assert (read(tmp_path / "a.jsonl", data, bad=bad), bad) == ([("1", "x")], {"bad": 1})
+
+
+def test_no_prompt_and_no_telling_which_column(tmp_path):
+    with pytest.raises(InputError, match="there is no prompt"):
+        read(tmp_path / "a.txt", "\n \n")
+    with pytest.raises(InputError, match="--text-column"):
+        read(tmp_path / "a.jsonl", '{"a": "x", "b": {"c": "y"}}')
+    assert read(tmp_path / "a.jsonl", '{"a": "x", "b": {"c": "y"}}', "b.c") == [("1", "y")]
+
+
+def test_a_passage_stays_with_its_question_and_a_reference_answer_does_not(tmp_path):
+    answered = {"messages": [*MESSAGES, {"role": "assistant", "content": "Hello"}]}
+    for record, expected in [
+        ({"instruction": "Do", "input": "this", "output": "no"}, "Do\n\nthis"),
+        ({"question": "Who?", "context": "He."}, "He.\n\nWho?"),
+        (answered, MESSAGES),
+    ]:
+        assert read(tmp_path / "a.jsonl", json.dumps(record)) == [("1", expected)]

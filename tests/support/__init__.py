@@ -1,0 +1,1 @@
+"""Oracles, servers, tiny models and simulated data for the tests."""

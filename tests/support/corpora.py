@@ -1,0 +1,79 @@
+"""Small corpora and tokenizers for tests, and a way to index them without a cluster."""
+
+import json
+import random
+from collections import Counter
+from dataclasses import asdict
+from functools import cache
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from spanwise.storage.readers.corpus.documents import read_documents
+from spanwise.storage.readers.corpus.packing import pack
+from spanwise.storage.readers.corpus.pieces import Piece
+from spanwise.storage.readers.corpus.survey import survey
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.formats.options import ReadOptions
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.ngram.build import build_shard
+from spanwise.tasks.gim.ngram.index import Index
+from spanwise.tasks.models import hub
+
+GPT2 = "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M"
+END = 3  # In the middle of the ids that tests use, so that a tie with it can go either way.
+
+load_tokenizer = cache(lambda name: hub.load_tokenizer(str(name)))
+
+
+def word_tokenizer(path, size, prefix="w"):
+    vocabulary = {"</s>" if token == END else f"{prefix}{token}": token for token in range(size)}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=f"{prefix}{size - 1}"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(["</s>"])
+    tokenizer.save(str(path))
+    return path
+
+
+def spell(tokens):
+    return " ".join(f"w{token}" for token in tokens)
+
+
+def random_documents(seed, count, length, alphabet=8):
+    chooser = random.Random(seed)
+    tokens = [token for token in range(alphabet) if token != END]
+    return [chooser.choices(tokens, k=chooser.randint(length // 2, length)) for _ in range(count)]
+
+
+def write_jsonl(path, documents, prefix="d"):
+    """documents: texts, or lists of word tokens."""
+    texts = (document if isinstance(document, str) else spell(document) for document in documents)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps({"id": f"{prefix}{n}", "text": text}) + "\n" for n, text in enumerate(texts)))
+    return path
+
+
+def pieces_of(paths, tokens=10**7, **options):
+    reading = ReadOptions(**options)
+    surveys = (
+        (file, survey(file, reading, tokens, lambda text: len(text) // 3)) for file in find_files(list(map(str, paths)))
+    )
+    return [Piece(file, found.structure, cut, reading) for file, found in surveys for cut in found.cuts]
+
+
+def read(*paths, left_out=None, **options):
+    return list(read_documents(pieces_of(paths, **options), Counter() if left_out is None else left_out))
+
+
+def build_index(folder, documents, tokenizer, shard_tokens=10**7):
+    workspace = Workspace.at(folder / "workspace")
+    indices = workspace.artifacts("index")
+    stored = load_tokenizer(tokenizer).save(indices.tokenizers("test"))
+    pieces = pieces_of([write_jsonl(folder / "corpus.jsonl", documents)], shard_tokens)
+    shards = []
+    for number, group in enumerate(pack(pieces, shard_tokens)):
+        attempt = indices.parts("test").attempt(str(number))
+        shards.append(attempt.commit(build_shard(stored, group, attempt)))
+    sizes = {size: sum(shard.summary[size] for shard in shards) for size in ("documents", "tokens")}
+    indices.publish("test", shards, sizes | {"tokenizer": asdict(stored.identity)})
+    return Index(workspace, "test")

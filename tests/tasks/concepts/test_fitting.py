@@ -1,0 +1,211 @@
+"""Thresholds, vectors and their selection, against the method's examples and slow oracles."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+
+from spanwise import InputError
+from spanwise.storage.readers.concepts.sample import Sample
+from spanwise.tasks.concepts.datasets.labels import Concept
+from spanwise.tasks.concepts.datasets.splitting import assign_splits
+from spanwise.tasks.concepts.datasets.stream import Stream
+from spanwise.tasks.concepts.fitting import selection, thresholds
+from spanwise.tasks.concepts.fitting.probe import read_probes, write_probes
+from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Choice, Recipe, best_layers
+from spanwise.tasks.concepts.fitting.sae import find_sae, load_sae
+from spanwise.tasks.concepts.fitting.vectors import fit_vectors
+from spanwise.tasks.concepts.inference.metrics import Verdicts
+from tests.support.planted import attempt_in, stored_part
+
+WIDTH = 24
+CONCEPTS = [Concept("first", True), Concept("second", True)]
+
+
+def simulate(folder, seed, samples=150, strength=3.0, located=True):
+    """Off-centre, stretched noise, in which a few tokens are moved along their concept's own axis."""
+    random = np.random.default_rng(seed)
+    lengths = random.integers(1, 40, samples)
+    truth = random.random((lengths.sum(), 2)) < 0.025
+    states = random.normal(size=(len(truth), WIDTH)) * np.linspace(1, 3, WIDTH) + 2
+    states[:, :2] += strength * truth
+    own = np.maximum.reduceat(truth, np.cumsum(lengths) - lengths)
+    part, rounded = stored_part(folder / str(seed), states, truth if located else np.repeat(own, lengths, 0), lengths)
+    return part, rounded, truth, lengths
+
+
+def test_the_worked_examples():
+    assert thresholds.tail_thresholds(np.arange(1.0, 11), [0.1, 0.5]) == pytest.approx([9.1, 5.5])
+    labels = np.array([[1, 1], [1, 0], [1, 0], [0, 0]], np.int8)
+    detected = np.array([[1, 1], [1, 1], [1, 1], [0, 0]], bool)
+    rows, averages = Verdicts(detected, labels).describe({"all": [0, 1]}, 0)
+    assert ([row["f1"] for row in rows], averages["all"]["f1"]) == ([1, 0.5], 0.875)
+
+
+def test_a_quantile_of_seventeen_million_scores():
+    scores = np.random.default_rng(0).permutation(17_000_000).astype(np.float32) // 2
+    assert thresholds.tail_thresholds(scores, [0.1])[0] == pytest.approx(0.9 * 8_499_999.5, abs=0.5)
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.booleans()), min_size=1, max_size=25).filter(lambda p: p[0][1]))
+@settings(max_examples=60)
+def test_the_sweep_finds_the_best_f1_despite_ties(pairs):
+    scores, labels = np.array([[score] for score, _ in pairs], np.float32), np.array([label for _, label in pairs])
+    best = max(2 * (labels & (scores[:, 0] >= t)).sum() / (labels.sum() + (scores >= t).sum()) for t in range(7))
+    threshold, f1 = thresholds.sweep(scores, labels)
+    assert (f1[0], thresholds.f1_at(scores, labels, threshold[None])[0, 0]) == pytest.approx((best, best))
+
+
+@pytest.mark.parametrize(("count", "alpha", "rank"), [(19, 0.05, 19), (18, 0.05, None), (19, 0.7, 6), (100, 0.05, 96)])
+def test_the_conformal_rank(count, alpha, rank):
+    found = thresholds.conformal_threshold(np.random.default_rng(0).permutation(count) + 1.0, alpha)
+    assert found == (rank or np.inf)
+
+
+def test_a_conformal_threshold_must_be_exceeded_and_the_others_reached():
+    cutoffs = [Choice("c", "linear", name, 1, 0, None, None, 0.5, 1).cutoff for name in ("conformal", "sweep")]
+    assert (np.float32([0.5]) >= np.array(cutoffs)).tolist() == [False, True]
+
+
+def test_ties_go_to_the_smaller_sparsity_and_then_the_earlier_layer():
+    tried = [(1, 0.5, 0.8), (3, 0.1, 0.8), (2, 0.1, 0.8), (0, 0.01, 0.7)]
+    (best,) = best_layers(Choice("c", "mean", "max", layer, 0, None, share, 0, f1) for layer, share, f1 in tried)
+    assert (best.layer, best.sparsity) == (2, 0.1)
+
+
+def test_intervals_match_a_plain_bootstrap_and_unknown_labels_count_for_nothing():
+    random = np.random.default_rng(0)
+    labels = random.choice([-1, 0, 0, 1], 400).astype(np.int8)
+    detected = (labels == 1) ^ (random.random(400) < 0.2)
+    (row, empty), _ = Verdicts(np.c_[detected, detected], np.c_[labels, labels.clip(max=0)]).describe({}, 0)
+    truth, found = labels[labels >= 0] == 1, detected[labels >= 0]
+    draws = random.integers(len(truth), size=(2000, len(truth)))
+    drawn = 2 * (truth & found)[draws].sum(1) / (truth[draws].sum(1) + found[draws].sum(1))
+    assert (row["f1"], row["samples"]) == (pytest.approx(f1_score(truth, found)), len(truth))
+    assert [row["ci_low"], row["ci_high"]] == pytest.approx(np.quantile(drawn, [0.025, 0.975]), abs=0.012)
+    assert (empty["f1"], empty["ci_low"], empty["positives"]) == (None, None, 0)
+
+
+@pytest.mark.parametrize("penalty", [1.0, 0.01])
+def test_vectors_over_several_shards_match_numpy_and_scikit_learn(tmp_path, penalty):
+    parts, states, truth, _ = zip(*(simulate(tmp_path, seed) for seed in range(3)), strict=True)
+    states, truth = np.vstack(states).astype(np.float64), np.vstack(truth)
+    z = (states - states.mean(0)) / np.sqrt((states**2).sum(1).mean())
+    means, separators = (
+        fit_vectors(Stream(parts, 1), CONCEPTS, Recipe(kind, (), penalty=penalty)).probe(torch.tensor(states).float())
+        for kind in ("mean", "linear")
+    )
+    for column, inside in enumerate(truth.T):
+        mean = z[inside].mean(0)
+        cosines = z @ mean / np.linalg.norm(z, axis=1) / np.linalg.norm(mean)
+        oracle = LogisticRegression(C=1 / penalty, fit_intercept=False, class_weight="balanced", tol=1e-10)
+        expected = oracle.fit(z, inside).decision_function(z)
+        assert means[:, column].numpy() == pytest.approx(cosines, abs=1e-4)
+        assert np.std(separators[:, column].numpy() - expected) < 0.03 * np.std(expected)
+
+
+@pytest.mark.parametrize("kind", ["mean", "linear"])
+def test_sample_labels_alone_find_the_tokens(tmp_path, kind):
+    part, states, truth, _ = simulate(tmp_path, 0, samples=600, strength=9, located=False)
+    probe = fit_vectors(Stream([part], 1), [Concept("first", False), Concept("second", False)], Recipe(kind, ())).probe
+    for scores, inside in zip(probe(torch.tensor(states)).T, truth.T, strict=True):
+        assert inside[scores.argsort(descending=True)[: inside.sum()]].mean() > 0.85
+
+
+@pytest.mark.parametrize("kind", ["linear", "kmeans", "kmeans-linear"])
+def test_selection_matches_a_loop_over_every_column_and_sparsity(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(selection, "_SCORES_AT_ONCE", 500)  # So that the columns come in several runs.
+    (train, *_), (calibration, states, truth, lengths) = (simulate(tmp_path, seed, strength=8) for seed in (0, 1))
+    recipe = Recipe(kind, ("superactivator", "max", "mean", "last", "conformal"), clusters=12)
+    scores = fit_vectors(Stream([train], 1), CONCEPTS, recipe).probe(torch.tensor(states)).numpy()
+    attempt = attempt_in(tmp_path)
+    output = attempt.commit(selection.fit_layer([train], [calibration], 1, CONCEPTS, recipe, attempt))
+    (saved,), cuts = read_probes(output).values(), np.cumsum(lengths)[:-1]
+    assert len(output.summary["choices"]) == 10
+    for choice in (Choice(**choice) for choice in output.summary["choices"]):
+        number = ["first", "second"].index(choice.concept)
+        labels = np.array([own.any() for own in np.split(truth[:, number], cuts)])
+        reduce = {"mean": np.mean, "last": lambda own: own[-1]}.get(choice.detector, np.max)
+        pooled = np.array([[reduce(own) for own in np.split(column, cuts)] for column in scores.T])
+        taken = number if choice.unit is None else choice.unit
+        assert saved(torch.tensor(states))[:, choice.column].numpy() == pytest.approx(scores[:, taken], abs=1e-4)
+        if choice.detector == "conformal":
+            negatives = sorted(pooled[taken, ~labels])
+            assert choice.threshold == pytest.approx(negatives[-(-(len(negatives) + 1) * 19 // 20) - 1], abs=1e-4)
+            continue
+        tried = []
+        for column, share in product([number] if kind == "linear" else range(len(pooled)), SPARSITIES):
+            own = scores[truth[:, number], column] if choice.detector == "superactivator" else pooled[column, labels]
+            fired = pooled[column] >= (threshold := np.quantile(own.astype(float), 1 - share))
+            tried.append((-2 * (fired & labels).sum() / (fired.sum() + labels.sum()), share, threshold))
+        assert (-choice.merit, choice.sparsity, choice.threshold) == pytest.approx(min(tried), abs=1e-4)
+        assert choice.merit > 0.6 or (kind, choice.detector) != ("linear", "superactivator")
+
+
+def test_sweep_stands_in_where_calibration_has_no_labelled_tokens(tmp_path):
+    train, states, truth, lengths = simulate(tmp_path, 0)
+    own = np.maximum.reduceat(truth, np.cumsum(lengths) - lengths)
+    calibration, _ = stored_part(tmp_path, states, -np.repeat(own, lengths, 0).astype(int), lengths, own)
+    found = selection.fit_layer(
+        [train], [calibration], 1, CONCEPTS, Recipe("mean", ("superactivator",)), attempt_in(tmp_path)
+    )
+    assert [choice["detector"] for choice in found["choices"]] == ["sweep", "sweep"]
+
+
+@pytest.mark.parametrize("architecture", ["standard", "jumprelu", "gated", "topk"])
+def test_an_autoencoder_gives_its_own_activations_also_after_saving(tmp_path, architecture):
+    torch.manual_seed(0)
+    extra = {"jumprelu": ["b_enc", "threshold"], "gated": ["b_gate", "b_mag", "r_mag"]}.get(architecture, ["b_enc"])
+    w = {"W_enc": torch.randn(8, 30), "W_dec": torch.randn(30, 8), "b_dec": torch.randn(8)}
+    w |= {name: torch.rand(30) for name in extra}
+    save_file(w, tmp_path / "sae_weights.safetensors")
+    config = {"architecture": architecture, "d_in": 8, "metadata": {"hook_name": "blocks.1.hook_resid_post"}}
+    (tmp_path / "cfg.json").write_text(json.dumps(config | ({"k": 3} if architecture == "topk" else {})))
+    states = torch.randn(50, 8)
+    linear = (states - w["b_dec"]) @ w["W_enc"]
+    if architecture == "gated":
+        expected = (linear + w["b_gate"] > 0) * (linear * w["r_mag"].exp() + w["b_mag"]).relu()
+    else:
+        expected = (linear + w["b_enc"]).relu() * (linear + w["b_enc"] > w.get("threshold", 0))
+    if architecture == "topk":
+        expected = torch.zeros_like(expected).scatter(1, *reversed(expected.topk(3)))
+    sae, attempt = find_sae(str(tmp_path), 8, 2), attempt_in(tmp_path)
+    write_probes(attempt, {"sae": load_sae(sae).take([20, 4, 9])})
+    assert sae.layer == 2
+    assert torch.allclose(read_probes(attempt.commit({}))["sae"].take([2, 0])(states), expected[:, [9, 20]], atol=1e-4)
+    with pytest.raises(InputError, match="reads 8 values, and the model has 16"):
+        find_sae(str(tmp_path), 16, 2)
+
+
+def test_made_splits_are_seeded_stratified_and_keep_duplicates_together():
+    samples = [
+        Sample(str(n), f"text {n}", labels=frozenset({"rare"} if n < 10 else {"common"} if n % 2 else ()))
+        for n in range(200)
+    ]
+    samples += [Sample(f"copy {n}", f" TEXT  {n}", labels=samples[n].labels) for n in range(50, 70)]
+    splits = assign_splits(samples, 0)
+    assert splits[200:] == splits[50:70]
+    assert sorted(splits[:10]) == ["calibration"] * 2 + ["test"] * 2 + ["train"] * 6
+    assert splits.count("train") == pytest.approx(132, abs=3)
+    assert assign_splits(samples[::-1], 0)[::-1] == splits != assign_splits(samples, 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (("train", "test"), ({"train", "calibration"}, {"test"})),
+        (("train", "calibration"), ({"train", "test"}, {"calibration"})),
+        (("calibration", "test"), ({"train", "calibration"}, {"test"})),
+        ((None, "test"), ({"train", "calibration"}, {"test"})),
+    ],
+)
+def test_given_splits_are_kept(given, expected):
+    splits = assign_splits([Sample(str(n), str(n), split=given[n // 20]) for n in range(40)], 0)
+    assert ({*splits[:20]}, {*splits[20:]}) == expected

@@ -1,0 +1,83 @@
+"""The tour, as a study of every workflow."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from spanwise.storage.errors import SpanwiseError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.gim.predict.explanation import Explanation
+from spanwise.workflows.demo import inputs
+from spanwise.workflows.engine.config import WorkflowConfig
+from spanwise.workflows.managing import DemoConfig
+from spanwise.workflows.registry import COMMANDS
+from spanwise.workflows.study.plan import Step, Study
+from spanwise.workflows.study.run import run_study
+
+PROMPT = "def read_config(path):\n    try:\n        return load(path)\n    except FileNotFoundError:\n        raise"
+QUERY = """select dataset, method, tokens, round(100 * accuracy, 1) as percent,
+    printf('%.1f to %.1f', 100 * ci_low, 100 * ci_high) as interval
+from latest_lm_scores order by dataset, accuracy"""
+
+_EMBEDDED_BYTES = 100_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tour:
+    workspace: str
+    run_ids: list[str]
+    explanation: Explanation
+    query: str
+    scores: pa.Table
+    report: str
+
+
+def demo(config: DemoConfig) -> Tour:
+    workspace = Workspace.at(config.workspace or os.environ.get("SPANWISE_WORKSPACE") or "spanwise-demo")
+    here, folder = {"workspace": workspace.root.uri}, workspace.inputs / "demo"
+    library = [file for file in inputs.standard_library() if file not in map(inputs.library, inputs.HELD_OUT)]
+    log.info("Making the inputs from Python's standard library, in %s. The brain's responses are simulated.", folder)
+    inputs.write_inputs(folder, library)
+    run = run_study(tour(config, library[: config.max_files], folder), WorkflowConfig.parse(here), parallel=1)
+    if not run.ok:
+        raise SpanwiseError(next(f"{step['step']}: {step['error']}" for step in run.summary["steps"] if step["error"]))
+    sources = {"index": "stdlib", "matcher": "small"}
+    explanation = COMMANDS["explain"].run(here | sources | {"text": PROMPT, "top": 2, "spans": 2})
+    scores, page = COMMANDS["sql"].run(here | {"query": QUERY}), COMMANDS["report"].run(here | {"run": run.run_id})
+    run_ids = [step["step_run_id"] for step in run.summary["steps"]]
+    return Tour(workspace.root.uri, run_ids, explanation, QUERY, scores, page.path)
+
+
+def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
+    held_out, sources = list(map(inputs.library, inputs.HELD_OUT)), {"index": "stdlib", "matcher": "small"}
+    fraction = min(1, _EMBEDDED_BYTES / sum(file.stat().st_size for file in corpus))
+    teacher, encoder = config.teacher, config.encoder
+
+    def step(name: str, command: str, **values: Any) -> Step:
+        return Step(name, command, {key: str(v) if isinstance(v, Location) else v for key, v in values.items()})
+
+    small = {"layers": 2, "tokens": 12_288, "window": 128, "epochs": 8, "checkpoint_every": 1000}
+    listening = {"responses": folder / "simulated-brain", "words": folder / "words", "test": inputs.STORIES[-1]}
+    listening |= {"features": "rate,embedding,induction", "dimensions": 20, "components": 10, "weightings": 3}
+    steps = [
+        step("stdlib", "index", corpus=corpus, tokenizer=teacher),
+        step("small", "distill", corpus=corpus, teacher=teacher, **small),
+        step("fuzzy", "embed", **sources, fraction=fraction),
+        step("held-out", "evaluate", texts=held_out, **sources, max_tokens=2048),
+        step("copied", "trace", texts=held_out, index="stdlib", min_length=12),
+        step("drafts", "generate", prompts=folder / "prompts.jsonl", model=teacher, index="stdlib", max_new_tokens=48),
+        step("attribution", "agreement", texts=held_out, model=teacher, positions=2, context_length=32, steps=8),
+        step("tuned", "finetune", tasks=folder / "docstrings", model=encoder, variants="off,small", epochs=1),
+        step("packages", "style", texts=folder / "packages", model=teacher, parts=2, tokens=768, window=128),
+        step("syntax", "concepts", data=folder / "lines", model=encoder, layers="1,-1"),
+        step("new-lines", "detect", saved="syntax", data=folder / "new-lines.jsonl"),
+        step("simulated-brain", "encode", **listening, embeddings=teacher),
+    ]
+    return Study.of("tour", steps)

@@ -1,0 +1,135 @@
+"""`embed`: add a fuzzy index to an index."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from spanwise.storage.hashing import content_key
+from spanwise.storage.workspace.artifacts import Artifacts
+from spanwise.storage.workspace.commits import Output, UnitStore
+from spanwise.tasks.gim.matcher import fuzzy_index
+from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.ngram.index import Index
+from spanwise.workflows.configs import EmbedConfig
+from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.engine.result import Run
+from spanwise.workflows.sources import resolve_matcher
+from spanwise.workflows.vectors import vector_unit
+
+STAGE = "corpus-vectors"
+
+_RUN_TOKENS = 2048
+_RUNS_IN_A_UNIT = 16
+_UNITS_IN_A_PART = 512
+# Uncompressed vectors wait in the workspace until their part is built, so only about this many units do at once.
+_UNITS_IN_A_WAVE = 2048
+_UNITS_TO_TRAIN_ON = 64
+# The quantiser is kept while the corpus grows to this many times what it was trained for.
+_GROWTH = 4
+
+
+@dataclass(frozen=True)
+class Part:
+    shard: Output
+    units: Sequence[Unit]
+    positions: int
+
+
+def embed(config: EmbedConfig) -> Run:
+    job = Job("embed", config)
+    index = Index(job.workspace, config.index)
+    matcher, _ = resolve_matcher(job.workspace, config.matcher, config.dtype)
+    index.stored_tokenizer.identity.require_same(
+        matcher.tokenizer, f"the index {index.name!r}", f"the matcher {matcher.name!r}"
+    )
+    fuzzy = job.workspace.artifacts(fuzzy_index.KIND)
+    store = fuzzy.parts(index.name)
+
+    with job.running(index.name):
+        job.inputs |= {"index": index.reference, "matcher": matcher.reference}
+        parts = list(plan_parts(index, matcher, config.fraction))
+        purpose = _purpose(parts, matcher, config.seed)
+        earlier = _earlier_quantiser(fuzzy, index.name, purpose)
+        quantiser, purpose = earlier or (_train_quantiser(job, config, parts, store), purpose)
+        outputs = [output for wave in _waves(parts) for output in _build(job, config, wave, quantiser, store)]
+
+        sizes = {"positions": sum(output.summary["positions"] for output in outputs)}
+        covered = {"index_version": index.version, "fraction": config.fraction, "quantiser": purpose}
+        embedder = {"matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
+        manifest = fuzzy.publish(index.name, [quantiser, *outputs], sizes | covered | embedder)
+        sizes["bytes"] = manifest.size_in_bytes
+        for name, value in sizes.items():
+            job.metric(name, value=value)
+        job.summary |= sizes | {"parts": len(outputs), "parts_reused": job.reused("compress")}
+        job.summary["version"] = manifest.version
+    return job.result()
+
+
+def plan_parts(index: Index, matcher: Matcher, fraction: float) -> Iterator[Part]:
+    """Cover runs of tokens spread evenly over each shard, so that a new shard moves none of the others'."""
+    for shard in index.shards:
+        count = math.ceil(shard.size / _RUN_TOKENS)
+        wanted = max(1, round(fraction * count))
+        starts = [number * count // wanted * _RUN_TOKENS for number in range(wanted)]
+        runs = [(start, min(start + _RUN_TOKENS, shard.size)) for start in starts]
+        step = _RUNS_IN_A_UNIT * _UNITS_IN_A_PART
+        for own in (runs[first : first + step] for first in range(0, len(runs), step)):
+            groups = (own[first : first + _RUNS_IN_A_UNIT] for first in range(0, len(own), _RUNS_IN_A_UNIT))
+            units = [vector_unit(matcher, shard.output, group) for group in groups]
+            yield Part(shard.output, units, sum(stop - start for start, stop in own))
+
+
+def _purpose(parts: Sequence[Part], matcher: Matcher, seed: int) -> dict[str, Any]:
+    """Describe what a quantiser is trained for."""
+    corpus = {"positions": sum(part.positions for part in parts), "shards": sorted({part.shard.key for part in parts})}
+    return corpus | {"matcher": matcher.key, "seed": seed, "algorithm": fuzzy_index.ALGORITHM_VERSION}
+
+
+def _earlier_quantiser(fuzzy: Artifacts, name: str, now: dict[str, Any]) -> tuple[Output, dict[str, Any]] | None:
+    """Return a quantiser, with what it was trained for, whose shards are mostly still there and not far outgrown."""
+    for manifest in fuzzy.versions(name):
+        then, quantiser = manifest.details["quantiser"], fuzzy.parts(name).sound(manifest.parts[0].key)
+        alike = all(then[key] == now[key] for key in ("matcher", "seed", "algorithm"))
+        kept = 2 * len({*then["shards"]} & {*now["shards"]}) >= len(then["shards"])
+        if quantiser and alike and kept and 1 / _GROWTH <= now["positions"] / then["positions"] <= _GROWTH:
+            return quantiser, then
+    return None
+
+
+def _train_quantiser(job: Job, config: EmbedConfig, parts: Sequence[Part], store: UnitStore) -> Output:
+    units = [unit for part in parts for unit in part.units]
+    sample = units[:: math.ceil(len(units) / _UNITS_TO_TRAIN_ON)]
+    lists = fuzzy_index.lists_for(sum(part.positions for part in parts))
+    key = content_key(fuzzy_index.ALGORITHM_VERSION, [unit.key for unit in sample], lists, config.seed)
+    embedded = [] if store.sound(key) else job.compute(STAGE, sample, gpus=config.gpus, actors=True)
+    unit = Unit(key, partial(fuzzy_index.train_quantiser, embedded, lists, config.seed))
+    return job.compute("quantiser", [unit], store)[0]
+
+
+def _waves(parts: Sequence[Part]) -> list[list[Part]]:
+    waves: dict[int, list[Part]] = {}
+    units = 0
+    for part in parts:
+        waves.setdefault(units // _UNITS_IN_A_WAVE, []).append(part)
+        units += len(part.units)
+    return list(waves.values())
+
+
+def _build(job: Job, config: EmbedConfig, parts: Sequence[Part], quantiser: Output, store: UnitStore) -> list[Output]:
+    """Embed the parts that are missing, compress them, and drop their vectors."""
+    settings = fuzzy_index.ALGORITHM_VERSION, quantiser.key
+    keyed = {content_key(*settings, [unit.key for unit in part.units]): part for part in parts}
+    needed = {key: part.units for key, part in keyed.items() if config.keep_vectors or not store.sound(key)}
+    embedded = iter(job.compute(STAGE, list(chain(*needed.values())), gpus=config.gpus, actors=True))
+    units = [
+        Unit(key, partial(fuzzy_index.compress, quantiser, part.shard, [next(embedded) for _ in needed.get(key, ())]))
+        for key, part in keyed.items()
+    ]
+    outputs = job.compute("compress", units, store)
+    if not config.keep_vectors:
+        for unit in chain(*(part.units for part in parts)):
+            job.workspace.units(STAGE).remove(unit.key)
+    return outputs

@@ -1,0 +1,132 @@
+"""`submit` and `jobs`: commands as Ray jobs."""
+
+from __future__ import annotations
+
+import json
+import logging
+import secrets
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from spanwise.storage.errors import InputError, SpanwiseError
+from spanwise.storage.filesystem.credentials import redacted
+from spanwise.storage.readers.settings import as_yaml
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.workflows.command_line import Invocation, parse_words
+from spanwise.workflows.configs import HostedConfig
+from spanwise.workflows.engine.jobs_api import JobsApi
+from spanwise.workflows.managing import JobsConfig, StudyConfig, SubmitConfig
+from spanwise.workflows.study.plan import read_study
+from spanwise.workflows.submit.shipping import Shipment
+
+_STAYING = ("submit", "jobs", "ui")
+_CHECK = "(checking what the nodes can reach)"
+_OUTPUTS = ("html", "out")
+_COLUMNS = ("job_id", "status", "exit_code", "started_at", "command", "workspace")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """`output` is what the command printed, and `result` the same as a value if it was given `--json`."""
+
+    job_id: str
+    status: str
+    exit_code: int = 0
+    output: str = ""
+
+    @property
+    def result(self) -> Any:
+        with suppress(ValueError):
+            return json.loads(self.output)
+        return None
+
+    def as_json(self) -> dict[str, Any]:
+        own = self.result if isinstance(self.result, dict) else {}
+        return vars(self) | {"result": self.result} | ({"run_id": own["run_id"]} if "run_id" in own else {})
+
+
+def submit(config: SubmitConfig) -> Submission:
+    typed = parse_words(config.command)
+    if typed.command.name in _STAYING:
+        raise InputError(f"{typed.command.name} is for this machine.\nRun it without `submit`.")
+    workspace = Workspace.at(typed.values.get("workspace") or config.workspace)
+    shipment = Shipment(workspace, config.ship_mb * 1e6)
+    files = _job_files(typed, shipment)
+    api = JobsApi(config.address)
+    _check_reach(api, workspace, shipment.shared)
+    if copied := shipment.send():
+        log.info("Copied %d local files to %s", copied, workspace.inputs)
+
+    about = {"command": redacted(shlex.join(config.command))[:1000], "workspace": workspace.root.uri}
+    arguments = [typed.command.name, "--config", "settings.yaml", *["--json"] * typed.as_json]
+    job = api.submit("spanwise", arguments, files, about)
+    log.info("Submitted %s", job)
+    return Submission(job, "submitted") if config.detach else _follow(api, job)
+
+
+def jobs(config: JobsConfig) -> pa.Table | Submission:
+    api = JobsApi(config.address)
+    if config.stop:
+        api.stop(config.stop)
+        return Submission(config.stop, api.follow(config.stop, lambda _: None).status)
+    if config.follow:
+        return _follow(api, config.follow)
+    listed = [job for job in api.listed() if job["command"] != _CHECK]
+    return pa.table({name: [job[name] for job in listed] for name in _COLUMNS})
+
+
+def _job_files(typed: Invocation, shipment: Shipment) -> dict[str, str]:
+    """The settings are checked here, so a mistake costs no job."""
+    config, files = typed.command.config.parse(typed.values), {}
+    if local := [key for key in _OUTPUTS if not (getattr(config, key, None) or "s3://").startswith("s3://")]:
+        raise InputError(f"--{local[0]} would be written on the cluster's head, and lost.\nPass a path on s3://.")
+    if isinstance(config, StudyConfig):
+        files["study.yaml"] = as_yaml(read_study(config.study, config.set).only(config.only).relocated(shipment.place))
+        values = config.model_dump(exclude_unset=True, exclude={"set", "only"}) | {"study": "study.yaml"}
+    else:
+        values = config.relocated(shipment.place)
+    address = "auto" if isinstance(config, HostedConfig) else None  # A workflow finds its cluster by itself.
+    return files | {"settings.yaml": as_yaml(values | {"workspace": shipment.workspace.root.uri, "address": address})}
+
+
+def _check_reach(api: JobsApi, workspace: Workspace, shared: list[str]) -> None:
+    """A fresh file tells this workspace from a folder of the same name on each node's own disk."""
+    folder = workspace.scratch(f"reach-{secrets.token_hex(4)}")
+    (probe := folder / "probe").write_bytes(b"")
+    try:
+        job = api.submit("spanwise.workflows.engine.reach", [probe.uri, *shared], {}, {"command": _CHECK})
+        lines = list[str]()
+        ended = api.follow(job, lines.append)
+    finally:
+        folder.remove()
+    if ended.exit_code:
+        last = "\n".join(lines[-15:])
+        raise SpanwiseError(f"the cluster cannot run Spanwise:\n{last}\nInstall its dependencies on every node.")
+    faults = json.loads(ended.output.rpartition("\n")[2])
+    if probe.uri in faults:
+        raise InputError(
+            f"the workspace {workspace.root} is not one that every node can reach: {faults[probe.uri]}.\n"
+            "Pass a --workspace on s3://, or in a folder that this machine and all the nodes share."
+        )
+    for path, fault in faults.items():
+        raise InputError(
+            f"{path} is not shipped, and {fault}.\n"
+            "Put data on s3:// or raise --ship-mb; put a model on the hub, or in a folder that every node has."
+        )
+
+
+def _follow(api: JobsApi, job: str) -> Submission:
+    try:
+        ended = api.follow(job, lambda line: log.info("%s", line))
+    except KeyboardInterrupt:
+        remedy = (
+            f"`spanwise jobs --address {api.address}` with --follow {job} goes on watching, and with --stop ends it."
+        )
+        raise SpanwiseError(f"no longer following {job}, which is still running.\n{remedy}") from None
+    return Submission(job, ended.status, ended.exit_code, ended.output)
