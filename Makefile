@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-long test-cluster check install benchmark
+.PHONY: demo test test-slow test-long test-cluster check stubs install benchmark
 
 demo: install
 	$(BIN)/spanwise demo
@@ -23,6 +23,10 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/write_stubs.py --check
+
+stubs: install
+	$(BIN)/python scripts/write_stubs.py
 
 # make benchmark CORPUS=folder/with/reference/and/eval-books
 benchmark: install

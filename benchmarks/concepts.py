@@ -27,14 +27,15 @@ from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.encoders.activations import write_activations
 from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
 from spanwise.tasks.concepts.fitting.fitted import Fitted
-from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Choice, Recipe, best_layers
+from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Recipe, best_layers
 from spanwise.tasks.concepts.fitting.selection import fit_layer
 from spanwise.tasks.concepts.fitting.thresholds import conformal_rank, conformal_threshold
 from spanwise.workflows.concepts import data
 from spanwise.workflows.concepts.config import ConceptsConfig
 from spanwise.workflows.engine.job import Job
 
-TEXT, VISION = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
+TEXT = "sentence-transformers/all-MiniLM-L6-v2"
+VISION = "facebook/dinov2-small"
 
 
 def samples_of(path):
@@ -43,7 +44,8 @@ def samples_of(path):
 
 def embedding_speed(report, name, samples, model, store):
     images = samples[0].image is not None
-    encoder, network = resolve_encoder(model, "float32", images, 510, False), AutoModel.from_pretrained(model)
+    encoder = resolve_encoder(model, "float32", images, 510, False)
+    network = AutoModel.from_pretrained(model)
     prepare = (AutoImageProcessor if images else AutoTokenizer).from_pretrained(model)
 
     def ours(some):
@@ -59,7 +61,8 @@ def embedding_speed(report, name, samples, model, store):
             kept.append(network(**inputs, output_hidden_states=True).hidden_states)
 
     ours(samples[:2]), plain(samples[:2])
-    first, second = seconds(lambda: ours(samples)), seconds(lambda: plain(samples))
+    first = seconds(lambda: ours(samples))
+    second = seconds(lambda: plain(samples))
     report.add(
         f"Embedding {name}", f"{first:.1f} s", f"{second:.1f} s", f"{second / first:.2f}x", "1.5x", second > 1.5 * first
     )
@@ -67,38 +70,49 @@ def embedding_speed(report, name, samples, model, store):
 
 def embedded(path, model, layers, **settings):
     config = ConceptsConfig.parse({"data": path, "model": model, "name": "benchmark", **settings})
-    job, reading = Job("concepts", config), config.reading
+    reading = config.fill(Reading, label_columns=tuple(config.label_columns))
     dataset = read_dataset(find_files(config.data), reading)
-    with job.running(config.name):
-        files = data.make_splits(
-            job, data.inspect_images(job, dataset, reading) if dataset.has_images else dataset.files, 0
-        )
+    embeddings = []
+
+    def embed(job, _):
+        job.start(config.name)
+        files = data.inspect_images(job, dataset, reading) if dataset.has_images else dataset.files
+        files = data.make_splits(job, files, 0)
         concepts, _ = data.find_concepts(files, data.concept_names(files, []), False)
         encoder = resolve_encoder(model, "bfloat16", dataset.has_images, config.window, False)
-        return data.embed(job, encoder, files, concepts, layers, 0)
+        embeddings.append(data.embed(job, encoder, files, concepts, layers, 0))
+
+    Job("concepts", config).run(embed)
+    return embeddings[0]
 
 
 def scikit_learn_layer(splits):
     """Return each concept's best calibration F1, its sparsity, and its test verdicts."""
     (train, labels, _), (calibration, inside, starts), (test, _, test_starts) = splits
-    centre, radius = train.mean(0), np.sqrt((train**2).sum(1).mean())
+    centre = train.mean(0)
+    radius = np.sqrt((train**2).sum(1).mean())
     train, calibration, test = ((states - centre) / radius for states in (train, calibration, test))
     for column in range(labels.shape[1]):
         model = LogisticRegression(fit_intercept=False, class_weight="balanced").fit(train, labels[:, column])
-        scores, truth = model.decision_function(calibration), inside[1][:, column]
-        highest, thresholds = (
-            np.maximum.reduceat(scores, starts),
-            np.quantile(scores[inside[0][:, column]], 1 - np.array(SPARSITIES)),
-        )
+        scores = model.decision_function(calibration)
+        truth = inside[1][:, column]
+        highest = np.maximum.reduceat(scores, starts)
+        thresholds = np.quantile(scores[inside[0][:, column]], 1 - np.array(SPARSITIES))
         f1 = [2 * (fired & truth).sum() / (fired.sum() + truth.sum()) for fired in highest >= thresholds[:, None]]
         verdicts = np.maximum.reduceat(model.decision_function(test), test_starts) >= thresholds[np.argmax(f1)]
         yield -max(f1), SPARSITIES[np.argmax(f1)], verdicts
 
 
 def fitting_speed(report, name, embedding, layers, store):
-    parts, concepts, fits, theirs, first, second = embedding.parts, embedding.concepts, [], [], 0, 0
+    parts = embedding.parts
+    concepts = embedding.concepts
+    fits = []
+    theirs = []
+    first = 0
+    second = 0
     for layer in layers:
-        attempt, recipe = store.attempt(f"fit-{layer}"), Recipe("linear", ("superactivator",))
+        attempt = store.attempt(f"fit-{layer}")
+        recipe = Recipe("linear", ("superactivator",))
         arguments = parts["train"], parts["calibration"], layer, concepts, recipe, attempt
         first += seconds(lambda: fits.append(attempt.commit(fit_layer(*arguments))))  # noqa: B023
         splits = []  # The loop is given its arrays in memory, and that is not timed.
@@ -109,7 +123,7 @@ def fitting_speed(report, name, embedding, layers, store):
             labels = (labels, stream.sample_labels() == 1) if splits else labels
             splits.append((states, labels, np.cumsum(stream.lengths()) - stream.lengths()))
         second += seconds(lambda: theirs.append(list(scikit_learn_layer(splits))))  # noqa: B023
-    fitted = Fitted.read(fits, best_layers(Choice(**choice) for fit in fits for choice in fit.summary["choices"]))
+    fitted = Fitted.read(fits, best_layers(choice for fit in fits for choice in fit.summary.choices))
     truth = Stream(parts["test"], layers[0]).sample_labels() == 1
     chosen = np.array([min(own, key=lambda each: each[:2])[2] for own in zip(*theirs, strict=True)]).T
     f1 = [
@@ -121,7 +135,8 @@ def fitting_speed(report, name, embedding, layers, store):
 
 
 def memory(report, folder, scratch):
-    samples, peaks = samples_of(folder)[:50_000], []
+    samples = samples_of(folder)[:50_000]
+    peaks = []
     for count in (5000, 50_000):
         records = ({"text": sample.text, "labels": sorted(sample.labels)} for sample in samples[:count])
         (scratch / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
@@ -137,10 +152,14 @@ def memory(report, folder, scratch):
 
 def conformal(report, run, splits=2000):
     """The vector and the layer come from the train split, so any cut of the test negatives is a fair trial."""
-    verdicts, random = run.table("concept_predictions").to_pandas(), np.random.default_rng(0)
+    verdicts = run.table("concept_predictions").to_pandas()
+    random = np.random.default_rng(0)
     for concept, own in verdicts[verdicts.detector == "conformal"].groupby("concept"):
-        negatives, positives = own.score[~own.label].to_numpy(), own.score[own.label].to_numpy()
-        rates, recalls, half = [], [], len(negatives) // 2
+        negatives = own.score[~own.label].to_numpy()
+        positives = own.score[own.label].to_numpy()
+        rates = []
+        recalls = []
+        half = len(negatives) // 2
         for _ in range(splits):
             calibration, test = np.split(random.permutation(negatives), [half])
             threshold = conformal_threshold(calibration, 0.05)
@@ -154,7 +173,8 @@ def conformal(report, run, splits=2000):
 
 def lengths(samples):
     """Join random sentences that have no concept into longer documents."""
-    detector, random = spanwise.load_detector("benchmark"), np.random.default_rng(0)
+    detector = spanwise.load_detector("benchmark")
+    random = np.random.default_rng(0)
     negatives = [sample.text for sample in samples if not sample.concepts]
     print("\n| Length | Documents | Windows that fire | Documents that fire | Recalibrated |\n" + "|---" * 5 + "|")
     for times, count in ((1, 400), (10, 200), (100, 59)):
@@ -166,13 +186,17 @@ def lengths(samples):
 
 
 def main(root):
-    report, wnut, coco = Report(), root / "concepts-text/wnut17", root / "concepts-images/coco-subset"
+    report = Report()
+    wnut = root / "concepts-text/wnut17"
+    coco = root / "concepts-images/coco-subset"
     test = samples_of(wnut / "emerging.test.annotated")
     with spanwise.connect():
         run = spanwise.concepts(wnut, model=TEXT, name="benchmark", dtype="bfloat16", preamble="")
-        text, photos = embedded(wnut, TEXT, [2, 4, 6]), embedded(coco, VISION, [4, 8, 12], supercategories=True)
+        text = embedded(wnut, TEXT, [2, 4, 6])
+        photos = embedded(coco, VISION, [4, 8, 12], supercategories=True)
     with tempfile.TemporaryDirectory() as scratch:
-        store, threads = UnitStore(Location.parse(scratch)), torch.get_num_threads()
+        store = UnitStore(Location.parse(scratch))
+        threads = torch.get_num_threads()
         torch.set_num_threads(1)
         with threadpool_limits(1):
             embedding_speed(report, "1,287 sentences", test, TEXT, store)

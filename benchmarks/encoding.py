@@ -25,11 +25,15 @@ PENALTIES = np.logspace(0, 6, 13, dtype=np.float32)
 
 def ridge(report, rows=9000, columns=1600, voxels=5000):
     """Both sides get every core, and return the weights at each voxel's best penalty."""
-    random, found = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    found = {}
     features = torch.from_numpy(simulated.autocorrelated(random, rows + 500, columns)).float()
     weights = torch.from_numpy(random.normal(size=(columns, voxels)) * np.geomspace(1e-3, 0.03, voxels)).float()
     targets = features @ weights + torch.from_numpy(random.normal(size=(rows + 500, voxels))).float()
-    x, y, folds, penalties = features[:rows], targets[:rows], torch.arange(rows) * 5 // rows, torch.tensor(PENALTIES)
+    x = features[:rows]
+    y = targets[:rows]
+    folds = torch.arange(rows) * 5 // rows
+    penalties = torch.tensor(PENALTIES)
 
     def ours():
         *bases, last = FoldedDesign(x, folds).bases(torch.ones(columns))
@@ -41,7 +45,8 @@ def ridge(report, rows=9000, columns=1600, voxels=5000):
         model = RidgeCV(PENALTIES, cv=PredefinedSplit(folds.numpy())).fit(x.numpy(), y.numpy())
         found[backend] = torch.as_tensor(model.coef_)
 
-    own, theirs = seconds(ours), {backend: seconds(lambda b=backend: himalaya(b)) for backend in ("torch", "numpy")}
+    own = seconds(ours)
+    theirs = {backend: seconds(lambda b=backend: himalaya(b)) for backend in ("torch", "numpy")}
     faster = min(theirs, key=theirs.get)
     gap = (
         correlation(features[rows:] @ found["ours"], targets[rows:])
@@ -63,7 +68,8 @@ def ridge(report, rows=9000, columns=1600, voxels=5000):
 
 def memory(report, folder, stories=30, volumes=300, voxels=95_556):
     """Simulated noise as int16 in gzipped NIfTI, with 400 columns of features once they are delayed."""
-    random, mask = np.random.default_rng(0), np.zeros((60, 60, 40), np.uint8)
+    random = np.random.default_rng(0)
+    mask = np.zeros((60, 60, 40), np.uint8)
     mask.ravel()[random.permutation(mask.size)[:voxels]] = 1
     simulated.write_nifti(folder / "S1/mask.nii.gz", mask)
     lines = (f"{word} {' '.join(map(str, random.normal(size=99)))}\n" for word in simulated.VOCABULARY)

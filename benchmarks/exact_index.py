@@ -32,7 +32,8 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--builds", type=int, default=3, help="how many builds of the corpus to take the median of")
     options = parser.parse_args()
-    reference, report = options.corpus.resolve() / "reference", Report()
+    reference = options.corpus.resolve() / "reference"
+    report = Report()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         builds = [build(reference, folder / f"workspace-{number}") for number in range(options.builds)]
@@ -93,7 +94,8 @@ def compare_scans(report: Report, index: spanwise.Index, books: list[list[int]],
     theirs = len(places) / seconds(lambda: answers.extend(map(engine.infgram_ntd, contexts)))
 
     for (book, position), context, answer in zip(places, contexts, answers, strict=True):
-        scan, where = scans[book][position : position + 1], f"position {position} of book {book}"
+        scan = scans[book][position : position + 1]
+        where = f"position {position} of book {book}"
         require(answer["suffix_len"] == scan.match_length[0], f"the match length at {where}")
         require(answer["prompt_cnt"] == scan.occurrences[0], f"the occurrences at {where}")
         if not answer["approx"]:

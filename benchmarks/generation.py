@@ -41,14 +41,16 @@ def by_draft(rows):
 
 def show(model, name, rows):
     plain, gim = ([row for row in rows if row["draft"] == draft] for draft in ("none", "gim"))
-    loops, same = sum(row["repeated_share"] > LOOPING for row in plain), sum(row["same_as_none"] for row in gim)
+    loops = sum(row["repeated_share"] > LOOPING for row in plain)
+    same = sum(row["same_as_none"] for row in gim)
     cells = [f"{draft} {each:.2f}, {speed:.2f}x" for draft, (each, speed) in by_draft(rows).items() if draft != "none"]
     print(f"| {model} | {name} | {loops} of {len(plain)} loop, {same} the same | {' | '.join(cells)} |", flush=True)
 
 
 def judge(report, model, greedy):
     together = by_draft([row for row in greedy if row["dataset"] in COPYING])
-    (ours, speed), lookups = together["gim"], [name for name in together if name.startswith("prompt-lookup")]
+    ours, speed = together["gim"]
+    lookups = [name for name in together if name.startswith("prompt-lookup")]
     for chosen_by, column in (("fastest", 1), ("fewest passes", 0)):
         best = max(lookups, key=lambda name: together[name][column])
         theirs = together[best][0]
@@ -57,13 +59,15 @@ def judge(report, model, greedy):
     report.add(f"{model}: speed-up", f"{speed:.2f}x", "plain", "", "2x", speed >= 2)
     for kind in COPYING:
         own = by_draft([row for row in greedy if row["dataset"] == kind])
-        ours, theirs = own["gim"][1], max(own[name][1] for name in lookups)
+        ours = own["gim"][1]
+        theirs = max(own[name][1] for name in lookups)
         report.add(f"{model}: {kind}", f"{ours:.2f}x", f"the fastest lookup: {theirs:.2f}x", "", "ahead", ours > theirs)
 
 
 def copying(report, folder, data, count, model):
     chat, assistant = MODELS[model]
-    files, short = write_prompts(folder, make_prompts(data, count, chat)), model.partition("/")[2]
+    files = write_prompts(folder, make_prompts(data, count, chat))
+    short = model.partition("/")[2]
     drafts = {"draft": "none,gim,prompt-lookup" + ",assistant" * bool(assistant), "lookup_tokens": "4,10,30"}
     run = spanwise.generate(files, model=model, assistant=assistant, workspace=folder / "workspace", **drafts)
     greedy = run.table("generations").to_pylist()

@@ -18,7 +18,8 @@ import spanwise
 from benchmarks.measure import Report, peak_bytes, seconds
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-ROUNDS, LENGTHS = 20, (512, 1024, 2048)
+ROUNDS = 20
+LENGTHS = (512, 1024, 2048)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -54,7 +55,8 @@ def step_megabytes(variant: str, length: int) -> float:
 
 
 def main() -> None:
-    report, steps = Report(), {variant: stepper(variant, (2, 128)) for variant in ("off", "small", "large")}
+    report = Report()
+    steps = {variant: stepper(variant, (2, 128)) for variant in ("off", "small", "large")}
     # In turn, and compared round by round, because a shared machine's speed drifts. The first two rounds warm up.
     rounds = [{variant: seconds(step) for variant, step in steps.items()} for _ in range(2 + ROUNDS)][2:]
     for variant, most in (("small", 0.03), ("large", 0.08)):
@@ -69,7 +71,8 @@ def main() -> None:
         plain_peak = fresh.submit(step_megabytes, "off", LENGTHS[-1]).result()
     # Doubling a doubled length adds twice as much again if growth is linear, and four times if it is quadratic.
     growth = (peaks[2] - peaks[1]) / (peaks[1] - peaks[0])
-    ours, against = " / ".join(f"{peak:,.0f}" for peak in peaks) + " MB", f"peft {plain_peak:,.0f} MB at the last"
+    ours = " / ".join(f"{peak:,.0f}" for peak in peaks) + " MB"
+    against = f"peft {plain_peak:,.0f} MB at the last"
     report.add(f"Memory, `large` in every layer, {LENGTHS}", ours, against, f"{growth:.2f}", "2, linear", growth < 2.3)
     report.print()
 

@@ -56,7 +56,8 @@ class Finished:
 
 def run_spanwise(*arguments: object) -> Finished:
     """Run a workflow as a user would, watching the most memory that any of its workers has held."""
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen([SPANWISE, *map(str, arguments), "--json"], stdout=output)
         while process.poll() is None:

@@ -17,8 +17,8 @@ from benchmarks import fuzzy_speed
 from benchmarks.splits import POSITIONS, Splits, prepare
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.tasks.gim.predict import gate as gates
-from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.evaluate.config import EvaluateConfig
 from spanwise.workflows.evaluate.gates import collect_statistics, fit_gate
 from spanwise.workflows.settings import GPT2 as TEACHER
 from spanwise.workflows.sources import resolve_sources
@@ -69,12 +69,16 @@ def gate(splits: Splits) -> None:
     """Fit the default gate from random weights, over three sizes of index, and write it into the package."""
     indices = [build(splits.training), *(build([file], name) for name, file in splits.smaller.items())]
     config = EvaluateConfig.parse({"texts": splits.validation, "matcher": MATCHER, "fit_tokens": POSITIONS})
-    job, files = Job("gate", config), find_files(config.texts)
-    with job.running("default"):
+    files = find_files(config.texts)
+
+    def fit(job: Job, _: EvaluateConfig) -> None:
+        job.start("default")
         sources = [resolve_sources(job.workspace, config.model_copy(update={"index": index})) for index in indices]
         statistics = [output for each in sources for output in collect_statistics(job, config, files, each)]
-        fitted = fit_gate(job, "default", statistics, None, config.seed)
-    Path(gates.__file__).with_name(f"default_{gates.FILE}").write_bytes(fitted.data)
+        fitted = gates.Gate.stored(fit_gate(job, "default", statistics, None, config.seed))
+        Path(gates.__file__).with_name(f"default_{gates.FILE}").write_bytes(fitted.data)
+
+    Job("gate", config).run(fit)
 
 
 def headline(splits: Splits) -> None:

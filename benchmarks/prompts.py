@@ -27,7 +27,8 @@ def _editing(_):
         source = file.read_text(errors="replace")
         for node in ast.parse(source).body:
             if isinstance(node, ast.FunctionDef) and node.args.args and 8 <= node.end_lineno - node.lineno <= 20:
-                code, old = ast.get_source_segment(source, node), node.args.args[0].arg
+                code = ast.get_source_segment(source, node)
+                old = node.args.args[0].arg
                 if len(code) < 700 and len(re.findall(rf"\b{old}\b", code)) > 2:
                     change = f"the argument `{old}` renamed to `given_value`"
                     yield (
@@ -49,10 +50,8 @@ def _answering(data):
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
     rows = [row for row in rows if row["label"] == "entailment"]
     for number, start in enumerate(range(0, len(rows) - 4, 4)):
-        passage, question = (
-            " ".join(r["sentence"] for r in rows[start : start + 4]),
-            rows[start + number % 4]["question"],
-        )
+        passage = " ".join(r["sentence"] for r in rows[start : start + 4])
+        question = rows[start + number % 4]["question"]
         yield (
             f"{passage}\n\nAnswer from the passage, in full sentences: {question}",
             f"{passage}\n\nQuestion: {question}\nAnswer:",

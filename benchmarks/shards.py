@@ -51,13 +51,16 @@ def cut_short(reference, file):
 def main(corpus):
     print("| Shards | Count, ms | hosted | Next tokens, ms | hosted | Scan, µs a token | hosted |\n" + "|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as workspace, spanwise.connect() as cluster:
-        tokens, expected, file = 1 << 40, None, cut_short(corpus / "reference", Path(workspace, "corpus.jsonl"))
+        tokens = 1 << 40
+        expected = None
+        file = cut_short(corpus / "reference", Path(workspace, "corpus.jsonl"))
         for wanted in SHARDS:
             run = spanwise.index(file, name=f"in-{wanted}", shard_tokens=tokens // wanted, workspace=workspace)
             tokens = run.summary["tokens"]
             own, hosted = (spanwise.open_index(f"in-{wanted}", workspace, cluster=each) for each in (None, cluster))
             text = own.encode(min((corpus / "eval-books").glob("*.txt")).read_text())[:SCANNED_TOKENS]
-            (here, answers), (there, same) = timings(own, text), timings(hosted, text)
+            here, answers = timings(own, text)
+            there, same = timings(hosted, text)
             require(answers == same == (expected := expected or answers), f"{wanted} shards")
             cells = (f"{time:.3g}" for pair in zip(here, there, strict=True) for time in pair)
             print(f"| {len(own.shards)} | {' | '.join(cells)} |", flush=True)

@@ -28,12 +28,14 @@ class Splits:
 
 def prepare(corpus: Path, folder: Path) -> Splits:
     reference = sorted((corpus / "reference").glob("*.jsonl.gz"))
-    training, left_out = [book for file in reference[:-1] for book in _books(file)], _books(reference[-1])
+    training = [book for file in reference[:-1] for book in _books(file)]
+    left_out = _books(reference[-1])
     novels = {
         "validation": {book["id"]: book["text"] for book in left_out[::3]},
         "test": {file.stem: file.read_text() for file in sorted((corpus / "eval-books").glob("*.txt"))},
     }
-    library, sets = Path(sysconfig.get_path("stdlib")), {}
+    library = Path(sysconfig.get_path("stdlib"))
+    sets = {}
     for split, wiki in (("validation", "wiki.valid.raw"), ("test", "wiki.test.raw")):
         code = {name: (library / f"{name}.py").read_text() for name in _CODE[split]}
         sets[split] = [

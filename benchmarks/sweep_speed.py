@@ -15,8 +15,10 @@ from typing import Any
 
 from benchmarks.measure import Report, run_spanwise
 
-MODEL, EXAMPLES = "distilbert/distilgpt2", 1000
-VARIANTS, SEEDS = ("off", "small", "large"), (0, 1)
+MODEL = "distilbert/distilgpt2"
+EXAMPLES = 1000
+VARIANTS = ("off", "small", "large")
+SEEDS = (0, 1)
 
 
 def trainer_loop(training: list[dict[str, str]], scored: list[dict[str, str]], folder: Path) -> list[float]:
@@ -33,7 +35,9 @@ def trainer_loop(training: list[dict[str, str]], scored: list[dict[str, str]], f
     def encode(rows: list[dict[str, str]]) -> list[dict[str, Any]]:
         return [{**tokenizer(row["sentence"].strip()), "label": int(row["label"])} for row in rows]
 
-    examples, held, accuracies = encode(training), encode(scored), []
+    examples = encode(training)
+    held = encode(scored)
+    accuracies = []
     settings = {"pad_token_id": tokenizer.pad_token_id, "attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
     for seed, variant in product(SEEDS, VARIANTS):
         transformers.set_seed(seed)
@@ -69,7 +73,8 @@ def main() -> None:
         with Path(sys.argv[1], name).open() as file:
             return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
 
-    training, scored = random.Random(0).sample(read("train.tsv"), EXAMPLES), read("dev.tsv")
+    training = random.Random(0).sample(read("train.tsv"), EXAMPLES)
+    scored = read("dev.tsv")
     with tempfile.TemporaryDirectory() as name:
         task = Path(name, "task")
         task.mkdir()
@@ -83,7 +88,8 @@ def main() -> None:
         accuracies = trainer_loop(training, scored, Path(name))
         theirs = time.perf_counter() - start
 
-    report, ratio = Report(), theirs / ours.wall_seconds
+    report = Report()
+    ratio = theirs / ours.wall_seconds
     here = f"{ours.wall_seconds:.0f} s, accuracy {fmean(row['mean'] for row in ours.result['scores']):.3f}"
     there = f"`Trainer` {theirs:.0f} s, accuracy {fmean(accuracies):.3f}"
     report.add("Six trials, start-up included", here, there, f"{ratio:.2f} times faster", "1.3 times", ratio >= 1.3)

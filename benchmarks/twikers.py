@@ -14,7 +14,8 @@ from typing import Any
 
 import spanwise
 
-DECODER, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
+DECODER = "distilbert/distilgpt2"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SEEDS = {"0,1,2": ["RTE", "MRPC", "SST-2"], "0": ["STS-B", "CoLA", "QNLI", "QQP", "MNLI"]}
 VERSE_MARKS = r"\[\d+:\d+\]|\{[^}]*\}"
 EDITORS_NOTES = r"\[(Footnote|Illustration)(?:[^][]|\[[^][]*\])*\]|\[\d+\]|\(\d+\)"

@@ -15,12 +15,13 @@ import click
 from spanwise.storage.errors import InputError, SpanwiseError, is_full_disk
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.workflows.command_line import click_command, invocation
-from spanwise.workflows.registry import COMMANDS
+from spanwise.workflows.dispatch import run_command
+from spanwise.workflows.registry import all_commands
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(all_commands())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         command = click_command(cmd_name)
@@ -35,6 +36,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Run the command on the command line, and exit with 0, with 2 for a mistake in the input, or else with 1."""
     handler = logging.StreamHandler(_StandardError())
     handler.setFormatter(_Formatter())
     log = logging.getLogger("spanwise")
@@ -61,12 +63,12 @@ def main() -> None:
 
 
 def _run(**_: Any) -> int:
-    from spanwise.display import show
+    from spanwise.output import show
 
-    typed = invocation(click.get_current_context())
+    given = invocation(click.get_current_context())
     with _only_our_output():
-        result = typed.command.run(typed.values)
-    show(typed.command.name, result, typed.as_json)
+        result = run_command(given.command, given.values)
+    show(given.command, result, given.as_json)
     return int(getattr(result, "exit_code", not getattr(result, "ok", True)))
 
 
@@ -109,7 +111,7 @@ class _StandardError:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from spanwise.display.text import printable
+        from spanwise.workflows.display import printable
 
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return prefix + "\n".join(map(printable, redacted(record.getMessage()).split("\n")))

@@ -13,16 +13,23 @@ class InputError(SpanwiseError, ValueError):
     """An argument or a file is wrong, so trying again will not help."""
 
 
-class WorkLeft(Exception):
-    """A rehearsed run has come to the first thing that it would do."""
-
-
 def bad_record(place: str, problem: object, what: str = "it", *, skippable: bool = True) -> InputError:
+    """Return the error for a record that cannot be read, with its remedy."""
     skip = ", or pass --skip-bad-records to leave it out and count it" if skippable else ""
     return InputError(f"{place}: {problem}.\nFix {what}{skip}.")
 
 
+def require_readable(kind: str, version: int, newest: int, where: object) -> None:
+    """Refuse a format version that only a later release can read."""
+    if version > newest:
+        raise InputError(
+            f"{where} has {kind} format version {version}, but this release reads up to version {newest}.\n"
+            "Upgrade Spanwise to open it."
+        )
+
+
 def is_full_disk(error: object) -> bool:
+    """Return whether an error says that the disk, or the user's quota, is full."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 

@@ -8,14 +8,14 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def compiled(function: Function) -> Function:
     """Compile `function` with Numba on first use. It releases the GIL, and is cached on disk.
 
-    The cache notices changes to the kernel's own file only, so kernels that call each other share a file.
+    The cache notices changes to the function's own file only, so compiled functions that call each other share a file.
     """
     return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
 
 
 def inlined(function: Function) -> Function:
-    """Compile `function` into the kernels that call it. It cannot allocate, and so counts no references."""
+    """Compile `function` into the compiled functions that call it. It cannot allocate, and so counts no references."""
     return cast(Function, numba.njit(function, forceinline=True, _nrt=False, error_model="numpy"))

@@ -15,6 +15,7 @@ LINE_CHARACTERS = 100
 
 
 def blank(width: float, height: float, title: str) -> Figure:
+    """Return an empty figure of this size in inches."""
     from matplotlib.figure import Figure
 
     figure = Figure((width, height), layout="constrained")
@@ -35,6 +36,7 @@ def panels(
 
 
 def tidy(axes: Axes) -> Axes:
+    """Return `axes`, with a light grid and no frame at the top or the right."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.set_axisbelow(True)
@@ -53,10 +55,12 @@ def write_shaded(
     from matplotlib import font_manager
     from matplotlib.patches import Rectangle
 
-    font, column = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family="monospace"))), 0
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family="monospace")))
+    column = 0
     for number, (text, value) in enumerate(tokens):
         if column > LINE_CHARACTERS - 12 and (text.startswith(" ") or column + len(text) > LINE_CHARACTERS):
-            column, line = 0, line + 1
+            column = 0
+            line = line + 1
         axes.add_patch(Rectangle((column, line - 0.45), len(text), 0.9, color=shade.to_rgba(value), linewidth=0))
         if underlined and underlined[number]:
             axes.plot([column, column + len(text)], [line + 0.45] * 2, color="C0", linewidth=2, solid_capstyle="butt")

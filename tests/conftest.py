@@ -62,10 +62,11 @@ def toured(tmp_path_factory, tiny_teacher):
 def empty_mlflow_store(tmp_path_factory):
     from spanwise.storage.results import history, tracking
     from spanwise.storage.workspace.layout import Workspace
+    from spanwise.workflows.registry import results_in
 
     workspace = Workspace.at(tmp_path_factory.mktemp("template"))
-    history.settle(workspace)
-    tracking.mirror(workspace)
+    history.recover_workspace(results_in(workspace))
+    tracking.mirror(results_in(workspace))
     return (workspace.databases / "mlflow.db").read_bytes()
 
 

@@ -8,9 +8,10 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from click.core import ParameterSource
 
-from spanwise.storage.errors import InputError, suggest
-from spanwise.workflows.engine.config import VERBATIM, flag
-from spanwise.workflows.registry import COMMANDS, Command
+from spanwise.storage.errors import InputError
+from spanwise.workflows.config import VERBATIM, Config, flag
+from spanwise.workflows.registry import find_command
+from spanwise.workflows.spec import Command
 
 
 @dataclass(frozen=True)
@@ -21,30 +22,31 @@ class Invocation:
 
 
 def click_command(name: str) -> click.Command:
-    if name not in COMMANDS:
-        raise InputError(f"there is no command {name!r}. {suggest(name, COMMANDS)}")
-    config = COMMANDS[name].config
+    """Return the Click command that has a command's flags and help."""
+    config = find_command(name).config
     arguments = (f"{key.upper()}: {config.model_fields[key].description}" for key in config.arguments)
     about = "\n\n".join([inspect.cleandoc(config.__doc__ or ""), *arguments])
-    return click.Command(name, params=_parameters(COMMANDS[name]), help=about)
+    return click.Command(name, params=_parameters(config), help=about)
 
 
 def invocation(context: click.Context) -> Invocation:
-    """Gather what was typed, over what `--config` gives."""
+    """Return the command with its settings: what was typed, over what `--config` gives."""
     from spanwise.storage.readers.settings import read_settings
 
     typed = dict(context.params)
-    file, as_json = typed.pop("config_file"), typed.pop("as_json")
+    file = typed.pop("config_file")
+    as_json = typed.pop("as_json")
     given = {
         key: value for key, value in typed.items() if context.get_parameter_source(key) is ParameterSource.COMMANDLINE
     }
-    command, written = COMMANDS[str(context.command.name)], read_settings(file).with_underscores() if file else {}
+    command = find_command(str(context.command.name))
+    written = read_settings(file).with_underscores() if file else {}
     written = {key: value for key, value in written.items() if value != "" or key in command.config.may_be_empty}
     return Invocation(command, written | given, as_json)
 
 
 def parse_words(words: Sequence[str]) -> Invocation:
-    """Read a command line, with or without the program's own name."""
+    """Return what a command line asks for, with or without the program's own name."""
     name, *rest = words[1:] if words[0] == "spanwise" and words[1:] else words
     try:
         return invocation(click_command(name).make_context(f"spanwise {name}", list(rest)))
@@ -52,16 +54,16 @@ def parse_words(words: Sequence[str]) -> Invocation:
         raise InputError(f"{name}: {error.format_message()}\n`spanwise {name} --help` lists its settings.") from None
 
 
-def _parameters(command: Command) -> list[click.Parameter]:
+def _parameters(config: type[Config]) -> list[click.Parameter]:
     """Every value stays text: the config class converts and checks it, as it does those from YAML or Python."""
     parameters: list[click.Parameter] = []
-    for key in command.config.arguments:
-        many = command.takes_many(key)
+    for key in config.arguments:
+        many = config.takes_many(key)
         parameters.append(
             click.Argument([key], required=False, nargs=-1 if many else 1, metavar=key.upper() + "..." * many)
         )
-    for key in command.settings():
-        field = command.config.model_fields[key]
+    for key in config.options():
+        field = config.model_fields[key]
         default = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
         note = "Required." if field.is_required() else f"Default: {default}." if default or default == 0 else ""
         about = f"{field.description} {'' if 'Default' in str(field.description) else note}"

@@ -1,33 +1,54 @@
 """The stages that every workflow over users' texts shares: surveying the files, and running units over pieces."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol, TypeVar
 
-from spanwise.storage.hashing import content_key
-from spanwise.storage.readers.corpus.pieces import Cut, Piece, Structure, stage
+from spanwise.storage.keys import Algorithm, content_key, unit_key
+from spanwise.storage.readers.corpus.pieces import Piece, stage
 from spanwise.storage.readers.corpus.survey import Survey, survey
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.options import ReadOptions
 from spanwise.storage.readers.formats.streams import UnreadableFileError
 from spanwise.storage.results.tables import INPUT_FILES
-from spanwise.storage.workspace.commits import Attempt, Output, Summary, UnitStore
-from spanwise.tasks.gim.ngram import texts
+from spanwise.storage.workspace.commits import Attempt, Output, UnitStore
+from spanwise.tasks.gim.ngram.texts import TOKENISING, TextsSummary, write_texts
 from spanwise.tasks.gim.predict.typos import with_typos
 from spanwise.tasks.models.bulk import fast_encoder
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 
-# Raise this whenever the same file would be read or cut otherwise.
-READER_VERSION = 1
+READING = Algorithm("reading and cutting files", 1)
 
 # The tokens in a unit that only tokenises.
 PACK_TOKENS = 1_000_000
 
 _LARGEST_PIECE_TOKENS = 16_000_000
 _SMALL_FILE_BYTES = 1 << 20
+
+
+class PackSummary(Protocol):
+    """The summary of a unit that reads records."""
+
+    @property
+    def left_out(self) -> Mapping[str, int]:
+        """How many records it did not use, by their reason."""
+
+
+Summary = TypeVar("Summary", bound=PackSummary)
+
+
+@dataclass(frozen=True)
+class _Unreadable:
+    unreadable: str
+
+
+@dataclass(frozen=True)
+class _Surveys:
+    files: list[Survey | _Unreadable]
 
 
 def find_pieces(
@@ -37,9 +58,14 @@ def find_pieces(
     surveys = survey_files(job, files, options, tokenizer, tokens)
     job.publish(
         INPUT_FILES,
-        ({"path": file.location.uri, "bytes": file.size, "sha256": found.sha256} for file, found in surveys.items()),
+        (
+            {"path": file.location.uri, "bytes": file.size, "sha256": surveyed.sha256}
+            for file, surveyed in surveys.items()
+        ),
     )
-    return [Piece(file, found.structure, cut, options) for file, found in surveys.items() for cut in found.cuts]
+    return [
+        Piece(file, surveyed.structure, cut, options) for file, surveyed in surveys.items() for cut in surveyed.cuts
+    ]
 
 
 def survey_files(
@@ -48,24 +74,18 @@ def survey_files(
     """Survey each of `files` that can be read. Only those that have changed are read again."""
     job.prepare_workers(partial(_load, tokenizer))
     tokens = min(tokens, _LARGEST_PIECE_TOKENS)
-    settings = READER_VERSION, asdict(options), tokenizer.identity.key, tokens
+    settings = READING, options, tokenizer.identity, tokens
     units = [
-        Unit(
-            content_key(settings, [file.version for file in batch]),
-            partial(_survey, batch, options, tokenizer, tokens),
-        )
+        Unit(unit_key(settings, [file.version for file in batch]), partial(_survey, batch, options, tokenizer, tokens))
         for batch in file_batches(files, 256, _SMALL_FILE_BYTES)
     ]
+    results = [result for output in job.compute("survey", units) for result in output.summary.files]
     surveys = {}
-    for file, found in zip(
-        files, (found for output in job.compute("survey", units) for found in output.summary["files"]), strict=True
-    ):
-        if "unreadable" in found:
-            job.warn(f"left out a file: {found['unreadable']}")
+    for file, result in zip(files, results, strict=True):
+        if isinstance(result, _Unreadable):
+            job.warn(f"left out a file: {result.unreadable}")
         else:
-            surveys[file] = Survey(
-                Structure(**found["structure"]), [Cut(**cut) for cut in found["cuts"]], found["sha256"]
-            )
+            surveys[file] = result
     return surveys
 
 
@@ -79,14 +99,15 @@ def compute_packs(
     *,
     gpus: float | None = 0,
     actors: bool = False,
-) -> list[Output]:
-    """Run `work` on each pack of pieces. `settings` gives all else that decides a pack's output."""
+) -> list[Output[Summary]]:
+    """Return the output of `work` on each pack of pieces. `settings` gives all else that decides a pack's output."""
     store = store or job.workspace.units(stage_name)
     scratch = job.workspace.scratch(job.run_id)
-    units, staged = [], {}
+    units = []
+    staged = {}
     for pack in packs:
         pieces = [replace(piece, staged=scratch / piece.key) if piece.needs_staging else piece for piece in pack]
-        key = content_key(READER_VERSION, settings(pieces), [piece.key for piece in pieces])
+        key = unit_key(READING, settings(pieces), pieces)
         units.append(Unit(key, partial(work, pieces)))
         staged[key] = [piece for piece in pieces if piece.staged]
 
@@ -98,15 +119,15 @@ def compute_packs(
     job.map("unpack", [partial(stage, pieces) for pieces in by_file.values()])
 
     outputs = job.compute(stage_name, units, store, gpus=gpus, actors=actors)
-    report_left_out(job, outputs)
+    job.leave_out(*(output.summary.left_out for output in outputs))
     return outputs
 
 
 def tokenise(
     job: Job, packs: Sequence[Sequence[Piece]], tokenizer: StoredTokenizer, typos: float = 0, seed: int = 0
-) -> list[Output]:
+) -> list[Output[TextsSummary]]:
     """Store each pack's documents as tokens, with typos in that share of their words."""
-    settings = texts.ALGORITHM_VERSION, tokenizer.identity.key, (typos, seed) if typos else None
+    settings = TOKENISING, tokenizer.identity, (typos, seed) if typos else None
     return compute_packs(job, "tokenise", packs, partial(_tokenise, tokenizer, typos, seed), lambda _: settings)
 
 
@@ -114,17 +135,6 @@ def run_name(files: Sequence[InputFile]) -> str:
     """Name a run after its data sets."""
     first, *others = dict.fromkeys(file.dataset for file in files)
     return f"{first} and {len(others)} more" if others else first
-
-
-def report_left_out(job: Job, outputs: Iterable[Output]) -> None:
-    count_left_out(job, sum((Counter(output.summary["left_out"]) for output in outputs), Counter[str]()))
-
-
-def count_left_out(job: Job, more: Counter[str]) -> None:
-    left_out = more + Counter(job.summary.get("left_out"))
-    job.summary["left_out"] = dict(left_out)
-    if left_out["bad"]:
-        job.warn(f"bad records left out: {left_out['bad']:,}. Run without --skip-bad-records to see the first.")
 
 
 def file_batches(files: Sequence[InputFile], about: int, alone: float = math.inf) -> Iterator[list[InputFile]]:
@@ -144,9 +154,9 @@ def file_batches(files: Sequence[InputFile], about: int, alone: float = math.inf
 
 def _tokenise(
     tokenizer: StoredTokenizer, typos: float, seed: int, pieces: Sequence[Piece], attempt: Attempt
-) -> Summary:
+) -> TextsSummary:
     edit = partial(with_typos, typos, seed) if typos else None
-    return texts.write_texts(attempt, pieces, tokenizer.load(), edit).summary
+    return write_texts(attempt, pieces, tokenizer.load(), edit).summary
 
 
 def _load(tokenizer: StoredTokenizer) -> None:
@@ -156,15 +166,15 @@ def _load(tokenizer: StoredTokenizer) -> None:
 
 def _survey(
     files: Sequence[InputFile], options: ReadOptions, stored: StoredTokenizer, tokens: int, _: Attempt
-) -> Summary:
+) -> _Surveys:
     tokenizer = stored.load()
     encode = fast_encoder(tokenizer) or (lambda text: tokenizer.encode(text).ids)
-    surveys = []
+    surveys: list[Survey | _Unreadable] = []
     for file in files:
         try:
-            surveys.append(asdict(survey(file, options, tokens, lambda text: len(encode(text)))))
+            surveys.append(survey(file, options, tokens, lambda text: len(encode(text))))
         except UnreadableFileError as error:
             if not options.skip_bad_records:
                 raise
-            surveys.append({"unreadable": str(error).partition("\n")[0]})
-    return {"files": surveys}
+            surveys.append(_Unreadable(str(error).partition("\n")[0]))
+    return _Surveys(surveys)

@@ -1,70 +1,84 @@
-"""The commands, each a config class and the function that takes it."""
+"""Finding the specs: the `SPEC` of each package here, and of each package that has the entry point `GROUP`."""
 
-from __future__ import annotations
-
+import logging
+import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib import import_module
-from typing import Any, get_origin
+from dataclasses import replace
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
 
-from spanwise.workflows import configs, managing
-from spanwise.workflows.agreement.config import AgreementConfig
-from spanwise.workflows.concepts.config import ConceptsConfig, DetectConfig
-from spanwise.workflows.encode.config import EncodeConfig
-from spanwise.workflows.engine.config import Config
-from spanwise.workflows.finetune.config import FinetuneConfig
-from spanwise.workflows.generate.config import GenerateConfig
-from spanwise.workflows.style.config import StyleConfig
+from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.results.files import Results
+from spanwise.storage.results.tables import SHARED_TABLES, Table
+from spanwise.storage.workspace.artifacts import ArtifactKind
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.workflows.spec import Command, Workflow
 
+GROUP = "spanwise.workflows"
 
-@dataclass(frozen=True)
-class Command:
-    name: str
-    config: type[Config]
-    module: str  # In `workflows`, with a function of the command's name. It is imported only to be run.
-
-    def run(self, values: Mapping[str, Any]) -> Any:
-        config = self.config.parse(values)
-        return getattr(import_module(f"spanwise.workflows.{self.module}"), self.name)(config)
-
-    def takes_many(self, argument: str) -> bool:
-        return get_origin(self.config.model_fields[argument].annotation) is list
-
-    def settings(self) -> list[str]:
-        """Return the keys that are not arguments, the command's own before those that it shares."""
-        owners = [vars(owner).get("__annotations__", {}) for owner in self.config.__mro__]
-        keys = dict.fromkeys(key for owned in owners for key in owned if key in self.config.model_fields)
-        return [key for key in keys if key not in self.config.arguments]
+log = logging.getLogger(__name__)
 
 
-COMMANDS = {
-    command.name: command
-    for command in (
-        Command("index", configs.IndexConfig, "index.run"),
-        Command("count", configs.CountConfig, "queries.lookup"),
-        Command("search", configs.SearchConfig, "queries.lookup"),
-        Command("explain", configs.ExplainConfig, "queries.explain"),
-        Command("distill", configs.DistillConfig, "distill.run"),
-        Command("embed", configs.EmbedConfig, "embed.run"),
-        Command("evaluate", configs.EvaluateConfig, "evaluate.run"),
-        Command("trace", configs.TraceConfig, "trace.run"),
-        Command("generate", GenerateConfig, "generate.run"),
-        Command("agreement", AgreementConfig, "agreement.run"),
-        Command("finetune", FinetuneConfig, "finetune.run"),
-        Command("style", StyleConfig, "style.run"),
-        Command("concepts", ConceptsConfig, "concepts.run"),
-        Command("detect", DetectConfig, "detect.run"),
-        Command("encode", EncodeConfig, "encode.run"),
-        Command("run", managing.StudyConfig, "study.run"),
-        Command("submit", managing.SubmitConfig, "submit.run"),
-        Command("jobs", managing.JobsConfig, "submit.run"),
-        Command("runs", managing.RunsConfig, "admin.browse"),
-        Command("sql", managing.SqlConfig, "admin.browse"),
-        Command("report", managing.ReportConfig, "admin.report"),
-        Command("ui", managing.UiConfig, "admin.browse"),
-        Command("verify", managing.VerifyConfig, "admin.verify"),
-        Command("usage", managing.UsageConfig, "admin.removal"),
-        Command("remove", managing.RemoveConfig, "admin.removal"),
-        Command("demo", managing.DemoConfig, "demo.run"),
-    )
-}
+@cache
+def built_in_commands() -> dict[str, Command]:
+    """Return Spanwise's own commands by name."""
+    commands: dict[str, Command] = {}
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}."):
+        if module.ispkg:
+            commands |= _declared_in(module.name, commands)
+    return dict(sorted(commands.items()))
+
+
+@cache
+def all_commands() -> dict[str, Command]:
+    """Return every command by name. An installed package that cannot be loaded stops no other's commands."""
+    commands = dict(built_in_commands())
+    for entry_point in metadata.entry_points(group=GROUP):
+        try:
+            commands |= _declared_in(entry_point.value, commands)
+        except Exception as error:
+            log.warning("the workflows of %s are left out: %s. Repair or uninstall it.", entry_point.value, error)
+    return dict(sorted(commands.items()))
+
+
+def find_command(name: str) -> Command:
+    """Return the command of this name."""
+    if command := built_in_commands().get(name) or all_commands().get(name):
+        return command
+    raise InputError(f"there is no command {name!r}. {suggest(name, all_commands())}")
+
+
+def all_workflows() -> dict[str, Workflow]:
+    """Return the commands that can be steps of a study, by name."""
+    return {name: command for name, command in all_commands().items() if isinstance(command, Workflow)}
+
+
+def all_tables() -> list[Table]:
+    """Return every result table."""
+    return _tables_of(all_commands())
+
+
+def artifact_kinds() -> list[ArtifactKind]:
+    """Return every kind of artifact, in order of name."""
+    kinds = {kind for workflow in all_workflows().values() for kind in workflow.artifacts}
+    return sorted(kinds, key=lambda kind: kind.name)
+
+
+def _declared_in(package: str, known: Mapping[str, Command]) -> dict[str, Command]:
+    declared = getattr(import_module(package), "SPEC", ())
+    specs = [declared] if isinstance(declared, Command) else declared
+    commands = {spec.name: replace(spec, package=package) for spec in specs}
+    names = ["runs", "run_records", *(table.name for table in _tables_of({**known, **commands}))]
+    if taken := commands.keys() & known.keys() or {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"another command or table is already called {min(taken)!r}")
+    return commands
+
+
+def _tables_of(commands: Mapping[str, Command]) -> list[Table]:
+    return list(dict.fromkeys([*SHARED_TABLES, *(table for spec in commands.values() for table in spec.tables)]))
+
+
+def results_in(workspace: Workspace) -> Results:
+    """Return a workspace's results, with every table."""
+    return Results(workspace, all_tables())

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.readers.formats.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Config, Text, WorkflowConfig
+from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Config, PathText, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -39,6 +39,7 @@ class RecordsConfig(WorkflowConfig):
     skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
 
     def read_options(self, text_columns: tuple[str, ...], flag: str) -> ReadOptions:
+        """Return how to read the files. `flag` is what an error offers for naming `text_columns`."""
         shared = self.format, self.encoding, self.text_documents
         return ReadOptions(*shared, text_columns, self.id_column, self.skip_bad_records, flag)
 
@@ -50,6 +51,7 @@ class TextsConfig(RecordsConfig):
 
     @property
     def reading(self) -> ReadOptions:
+        """How to read the files."""
         return self.read_options((self.text_column,) if self.text_column else (), "--text-column")
 
 
@@ -85,3 +87,37 @@ class DeviceConfig(PrecisionConfig, WorkflowConfig):
         if gpus and gpus > 1 and not gpus.is_integer():
             raise ValueError("above 1, it must be a whole number")
         return gpus
+
+
+Method = Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture"]
+
+DEFAULT_THRESHOLD = 5
+
+INDEX_HELP = "An index: NAME, or NAME@VERSION."
+
+MATCHER_HELP = f"A distilled matcher's name, or a language model to use directly: {MODEL}."
+
+
+class HostedConfig(Config):
+    """A question for an index, which may stay on a cluster."""
+
+    address: Text | None = Field(
+        None,
+        description="A Ray cluster, as HOST:PORT or auto, whose nodes hold the shards. Default: this machine does.",
+    )
+
+
+class SourcesConfig(NeighboursConfig, PrecisionConfig):
+    """What predictions may draw on."""
+
+    index: Text | None = Field(None, description=f"{INDEX_HELP} Without one, only the context is searched.")
+    tokenizer: PathText | None = Field(None, description="A tokenizer. Default: the index's, else GPT-2's.")
+    matcher: PathText | None = Field(None, description=f"{MATCHER_HELP} Without one, only exact matches are used.")
+    gate: Text | None = Field(
+        None, description="A gate that `evaluate --fit-gate` stored. Default: the one that ships."
+    )
+    temperature: float | None = Field(
+        None, ge=1e-3, description="Of the context's fuzzy weights. Default: 0.04, or 0.1 with a model as matcher."
+    )
+    corpus_temperature: float = Field(0.04, ge=1e-3, description="Of the fuzzy weights in the corpus.")
+    neighbours: int = Field(256, gt=0, le=16384, description="How many corpus positions `corpus-fuzzy` weighs.")

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.tasks.gim.matcher import fuzzy_index as fuzzy_indices
-from spanwise.tasks.gim.matcher import matcher as matchers
 from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.shards import Hosts
-from spanwise.tasks.gim.predict import gate as gates
 from spanwise.tasks.gim.predict.catalogue import Tuning
 from spanwise.tasks.gim.predict.gate import Gate, default_gate
 from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.hub import load_tokenizer
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
-from spanwise.workflows.configs import SourcesConfig
-from spanwise.workflows.settings import GPT2
+from spanwise.workflows.distill import MATCHER
+from spanwise.workflows.embed import FUZZY_INDEX
+from spanwise.workflows.evaluate import GATE
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.settings import GPT2, SourcesConfig
 
 
 def resolve_sources(
@@ -31,7 +31,7 @@ def resolve_sources(
     hosts: Hosts | None = None,
 ) -> Sources:
     """Open what `config` names. All of it must use one tokenizer."""
-    index = Index(workspace, config.index, hosts=hosts) if config.index else None
+    index = Index(workspace.artifacts(INDEX), config.index, hosts=hosts) if config.index else None
     users = {f"the index {index.name!r}": index.tokenizer} if index else {}
     matcher = model = None
     if config.matcher:
@@ -41,19 +41,20 @@ def resolve_sources(
     if config.tokenizer or not users:
         users["--tokenizer"] = load_tokenizer(config.tokenizer or GPT2)
     (owner, tokenizer), *others = users.items()
-    for other, theirs in others:
-        tokenizer.identity.require_same(theirs.identity, owner, other)
-    fuzzy_index = FuzzyIndex.find(workspace, index, matcher.key) if index and matcher else None
-    gate = _open_gate(workspace, config.gate) if config.gate and stored_gate else default_gate()
-    return Sources(workspace, tokenizer, gate, index, matcher, fuzzy_index, model)
+    for other, other_tokenizer in others:
+        tokenizer.identity.require_same(other_tokenizer.identity, owner, other)
+    fuzzy_index = FuzzyIndex.find(workspace.artifacts(FUZZY_INDEX), index, matcher.key) if index and matcher else None
+    gates = workspace.artifacts(GATE)
+    gate = Gate.stored(gates.open(config.gate).require_valid()) if config.gate and stored_gate else default_gate()
+    return Sources(tokenizer, gate, index, matcher, fuzzy_index, model)
 
 
 def resolve_matcher(workspace: Workspace, reference: str, dtype: str) -> tuple[Matcher, Tokenizer]:
     """Open the distilled matcher of this name if there is one, and otherwise the language model."""
-    distilled = workspace.artifacts(matchers.KIND)
+    distilled = workspace.artifacts(MATCHER)
     names = distilled.names()
     if reference.partition("@")[0] in names:
-        matcher = Matcher.distilled(distilled.open(reference).require_sound())
+        matcher = Matcher.distilled(distilled.open(reference).require_valid())
         return matcher, StoredTokenizer(matcher.tokenizer, distilled.tokenizers(matcher.name)).load()
     try:
         model, tokenizer = resolve_model(reference, dtype)
@@ -64,10 +65,11 @@ def resolve_matcher(workspace: Workspace, reference: str, dtype: str) -> tuple[M
     return Matcher.of_model(model), tokenizer
 
 
-def caveats(sources: Sources, context_length: float = math.inf) -> Iterator[str]:
+def caveats(workspace: Workspace, sources: Sources, context_length: float = math.inf) -> Iterator[str]:
     """Yield what a user might wrongly assume about these sources."""
-    index, matcher, workspace = sources.index, sources.matcher, sources.workspace
-    if index and matcher and not sources.fuzzy_index and index.name in workspace.artifacts(fuzzy_indices.KIND).names():
+    index = sources.index
+    matcher = sources.matcher
+    if index and matcher and not sources.fuzzy_index and index.name in workspace.artifacts(FUZZY_INDEX).names():
         yield (
             f"corpus-fuzzy is left out: the fuzzy index of {index.name!r} is for another version of it, or another "
             "matcher or --dtype. `spanwise embed` builds one that fits."
@@ -80,11 +82,7 @@ def caveats(sources: Sources, context_length: float = math.inf) -> Iterator[str]
 
 
 def tuning_of(config: SourcesConfig, matcher: Matcher | None, llm_weight: float = 1) -> Tuning:
+    """Return the numbers that shape a prediction, with the default temperature for this kind of matcher."""
     # A student's cosines lie closer together than its teacher's, so they need a lower temperature.
     temperature = config.temperature or (0.1 if matcher and isinstance(matcher.weights, Model) else 0.04)
     return Tuning(temperature, config.corpus_temperature, config.neighbours, config.probes, llm_weight)
-
-
-def _open_gate(workspace: Workspace, reference: str) -> Gate:
-    manifest = workspace.artifacts(gates.KIND).open(reference).require_sound()
-    return Gate(manifest.name, (manifest.parts[0].folder / gates.FILE).read_bytes())

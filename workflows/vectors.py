@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.workspace.commits import Output
-from spanwise.tasks.gim.matcher.matcher import ALGORITHM_VERSION, Matcher
-from spanwise.tasks.gim.matcher.vectors import write_vectors
-from spanwise.workflows.engine.job import Unit
+from spanwise.tasks.gim.matcher.matcher import EMBEDDING, Matcher
+from spanwise.tasks.gim.matcher.vectors import VectorsSummary, write_vectors
+from spanwise.workflows.engine.units import Unit
 
 
-def vector_unit(matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]]) -> Unit:
-    key = content_key(ALGORITHM_VERSION, matcher.key, matcher.window, texts.key, runs)
+def vector_unit(matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]]) -> Unit[VectorsSummary]:
+    """Return the unit that embeds these runs of stored tokens, each given as a start and a stop."""
+    key = unit_key(EMBEDDING, matcher, matcher.window, texts, runs)
     return Unit(key, partial(write_vectors, matcher, texts, runs))

@@ -11,6 +11,7 @@ _DEFAULT_LIMIT_GB = 100
 
 
 def cache_folder() -> Path:
+    """Return `SPANWISE_CACHE`, or else `spanwise` in the user's cache folder."""
     if chosen := os.environ.get("SPANWISE_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanwise"
@@ -45,7 +46,8 @@ def local_copy(file: Location, size: int, checksum: str) -> Path:
 
 def _make_room(folder: Path, needed: int) -> None:
     """Drop the copies used longest ago. A process that has one mapped keeps it until it lets go."""
-    room, copies = cache_limit() - needed, []
+    room = cache_limit() - needed
+    copies = []
     for path in folder.glob("[!.]*"):
         with suppress(FileNotFoundError):
             status = path.stat()

@@ -18,6 +18,7 @@ _SHORTEST = 8  # A shorter value is likelier to be a word of the message.
 
 
 def redacted(text: str) -> str:
+    """Return `text` without the value of any secret, and without the passwords in its URLs."""
     for name in (*SECRET_NAMES, "RAY_AUTH_TOKEN"):
         if len(value := os.environ.get(name, "")) >= _SHORTEST and name != "MLFLOW_TRACKING_USERNAME":
             text = text.replace(value, f"<{name}>")

@@ -9,7 +9,6 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -28,9 +27,7 @@ _LISTING_RETRIES = 100
 
 # Once a run has begun, a store that is away is waited for, about a minute. Before that, a wrong endpoint fails at once.
 _ATTEMPTS = "SPANWISE_S3_ATTEMPTS"
-PATIENT_STORAGE = {_ATTEMPTS: os.environ.get(_ATTEMPTS, "10")}
-
-_REHEARSED: ContextVar[str | None] = ContextVar("rehearsed", default=None)
+STORAGE_RETRIES = {_ATTEMPTS: os.environ.get(_ATTEMPTS, "10")}
 
 
 @dataclass(frozen=True)
@@ -69,6 +66,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
+        """Whether it is on a disk, and not an object store."""
         return not self.uri.startswith(_S3)
 
     @property
@@ -78,6 +76,7 @@ class Location:
 
     @property
     def filesystem(self) -> fs.FileSystem:
+        """The pyarrow filesystem that holds it."""
         if self.is_local:
             return fs.LocalFileSystem()
         env = os.environ.get
@@ -88,19 +87,24 @@ class Location:
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return self.uri.rpartition("/")[2]
 
     @property
     def parent(self) -> Location:
+        """The folder that holds it."""
         return Location(self.uri.rpartition("/")[0] or "/")
 
     def is_file(self) -> bool:
+        """Return whether a file is there."""
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)
 
     def is_folder(self) -> bool:
+        """Return whether a folder is there."""
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.Directory)
 
     def size(self) -> int:
+        """Return the file's size in bytes, or 0 if there is none."""
         return int(self.filesystem.get_file_info(self.path).size or 0)
 
     def entries(self) -> list[Entry]:
@@ -113,24 +117,11 @@ class Location:
 
     def files_below(self) -> list[Entry]:
         """List the files at any depth, or else the file itself."""
-        found = [self.filesystem.get_file_info(self.path)]
-        if found[0].type == fs.FileType.Directory:
-            found = self._listing(recursive=True)
+        infos = [self.filesystem.get_file_info(self.path)]
+        if infos[0].type == fs.FileType.Directory:
+            infos = self._listing(recursive=True)
         scheme = "" if self.is_local else _S3
-        return [Entry(Location(scheme + info.path), False, info.size, info.mtime) for info in found if info.is_file]
-
-    @contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        """Within the block, whatever would be written or removed below this folder is not."""
-        token = _REHEARSED.set(f"{self.uri}/")
-        try:
-            yield
-        finally:
-            _REHEARSED.reset(token)
-
-    @property
-    def is_rehearsed(self) -> bool:
-        return (folder := _REHEARSED.get()) is not None and f"{self.uri}/".startswith(folder)
+        return [Entry(Location(scheme + info.path), False, info.size, info.mtime) for info in infos if info.is_file]
 
     def fingerprint(self) -> str:
         """Return a value that changes whenever the file's content does, without reading it."""
@@ -145,13 +136,16 @@ class Location:
         return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
+        """Return the file's content."""
         with self.open() as file:
             return bytes(file.read())
 
     def read_json(self) -> Any:
+        """Return the value that the file holds as JSON."""
         return json.loads(self.read_bytes())
 
     def checksum(self) -> str:
+        """Return the SHA-256 of the file's content."""
         digest = hashlib.sha256()
         with self.open() as file:
             while block := file.read(_BLOCK_BYTES):
@@ -161,9 +155,6 @@ class Location:
     @contextmanager
     def writer(self) -> Iterator[pa.NativeFile]:
         """Write a file that readers see whole or not at all."""
-        if self.is_rehearsed:
-            yield pa.MockOutputStream()
-            return
         if not self.is_local:
             # pyarrow completes an upload even when it is abandoned, so it starts only once the content is whole.
             buffer = pa.BufferOutputStream()
@@ -181,21 +172,23 @@ class Location:
             draft.unlink(missing_ok=True)
 
     def write_bytes(self, data: bytes) -> None:
+        """Replace the file's content, all at once."""
         with self.writer() as file:
             file.write(data)
 
     def write_json(self, value: object) -> None:
+        """Replace the file's content with `value` as JSON."""
         self.write_bytes(json.dumps(value, indent=1).encode() + b"\n")
 
     def copy_to(self, target: Location) -> None:
+        """Copy the file to `target`, where it appears whole or not at all."""
         with self.open() as source, target.writer() as file:
             shutil.copyfileobj(source, file, _BLOCK_BYTES)
 
     def remove(self) -> None:
         """Delete a file, or a folder with all that it holds. A missing one is no error."""
         with suppress(FileNotFoundError):
-            if not self.is_rehearsed:
-                (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
+            (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
 
     def _listing(self, *, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
@@ -211,8 +204,8 @@ class Location:
 def _s3(endpoint: str | None, region: str | None, keys: tuple[str | None, ...], attempts: int) -> fs.FileSystem:
     # Given outright, the keys go with the filesystem to processes that lack the variables, such as Ray Train's own.
     credentials = dict(zip(("access_key", "secret_key", "session_token"), keys, strict=True))
-    patience = fs.AwsStandardS3RetryStrategy(max_attempts=attempts)
+    retries = fs.AwsStandardS3RetryStrategy(max_attempts=attempts)
     # With the region stated, the client does not ask a cloud's metadata address for one.
     return fs.S3FileSystem(
-        endpoint_override=endpoint, region=region or "us-east-1", retry_strategy=patience, **credentials
+        endpoint_override=endpoint, region=region or "us-east-1", retry_strategy=retries, **credentials
     )

@@ -41,8 +41,13 @@ def read_prompts(
     id_column: str | None,
     bad: Counter[str] | None,
 ) -> list[Prompt]:
-    """bad: counts the records that cannot be read. Without it, the first is an error."""
-    prompts, numbers, seen = [], Counter[str](), Counter[tuple[str, str]]()
+    """Return the prompts in `files`.
+
+    bad: counts the records that cannot be read. Without it, the first is an error.
+    """
+    prompts = []
+    numbers = Counter[str]()
+    seen = Counter[tuple[str, str]]()
     for file in files:
         for given, content, number in _read(file, encoding, column, id_column, bad):
             numbers[file.dataset] += 1
@@ -84,8 +89,8 @@ def _parts(column: str, names: list[str], join: bool) -> list[str]:
 
 def _from_record(choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> tuple[Any, Any, int]:
     """choices: each is columns that make a prompt together. The first with any content counts."""
-    found = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
-    parts: list[Any] = next(filter(None, found), [None])
+    filled = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
+    parts: list[Any] = next(filter(None, filled), [None])
     content: Any = (
         "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts if parts[1:] else parts[0]
     )

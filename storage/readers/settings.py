@@ -19,23 +19,26 @@ class Settings(dict[str, Any]):
     repeated: list[str]
 
     def with_underscores(self) -> dict[str, Any]:
+        """Return the settings with `max_tokens` for `max-tokens`."""
         return {key.replace("-", "_"): value for key, value in self.items()}
 
 
 class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        found = Settings()
-        found.lines, found.repeated = {}, []
+        settings = Settings()
+        settings.lines = {}
+        settings.repeated = []
         for key_node, value_node in node.value:
             key = str(self.construct_scalar(key_node))
-            found.repeated += [key] * (key in found.lines)
-            found.lines[key] = key_node.start_mark.line + 1
+            settings.repeated += [key] * (key in settings.lines)
+            settings.lines[key] = key_node.start_mark.line + 1
             if value_node.value not in ("", "null", "~") or getattr(value_node, "style", None):
-                found[key] = self.construct_object(value_node, deep=True)
-        return found
+                settings[key] = self.construct_object(value_node, deep=True)
+        return settings
 
 
 def read_settings(path: str) -> Settings:
+    """Return the mapping in a YAML file."""
     file = Location.parse(path)
     try:
         with Path(file.path).open("rb") if file.is_local else file.open() as stream:  # It may be a pipe.
@@ -50,6 +53,6 @@ def read_settings(path: str) -> Settings:
 
 
 def as_yaml(values: Mapping[str, Any]) -> str:
-    """Invert `read_settings`."""
+    """Return the YAML from which `read_settings` gives `values`."""
     given = {key: value for key, value in values.items() if value is not None}
     return yaml.safe_dump(given, default_style='"', sort_keys=False)

@@ -1,34 +1,50 @@
 """The Parquet files under `results/`, which are the truth behind both databases."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spanwise.storage.errors import require_readable
 from spanwise.storage.filesystem.location import Entry, Location
-from spanwise.storage.hashing import content_key
-from spanwise.storage.results.tables import ALL_TABLES, Table
+from spanwise.storage.keys import content_key
+from spanwise.storage.results.tables import RUN_RECORDS, Table
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.storage.workspace.versions import require_readable
 
 _SCHEMA_FILE = re.compile(r"0-schema-v(\d+)-\w+\.parquet")
 
 
+@dataclass(frozen=True)
+class Results:
+    """A workspace's results: the records of its runs, and `tables`."""
+
+    workspace: Workspace
+    tables: Sequence[Table]
+
+    @property
+    def stored_tables(self) -> list[Table]:
+        """Every table that has files."""
+        return [RUN_RECORDS, *self.tables]
+
+
 def table_files(workspace: Workspace, table: Table) -> list[Entry]:
+    """Return a table's Parquet files."""
     return [entry for entry in (workspace.results / table.name).entries() if entry.location.name.endswith(".parquet")]
 
 
-def declare_tables(workspace: Workspace) -> None:
+def declare_tables(results: Results) -> None:
     """Give each table a zero-row file, which states its columns and its format version before it has any rows."""
-    for table in ALL_TABLES:
+    workspace = results.workspace
+    for table in results.stored_tables:
         present = {entry.location.name: entry.location for entry in table_files(workspace, table)}
         for name, file in present.items():
             if declared := _SCHEMA_FILE.fullmatch(name):
-                require_readable(f"{table.name} table", int(declared[1]), file, newest=table.version)
+                require_readable(f"{table.name} table", int(declared[1]), table.format_version, file)
         # The name sorts first, because DuckDB takes the order of the columns from the first file.
-        name = f"0-schema-v{table.version}-{content_key(table.schema.names)[:8]}.parquet"
+        name = f"0-schema-v{table.format_version}-{content_key(table.schema.names)[:8]}.parquet"
         if name not in present:
             write_rows(workspace.results / table.name / name, table, [], {})
 

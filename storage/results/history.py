@@ -7,10 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from spanwise.storage.errors import is_full_disk
-from spanwise.storage.results.files import declare_tables
+from spanwise.storage.results.files import Results, declare_tables
 from spanwise.storage.results.records import driver_is_gone, write_record
 from spanwise.storage.results.views import query, refresh_database
-from spanwise.storage.workspace.layout import Workspace
 
 _JSON_COLUMNS = ("config", "inputs", "summary", "metrics", "environment")
 _UNCLOSED = """
@@ -38,32 +37,30 @@ class RecordedRun:
     environment: dict[str, Any]
 
 
-def read_runs(workspace: Workspace, run_id: str | None = None) -> list[RecordedRun]:
+def read_runs(results: Results, run_id: str | None = None) -> list[RecordedRun]:
     """Return every run, oldest first, or the one named."""
     columns = ", ".join(field.name for field in fields(RecordedRun))
-    rows = query(
-        workspace, f"select {columns} from runs where coalesce(run_id = ?, true) order by started_at", [run_id]
-    )
+    rows = query(results, f"select {columns} from runs where coalesce(run_id = ?, true) order by started_at", [run_id])
     return [
         RecordedRun(**row | {name: json.loads(row[name] or "{}") for name in _JSON_COLUMNS}) for row in rows.to_pylist()
     ]
 
 
-def settle(workspace: Workspace) -> None:
+def recover_workspace(results: Results) -> None:
     """Declare the tables, close the runs whose drivers died on this machine, and refresh `results.duckdb`."""
-    declare_tables(workspace)
-    for run in query(workspace, _UNCLOSED).to_pylist():
+    declare_tables(results)
+    for run in query(results, _UNCLOSED).to_pylist():
         if driver_is_gone(json.loads(run["environment"])):
             # An event of its own: if the driver wrote its end record a moment ago, that one stands.
-            workspace.scratch(run["run_id"]).remove()
-            write_record(workspace, run["run_id"], "lost")
-    refresh_database(workspace)
+            results.workspace.scratch(run["run_id"]).remove()
+            write_record(results.workspace, run["run_id"], "lost")
+    refresh_database(results)
 
 
-def settle_if_writable(workspace: Workspace) -> None:
-    """`settle` for commands that only read, which must work on someone else's workspace too, and on a full disk."""
+def recover_if_writable(results: Results) -> None:
+    """The same for commands that only read, which must work on someone else's workspace too, and on a full disk."""
     try:
-        settle(workspace)
+        recover_workspace(results)
     except OSError as error:
         refused = error.errno in (errno.EACCES, errno.EROFS) or is_full_disk(error)
         if not refused and "ACCESS_DENIED" not in str(error):

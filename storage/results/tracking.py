@@ -19,7 +19,8 @@ from filelock import FileLock
 
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
+from spanwise.storage.results.files import Results
 from spanwise.storage.results.history import RecordedRun, read_runs
 from spanwise.storage.results.records import write_record
 from spanwise.storage.results.views import query
@@ -36,8 +37,10 @@ _SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RE
 # A pooled connection would go on writing to a store that has since been deleted and made again.
 _NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
-_RUN_TAG, _TRIAL_TAG = "spanwise.run_id", "spanwise.trial"
-_PARENT_TAG, _NOTE_TAG = "mlflow.parentRunId", "mlflow.note.content"
+_RUN_TAG = "spanwise.run_id"
+_TRIAL_TAG = "spanwise.trial"
+_PARENT_TAG = "mlflow.parentRunId"
+_NOTE_TAG = "mlflow.note.content"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
 _MAX_VALUE_LENGTH = 6000
 
@@ -60,45 +63,52 @@ def server_uri() -> str | None:
 
 
 def embedded_uri(workspace: Workspace) -> str:
+    """Return the URI of the workspace's own MLflow store."""
     return f"sqlite:///{quote(str(workspace.databases / 'mlflow.db'))}"
 
 
-def mirror(workspace: Workspace, run_id: str | None = None) -> str:
+def mirror(results: Results, run_id: str | None = None) -> str:
     """Bring MLflow up to date with every run, or with one. Return the experiment's id."""
-    with _connected(workspace) as (client, experiment):
-        tracked = {found.data.tags.get(_RUN_TAG): found for found in _search(client, experiment, _RUN_TAG, run_id)}
-        for run in read_runs(workspace, run_id):
-            found = tracked.get(run.run_id) or client.create_run(
+    with _connected(results.workspace) as (client, experiment):
+        tracked = {
+            tracked_run.data.tags.get(_RUN_TAG): tracked_run
+            for tracked_run in _search(client, experiment, _RUN_TAG, run_id)
+        }
+        for run in read_runs(results, run_id):
+            tracked_run = tracked.get(run.run_id) or client.create_run(
                 experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
             )
-            if run.mlflow_run_id != found.info.run_id:
-                write_record(workspace, run.run_id, "mlflow", mlflow_run_id=found.info.run_id)
-            if found.info.lifecycle_stage == "active" and found.data.tags.get("spanwise.status") != run.status:
-                _log(client, found.info.run_id, run, workspace)
+            if run.mlflow_run_id != tracked_run.info.run_id:
+                write_record(results.workspace, run.run_id, "mlflow", mlflow_run_id=tracked_run.info.run_id)
+            if (
+                tracked_run.info.lifecycle_stage == "active"
+                and tracked_run.data.tags.get("spanwise.status") != run.status
+            ):
+                _log(client, tracked_run.info.run_id, run, results)
         return experiment
 
 
-def try_to_mirror(workspace: Workspace, run_id: str | None = None) -> None:
+def try_to_mirror(results: Results, run_id: str | None = None) -> None:
     """`mirror`, for a run that must not fail because MLflow does."""
     with _or_warn("The next workflow, or `spanwise ui`, replays what it missed."):
-        mirror(workspace, run_id)
+        mirror(results, run_id)
 
 
-def try_to_attach(workspace: Workspace, run_id: str) -> None:
+def try_to_attach(results: Results, run_id: str) -> None:
     """Log a run's files again, since one was added after its end."""
     with _or_warn("Run the command again when it is back."):
-        mirror(workspace, run_id)
-        with _connected(workspace) as (client, experiment):
-            for found in _search(client, experiment, _RUN_TAG, run_id):
-                if found.info.lifecycle_stage == "active":
-                    _log_files(client, found.info.run_id, read_runs(workspace, run_id)[0], workspace)
+        mirror(results, run_id)
+        with _connected(results.workspace) as (client, experiment):
+            for tracked_run in _search(client, experiment, _RUN_TAG, run_id):
+                if tracked_run.info.lifecycle_stage == "active":
+                    _log_files(client, tracked_run.info.run_id, read_runs(results, run_id)[0], results.workspace)
 
 
 def try_to_forget(workspace: Workspace, run_id: str) -> None:
     """Delete a run and its trials. A server keeps their files until its own `mlflow gc`."""
     with _or_warn("Delete the run in its UI."), _connected(workspace) as (client, experiment):
-        for found in list(_search(client, experiment, _RUN_TAG, run_id)):
-            for each in [*_search(client, experiment, _PARENT_TAG, found.info.run_id), found]:
+        for tracked_run in list(_search(client, experiment, _RUN_TAG, run_id)):
+            for each in [*_search(client, experiment, _PARENT_TAG, tracked_run.info.run_id), tracked_run]:
                 if each.info.lifecycle_stage == "active":
                     client.delete_run(each.info.run_id)
                 (Location.parse(workspace.databases) / "mlruns" / each.info.run_id).remove()
@@ -133,18 +143,21 @@ def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", str]]:
 
 def _embedded_store(workspace: Workspace) -> str:
     """Make the embedded store if it is missing, and point its runs at their figures if the workspace has moved."""
-    from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
+    from mlflow import MlflowClient
 
     database = workspace.databases / "mlflow.db"
     if not database.exists():
         # Made aside, because MLflow cannot open a store whose creation was cut short.
         with tempfile.TemporaryDirectory(dir=workspace.databases, prefix=".") as folder:
             draft = Path(folder, database.name)
-            engine = create_sqlalchemy_engine(f"sqlite:///{quote(str(draft))}")
-            _initialize_tables(engine)
-            engine.dispose()
+            MlflowClient(f"sqlite:///{quote(str(draft))}").search_experiments()
             draft.replace(database)
-    root = (workspace.databases / "mlruns").as_uri()
+    _follow_move(database, (workspace.databases / "mlruns").as_uri())
+    return embedded_uri(workspace)
+
+
+def _follow_move(database: Path, root: str) -> None:
+    """MLflow stores where artifacts lie as absolute URIs, and its client has no call that changes one."""
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
         for (old,) in connection.execute(
             "select distinct artifact_location from experiments "
@@ -157,13 +170,13 @@ def _embedded_store(workspace: Workspace) -> str:
                     f"where substr({column}, 1, length(:old)) = :old",
                     {"root": root, "old": old},
                 )
-    return embedded_uri(workspace)
 
 
 def _search(client: "MlflowClient", experiment: str, tag: str, value: str | None) -> Iterator["Run"]:
     from mlflow.entities import ViewType
 
-    wanted, page_token = f"tags.`{tag}` LIKE '{value or '%'}'", None
+    wanted = f"tags.`{tag}` LIKE '{value or '%'}'"
+    page_token = None
     while True:
         page = client.search_runs([experiment], wanted, ViewType.ALL, page_token=page_token)
         yield from page
@@ -171,21 +184,21 @@ def _search(client: "MlflowClient", experiment: str, tag: str, value: str | None
             return
 
 
-def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Workspace) -> None:
+def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, results: Results) -> None:
     ended = _milliseconds(run.finished_at) if run.finished_at else int(time.time() * 1000)
     tags = {"spanwise.workflow": run.workflow} | {f"spanwise.input.{key}": value for key, value in run.inputs.items()}
     curves: dict[str | None, list[_Point]] = defaultdict(list)
     if run.status == "finished":
         points = "select trial, metric, value, step from curves where run_id = ? and value is not null"
-        for row in query(workspace, points, [run.run_id]).to_pylist():
+        for row in query(results, points, [run.run_id]).to_pylist():
             curves[row["trial"]].append((row["metric"], row["value"], row["step"]))
-        _log_trials(client, mlflow_id, run, workspace, curves, ended)
+        _log_trials(client, mlflow_id, run, results, curves, ended)
     final = [(key, value, 0) for key, value in run.metrics.items()]
     _log_values(client, mlflow_id, run.config, tags | {_NOTE_TAG: run.error}, final + curves[None], ended)
     if run.status == "running":
         client.update_run(mlflow_id, _STATUS[run.status])
     else:
-        _log_files(client, mlflow_id, run, workspace)
+        _log_files(client, mlflow_id, run, results.workspace)
         client.set_terminated(mlflow_id, _STATUS[run.status], ended)
     client.set_tag(mlflow_id, "spanwise.status", run.status)  # Last: it marks the mirror as complete.
 
@@ -203,17 +216,18 @@ def _log_trials(
     client: "MlflowClient",
     parent: str,
     run: RecordedRun,
-    workspace: Workspace,
+    results: Results,
     curves: Mapping[str | None, list[_Point]],
     ended: int,
 ) -> None:
     """Give each trial a child run. A mirror that was cut short has made some of them already."""
-    trials = query(workspace, "select * from trials where run_id = ?", [run.run_id]).to_pylist()
+    trials = query(results, "select * from trials where run_id = ?", [run.run_id]).to_pylist()
     experiment = client.get_run(parent).info.experiment_id
-    made = {child.data.tags.get(_TRIAL_TAG): child for child in _search(client, experiment, _PARENT_TAG, parent)}
+    children = {child.data.tags.get(_TRIAL_TAG): child for child in _search(client, experiment, _PARENT_TAG, parent)}
     for trial in trials:
-        name, started = trial["trial"], ended - round(1000 * (trial["seconds"] or 0))
-        child = made.get(name) or client.create_run(
+        name = trial["trial"]
+        started = ended - round(1000 * (trial["seconds"] or 0))
+        child = children.get(name) or client.create_run(
             experiment, started, {_PARENT_TAG: parent, _TRIAL_TAG: name}, name[:250]
         )
         if child.info.status == _STATUS["running"] and child.info.lifecycle_stage == "active":

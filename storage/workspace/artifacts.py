@@ -7,15 +7,15 @@ artifacts/<kind>/<name>/tokenizers/                and their tokenizers
 """
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from spanwise.storage.errors import InputError, SpanwiseError, WorkLeft, suggest
+from spanwise.storage.errors import InputError, SpanwiseError, require_readable, suggest
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.storage.workspace.commits import Output, UnitStore
-from spanwise.storage.workspace.versions import FORMAT_VERSIONS, require_readable
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 _MANIFEST = "manifest.json"
@@ -36,6 +36,24 @@ def as_name(text: str) -> str:
     return text if _NAME.fullmatch(text) else f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:50]}-{content_key(text)[:6]}"
 
 
+def version_of(parts: Sequence[Output]) -> str:
+    """Return the version that these parts make. Equal parts give equal versions."""
+    return content_key(parts)[:12]
+
+
+@dataclass(frozen=True)
+class ArtifactKind:
+    """A kind of artifact, with the newest version of its format.
+
+    extends: the kind that it adds to. It is then named as that artifact is, and is useless without it.
+    Its details give that artifact's version, as in `index_version`.
+    """
+
+    name: str
+    format_version: int = 1
+    extends: "ArtifactKind | None" = None
+
+
 @dataclass(frozen=True)
 class Manifest:
     """One version of an artifact."""
@@ -43,7 +61,7 @@ class Manifest:
     kind: str
     name: str
     version: str
-    parts: list[Output]
+    parts: Sequence[Output]
     details: dict[str, Any]
 
     @property
@@ -53,13 +71,14 @@ class Manifest:
 
     @property
     def size_in_bytes(self) -> int:
+        """The size of all its parts' files."""
         return sum(file["size"] for part in self.parts for file in part.files.values())
 
-    def require_sound(self) -> Self:
-        """Refuse a version with a file that is missing, of another size, or marked as damaged."""
+    def require_valid(self) -> Self:
+        """Return this version, or refuse it if a file is missing, of another size, or marked as damaged."""
         for part in self.parts:
-            if fault := part.fault():
-                raise DamagedError(self.kind, self.name, fault)
+            if problem := part.integrity_error():
+                raise DamagedError(self.kind, self.name, problem)
         return self
 
 
@@ -67,26 +86,27 @@ class Manifest:
 class Artifacts:
     """The artifacts of one kind in a workspace."""
 
-    kind: str
+    kind: ArtifactKind
     root: Location
 
     def parts(self, name: str) -> UnitStore:
+        """Return the store of the parts that an artifact's versions share."""
         return UnitStore(self.root / check_name(name) / "parts")
 
     def tokenizers(self, name: str) -> Location:
+        """Return the folder of an artifact's tokenizers."""
         return self.root / check_name(name) / "tokenizers"
 
     def names(self) -> list[str]:
+        """Return the names that point to a version."""
         return [e.location.name for e in self.root.entries() if e.is_folder and (e.location / _MANIFEST).is_file()]
 
-    def publish(self, name: str, parts: list[Output], details: dict[str, Any]) -> Manifest:
-        """Record a version made of `parts`, then point the name to it. Equal parts give equal versions."""
-        version = content_key([part.key for part in parts])[:12]
-        if self.root.is_rehearsed and self.current_version(name) != version:
-            raise WorkLeft(f"pointing the name {name} to this version")
+    def publish(self, name: str, parts: Sequence[Output], details: dict[str, Any]) -> Manifest:
+        """Record a version made of `parts`, then point the name to it, and return it."""
+        version = version_of(parts)
         content = {
-            "format_version": FORMAT_VERSIONS[self.kind],
-            "kind": self.kind,
+            "format_version": self.kind.format_version,
+            "kind": self.kind.name,
             "version": version,
             "details": details,
             "parts": [part.record() for part in parts],
@@ -94,7 +114,7 @@ class Artifacts:
         (self.root / name / "versions" / f"{version}.json").write_json(content)
         (self.root / name / _MANIFEST).write_json(content)
         self._mend_versions(name, {part.key: part.record() for part in parts})
-        return Manifest(self.kind, name, version, parts, details)
+        return Manifest(self.kind.name, name, version, parts, details)
 
     def open(self, reference: str) -> Manifest:
         """Read `name`'s current version, or `name@version`."""
@@ -105,21 +125,21 @@ class Artifacts:
             raise self._not_found(reference, folder)
         try:
             content = file.read_json()
-            require_readable(self.kind, content["format_version"], file)
+            require_readable(self.kind.name, content["format_version"], self.kind.format_version, file)
             parts = [self.parts(name).output(record) for record in content["parts"]]
-            return Manifest(self.kind, name, content["version"], parts, content["details"])
+            return Manifest(self.kind.name, name, content["version"], parts, content["details"])
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
-            raise DamagedError(self.kind, name, f"{file} is not a whole manifest ({error})") from None
+            raise DamagedError(self.kind.name, name, f"{file} is not a whole manifest ({error})") from None
 
     def versions(self, name: str) -> list[Manifest]:
         """Return the versions of `name` whose manifests can be read."""
-        found = []
+        manifests = []
         for reference in self._references(name):
             with suppress(DamagedError):
-                found.append(self.open(reference))
-        return found
+                manifests.append(self.open(reference))
+        return manifests
 
     def current_version(self, name: str) -> str | None:
         """Return None for a name that was never published, or whose manifest is damaged."""
@@ -145,7 +165,7 @@ class Artifacts:
             with suppress(ValueError):
                 content = file.read_json()
                 mended = [records.get(record["key"], record) for record in content["parts"]]
-                if mended != content["parts"] and content["format_version"] == FORMAT_VERSIONS[self.kind]:
+                if mended != content["parts"] and content["format_version"] == self.kind.format_version:
                     file.write_json(content | {"parts": mended})
 
     def _references(self, name: str) -> list[str]:
@@ -157,18 +177,18 @@ class Artifacts:
         if folder.name in known:
             known = self._references(folder.name)
         remedy = suggest(reference, known) if known else "Build it first, or pass the --workspace that holds it."
-        return InputError(f"there is no {self.kind} {reference!r} in {self.root.parent.parent}.\n{remedy}")
+        return InputError(f"there is no {self.kind.name} {reference!r} in {self.root.parent.parent}.\n{remedy}")
 
 
 class DamagedError(SpanwiseError):
     """An artifact's files are not what its manifest says."""
 
-    def __init__(self, kind: str, name: str, fault: str) -> None:
-        super().__init__(kind, name, fault)
+    def __init__(self, kind: str, name: str, problem: str) -> None:
+        super().__init__(kind, name, problem)
 
     def __str__(self) -> str:
-        kind, name, fault = self.args
+        kind, name, problem = self.args
         return (
-            f"the {kind} {name!r} is damaged: {fault}.\n"
+            f"the {kind} {name!r} is damaged: {problem}.\n"
             "Run the command that built it again: only the damaged part is rebuilt."
         )

@@ -14,39 +14,51 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import TypeVar
 
+from spanwise.storage.errors import require_readable
 from spanwise.storage.filesystem.arrays import npy_header
 from spanwise.storage.filesystem.cache import local_copy
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.workspace.versions import FORMAT_VERSIONS, require_readable
+from spanwise.storage.keys import UnitKey
+from spanwise.storage.workspace.summaries import read_summary, summary_values
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Summary = dict[str, Any]
+Summary = TypeVar("Summary", covariant=True, default=object)
+Typed = TypeVar("Typed")
+
+FORMAT_VERSION = 1
 
 _COMMIT = "commit.json"
 _DAMAGED = "DAMAGED"
 
 
 @dataclass(frozen=True)
-class Output:
+class Output(Generic[Summary]):
     """What one unit wrote: its files, and a summary small enough for the driver."""
 
-    key: str
+    key: UnitKey
     folder: Location
     files: dict[str, dict[str, Any]]
     summary: Summary
 
     def record(self) -> dict[str, Any]:
         """Describe the output with no absolute path, so that a workspace can move."""
-        return {"key": self.key, "attempt": self.folder.name, "files": self.files, "summary": self.summary}
+        summary = summary_values(self.summary)
+        return {"key": self.key, "attempt": self.folder.name, "files": self.files, "summary": summary}
+
+    def typed(self, summary_type: type[Typed]) -> Output[Typed]:
+        """Return the same output, with its stored summary read as a `summary_type`."""
+        return Output(self.key, self.folder, self.files, read_summary(summary_type, self.summary))
 
     def local(self, name: str) -> Path:
+        """Return a path on this machine with the content of one file."""
         return local_copy(self.folder / name, self.files[name]["size"], self.files[name]["sha256"])
 
     @contextmanager
@@ -61,13 +73,14 @@ class Output:
             yield Path(folder)
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """Return the `columns` of one Parquet file. Default: all."""
         import pyarrow.parquet as pq
 
         with (self.folder / name).open() as file:
             return pq.ParquetFile(file).read(columns)
 
-    def fault(self) -> str | None:
-        """Say what is wrong with the files, as far as a listing shows."""
+    def integrity_error(self) -> str | None:
+        """Return what is wrong with the files, as far as a listing shows; None if nothing is."""
         sizes = {entry.location.name: entry.size for entry in self.folder.entries()}
         for name, expected in self.files.items():
             if name not in sizes:
@@ -77,26 +90,27 @@ class Output:
         return (self.folder / _DAMAGED).read_bytes().decode() if _DAMAGED in sizes else None
 
     def verify(self) -> str | None:
-        """Read every byte and say what is wrong. A wrong checksum is noted beside the files, for `fault` to see."""
+        """Read every byte, and return what is wrong. A wrong checksum is noted beside the files, so it stays known."""
         mark = self.folder / _DAMAGED
         for name, expected in self.files.items():
             file = self.folder / name
             if file.is_file() and file.size() == expected["size"] and file.checksum() != expected["sha256"]:
                 mark.write_bytes(f"{file} does not match its checksum".encode())
-                return self.fault()
+                return self.integrity_error()
         mark.remove()
-        return self.fault()
+        return self.integrity_error()
 
 
 @dataclass
 class Attempt:
     """One try at a unit. Nothing that it writes is used until `commit`."""
 
-    key: str
+    key: UnitKey
     folder: Location
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def write(self, name: str, *parts: bytes | memoryview) -> None:
+        """Write a file that holds `parts`, one after the other."""
         digest = hashlib.sha256()
         with (self.folder / name).writer() as file:
             for part in parts:
@@ -105,25 +119,29 @@ class Attempt:
             self.files[name] = {"size": file.tell(), "sha256": digest.hexdigest()}
 
     def write_folder(self, folder: Path) -> None:
+        """Write each file of a local folder."""
         for file in sorted(folder.iterdir()):
             self.write(file.name, file.read_bytes())
 
     def write_array(self, name: str, array: NDArray[Any]) -> None:
+        """Write an array as a `.npy` file."""
         array = np.ascontiguousarray(array)
         self.write(name, npy_header(array), array.reshape(-1).view(np.uint8).data)
 
     def write_table(self, name: str, table: pa.Table, rows_per_group: int | None = None) -> None:
+        """Write a table as a Parquet file."""
         import pyarrow.parquet as pq
 
         buffer = pa.BufferOutputStream()
         pq.write_table(table, buffer, compression="zstd", row_group_size=rows_per_group)
         self.write(name, memoryview(buffer.getvalue()))
 
-    def commit(self, summary: Summary) -> Output:
+    def commit(self, summary: Typed) -> Output[Typed]:
+        """Make what was written the unit's output, and return it."""
         # Through JSON, so that a fresh summary and a reused one have the same types.
-        output = Output(self.key, self.folder, self.files, json.loads(json.dumps(summary)))
-        (self.folder.parent / _COMMIT).write_json({"format_version": FORMAT_VERSIONS["unit"], **output.record()})
-        return output
+        output = Output(self.key, self.folder, self.files, json.loads(json.dumps(summary_values(summary))))
+        (self.folder.parent / _COMMIT).write_json({"format_version": FORMAT_VERSION, **output.record()})
+        return output.typed(type(summary))
 
 
 @dataclass(frozen=True)
@@ -132,42 +150,46 @@ class UnitStore:
 
     root: Location
 
-    def attempt(self, key: str) -> Attempt:
+    def attempt(self, key: UnitKey) -> Attempt:
+        """Return a new attempt at a unit, with a folder of its own."""
         return Attempt(key, self.root / key / secrets.token_hex(4))
 
     def output(self, record: dict[str, Any]) -> Output:
-        """Invert `Output.record`."""
+        """Return the output that `Output.record` described."""
         return Output(record["key"], self.root / record["key"] / record["attempt"], record["files"], record["summary"])
 
     def committed(self, key: str) -> Output | None:
-        """Return the unit's last committed output, sound or not."""
+        """Return the unit's last committed output, valid or not."""
         file = self.root / key / _COMMIT
         try:
             record = file.read_json()
-            version, output = record["format_version"], self.output(record)
+            version = record["format_version"]
+            output = self.output(record)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
-        require_readable("unit", version, file)
+        require_readable("unit", version, FORMAT_VERSION, file)
         return output
 
-    def sound(self, key: str) -> Output | None:
+    def valid_output(self, key: str) -> Output | None:
         """Return the unit's output if it can be used."""
         output = self.committed(key)
-        return output if output and not output.fault() else None
+        return output if output and not output.integrity_error() else None
 
     def adopt(self, output: Output, names: Iterable[str]) -> Output:
         """Return a copy in this store of those of `names` that `output` has, under the same key."""
-        if adopted := self.sound(output.key):
+        if adopted := self.valid_output(output.key):
             return adopted
         attempt = self.attempt(output.key)
         for name in output.files.keys() & names:
             attempt.write(name, (output.folder / name).read_bytes())
-        return attempt.commit({})
+        return attempt.commit(None)
 
     def remove(self, key: str) -> None:
+        """Delete a unit with all its attempts."""
         (self.root / key / _COMMIT).remove()  # First, so that the unit is absent and never partial.
         (self.root / key).remove()
 
     def outputs(self) -> list[Output]:
-        found = (self.committed(entry.location.name) for entry in self.root.entries() if entry.is_folder)
-        return [output for output in found if output]
+        """Return every committed output, valid or not."""
+        committed = (self.committed(entry.location.name) for entry in self.root.entries() if entry.is_folder)
+        return [output for output in committed if output]

@@ -9,8 +9,8 @@ from pathlib import Path
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
-from spanwise.storage.workspace.artifacts import Artifacts
+from spanwise.storage.keys import content_key
+from spanwise.storage.workspace.artifacts import ArtifactKind, Artifacts
 from spanwise.storage.workspace.commits import UnitStore
 
 
@@ -28,6 +28,7 @@ class Workspace:
 
     @property
     def results(self) -> Location:
+        """The folder of the result tables."""
         return self.root / "results"
 
     @property
@@ -39,6 +40,7 @@ class Workspace:
 
     @property
     def tokenizers(self) -> Location:
+        """The folder of the tokenizers that belong to no artifact."""
         return self.root / "tokenizers"
 
     @property
@@ -46,30 +48,37 @@ class Workspace:
         """Copies of a user's files, for nodes that cannot read the originals."""
         return self.root / "inputs"
 
-    def artifacts(self, kind: str) -> Artifacts:
-        return Artifacts(kind, self.root / "artifacts" / kind)
+    def artifacts(self, kind: ArtifactKind) -> Artifacts:
+        """Return the artifacts of one kind."""
+        return Artifacts(kind, self.root / "artifacts" / kind.name)
+
+    @property
+    def checkpoints(self) -> UnitStore:
+        """The state of each unfinished training, under the training's key."""
+        return UnitStore(self.root / "checkpoints")
 
     def units(self, stage: str) -> UnitStore:
+        """Return the store of one stage's units."""
         return UnitStore(self.root / "units" / stage)
 
     def figures(self, run_id: str) -> Location:
+        """Return the folder of a run's figures and its report."""
         return self.root / "figures" / run_id
 
     def maps(self, run_id: str) -> Location:
+        """Return the folder of a run's brain maps."""
         return self.root / "maps" / run_id
 
     def scratch(self, run_id: str) -> Location:
-        """A folder that is removed when the run ends."""
+        """Return a folder that is removed when the run ends."""
         return self.root / "scratch" / run_id
 
     def stages(self) -> list[str]:
+        """Return the stages that have units."""
         return [entry.location.name for entry in (self.root / "units").entries() if entry.is_folder]
 
-    def kinds(self) -> list[str]:
-        return [entry.location.name for entry in (self.root / "artifacts").entries() if entry.is_folder]
-
     def require(self) -> Workspace:
-        """Refuse a folder in which nothing has run, rather than answer from it with no rows."""
+        """Return the workspace. Refuse one that does not exist, rather than answer from it with no rows."""
         if not self.root.is_folder():
             raise InputError(
                 f"there is no workspace at {self.root}.\n"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri.features import Story, spell
 from spanwise.tasks.gim.predict.batch import Batch
 from spanwise.tasks.gim.predict.catalogue import NUMBER, Family, Tuning
@@ -27,15 +28,19 @@ _LEAST_SHARE = 1e-4
 class Expectations:
     """The method `gim` on the context alone: exact matches, and with a matcher fuzzy ones below `threshold`."""
 
+    label: ClassVar[str] = "Expectations"
+
     sources: PinnedSources
     tuning: Tuning
     threshold: int
 
     @property
     def runs_model(self) -> bool:
+        """Whether computing it runs a matcher."""
         return self.sources.matcher is not None
 
     def key(self, story: Story) -> object:
+        """Return all that decides a story's values."""
         matcher = self.sources.matcher
         fuzzy = matcher and (matcher.key, self.tuning.temperature, self.threshold)
         return self.sources.tokenizer.identity.key, fuzzy, story.words.texts
@@ -50,31 +55,35 @@ class Expectations:
         families: list[Family] = ["context"] if vectors is None else ["context", "fuzzy"]
         parts = []
         for block in gather(sources, batch, self.tuning, families):
-            exact, fuzzy = block.found["context"], block.found.get("fuzzy")
+            exact = block.findings["context"]
+            fuzzy = block.findings.get("fuzzy")
             taken = gim_choice(None, exact.strength, fuzzy.top() >= 0 if fuzzy else None, self.threshold)
             dense = np.zeros((len(taken), sources.tokenizer.identity.vocabulary), np.float32)
             for name in families:
-                block.found[name].add_to(dense, (taken == NUMBER[name]).astype(float))
+                block.findings[name].add_to(dense, (taken == NUMBER[name]).astype(float))
             used = np.unique(ids)
-            own = sparse.csr_array(np.where(dense[:, used] < _LEAST_SHARE, 0, dense[:, used]))
-            parts.append(sparse.csr_array((own.data, used[own.indices], own.indptr), dense.shape))
+            of_used = sparse.csr_array(np.where(dense[:, used] < _LEAST_SHARE, 0, dense[:, used]))
+            parts.append(sparse.csr_array((of_used.data, used[of_used.indices], of_used.indptr), dense.shape))
         return unit_rows(sparse.vstack(parts, "csr")[firsts[1:] - 1])
 
-    def write(self, story: Story, attempt: Attempt) -> Summary:
+    def write(self, story: Story, attempt: Attempt) -> None:
+        """Write a story's values."""
         write_sparse(self.values(story), attempt)
-        return {}
 
 
 def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Return `matrix` with each row at unit length. A row of zeros stays so."""
     lengths = np.sqrt(matrix.power(2).sum(axis=1))
     return sparse.csr_array(matrix.multiply(1 / np.maximum(lengths, 1e-12)[:, None]), dtype=np.float32)
 
 
 def write_sparse(matrix: sparse.csr_array, attempt: Attempt) -> None:
+    """Write a sparse matrix."""
     buffer = io.BytesIO()
     sparse.save_npz(buffer, matrix, compressed=False)
     attempt.write(_SPARSE, buffer.getbuffer())
 
 
 def read_sparse(output: Output) -> sparse.csr_array:
+    """Return the matrix that `write_sparse` wrote."""
     return sparse.load_npz(output.local(_SPARSE))

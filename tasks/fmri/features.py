@@ -12,10 +12,11 @@ import numpy as np
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Vectors
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.fmri.companions import read_array, read_vectors
 from spanwise.storage.readers.fmri.words import Words
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import Model, tokenizer_of
 from spanwise.tasks.models.tokenizer import Tokenizer
@@ -23,8 +24,7 @@ from spanwise.tasks.models.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from spanwise.tasks.concepts.inference.scanner import Scanner
 
-# Raise this whenever the same words would give other values.
-ALGORITHM_VERSION = 1
+WORD_FEATURES = Algorithm("computing features of words", 1)
 
 VALUES = "values.npy"
 
@@ -37,32 +37,45 @@ class Story:
 
     @property
     def key(self) -> object:
-        return self.name, self.words.key, vars(self.timing)
+        """Identifies its name, its words and its timing."""
+        return self.name, self.words.key, self.timing
+
+
+@dataclass(frozen=True)
+class FeatureSummary:
+    rows: int
+    zeros: int  # The rows that are all zeros.
 
 
 class Feature(ABC):
+    label: ClassVar[str]  # Tells the kinds of feature apart in keys.
     reduced: ClassVar[bool] = False  # Whether to keep only its principal components.
     runs_model: ClassVar[bool] = True
 
     @abstractmethod
-    def key(self, story: Story) -> object: ...
+    def key(self, story: Story) -> object:
+        """Return all that decides a story's values."""
 
     @abstractmethod
     def values(self, story: Story) -> Vectors:
         """Return (words, columns). Only a user's own array may have a row for each volume instead."""
 
-    def write(self, story: Story, attempt: Attempt) -> Summary:
+    def write(self, story: Story, attempt: Attempt) -> FeatureSummary:
+        """Write a story's values, and return how many rows they have."""
         attempt.write_array(VALUES, values := self.values(story))
-        return {"rows": len(values), "zeros": int((~values.any(axis=1)).sum())}
+        return FeatureSummary(len(values), int((~values.any(axis=1)).sum()))
 
 
 class Rate(Feature):
+    label = "Rate"
     runs_model = False
 
     def key(self, story: Story) -> object:
+        """Return the number of words."""
         return len(story.words.texts)
 
     def values(self, story: Story) -> Vectors:
+        """Return (words, 1) ones, which add up to the rate of words in each volume."""
         return np.ones((len(story.words.texts), 1), np.float32)
 
 
@@ -71,12 +84,15 @@ class InputEmbedding(Feature):
     """The mean input embedding of a word's tokens."""
 
     model: Model
+    label = "InputEmbedding"
     reduced = True
 
     def key(self, story: Story) -> object:
+        """Return the model and the words."""
         return self.model.key, story.words.texts
 
     def values(self, story: Story) -> Vectors:
+        """Return (words, the model's width)."""
         ids, firsts = spell(tokenizer_of(self.model), story.words.texts)
         table = _network(self.model).get_input_embeddings().weight[ids].detach().float().cpu().numpy()
         return np.asarray(np.add.reduceat(table, firsts[:-1]) / np.diff(firsts)[:, None], np.float32)
@@ -85,12 +101,16 @@ class InputEmbedding(Feature):
 @dataclass(frozen=True)
 class VectorTable(Feature):
     file: InputFile
-    reduced, runs_model = True, False
+    label = "VectorTable"
+    reduced = True
+    runs_model = False
 
     def key(self, story: Story) -> object:
+        """Return the table's version and the words."""
         return *self.file.version, story.words.texts
 
     def values(self, story: Story) -> Vectors:
+        """Return (words, the table's width), with zeros for a word that it lacks."""
         return read_vectors(self.file, story.words.texts)
 
 
@@ -101,24 +121,30 @@ class HiddenState(Feature):
     model: Model
     layer: int
     context: int
+    label = "HiddenState"
     reduced = True
 
     def key(self, story: Story) -> object:
+        """Return the model, how it is read, and the words."""
         return self.model.key, self.layer, self.context, story.words.texts
 
     def values(self, story: Story) -> Vectors:
+        """Return (words, the model's width)."""
         import torch
 
         from spanwise.tasks.gim.matcher.matcher import with_start
         from spanwise.tasks.models.blocks import Blocks
 
-        (ids, firsts), network = spell(tokenizer_of(self.model), story.words.texts), _network(self.model)
-        blocks, states, overlap = Blocks(network), [], self.context // 4
+        ids, firsts = spell(tokenizer_of(self.model), story.words.texts)
+        network = _network(self.model)
+        blocks = Blocks(network)
+        states = []
+        overlap = self.context // 4
         for start in range(0, max(1, len(ids) - overlap), self.context - overlap):
             window = torch.from_numpy(with_start(ids[None, start : start + self.context], self.model.tokenizer))
             with torch.inference_mode():
-                found = blocks.states({"input_ids": window.to(network.device), "use_cache": False}, [self.layer])
-            states.append(found[self.layer][0, 1 + overlap * (start > 0) :].float().cpu().numpy())
+                by_layer = blocks.states({"input_ids": window.to(network.device), "use_cache": False}, [self.layer])
+            states.append(by_layer[self.layer][0, 1 + overlap * (start > 0) :].float().cpu().numpy())
         return np.asarray(np.concatenate(states)[firsts[1:] - 1])
 
 
@@ -127,35 +153,43 @@ class ConceptScores(Feature):
     """Each concept's highest score among a word's tokens."""
 
     scanner: Scanner
+    label = "ConceptScores"
 
     def key(self, story: Story) -> object:
+        """Return the detector and the words."""
         return self.scanner.key, story.words.texts
 
     def values(self, story: Story) -> Vectors:
-        (found,) = self.scanner.scan([(story.name, " ".join(story.words.texts))])
+        """Return (words, concepts)."""
+        (scanned,) = self.scanner.scan([(story.name, " ".join(story.words.texts))])
         ends = np.cumsum([len(word) + 1 for word in story.words.texts])
-        values = np.tile(found.scores.min(axis=0), (len(ends), 1))
-        np.maximum.at(values, np.searchsorted(ends, found.places[:, 0], side="right"), found.scores)
+        values = np.tile(scanned.scores.min(axis=0), (len(ends), 1))
+        np.maximum.at(values, np.searchsorted(ends, scanned.places[:, 0], side="right"), scanned.scores)
         return np.asarray(values, np.float32)
 
 
 @dataclass(frozen=True)
-class OwnArrays(Feature):
+class UserArrays(Feature):
     """A user's files by story, with a row for each word, for each volume of the scan, or for each that is kept."""
 
     files: Mapping[str, InputFile]
+    label = "OwnArrays"
     runs_model = False
 
     def key(self, story: Story) -> object:
+        """Return the file's version and the story."""
         return *self.files[story.name].version, story.key
 
     def values(self, story: Story) -> Vectors:
+        """Return (words, columns), or (kept volumes, columns)."""
         file = self.files[story.name]
-        return own_rows(read_array(file), story, str(file.location))
+        return user_rows(read_array(file), story, str(file.location))
 
 
-def own_rows(values: Vectors, story: Story, name: str) -> Vectors:
-    timing, words = story.timing, len(story.words.texts)
+def user_rows(values: Vectors, story: Story, name: str) -> Vectors:
+    """Return a user's array with a row for each word, or for each volume that is kept. `name` is for errors."""
+    timing = story.timing
+    words = len(story.words.texts)
     if len(values) not in (words, timing.volumes, timing.rows) or words in (timing.volumes, timing.rows):
         raise InputError(
             f"{name} has {len(values):,} rows, and {story.name} has {words:,} words and {timing.volumes:,} volumes.\n"

@@ -10,30 +10,34 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from spanwise.storage.filesystem.arrays import Floats, read_rows
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import keyed
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri import statistics
-from spanwise.tasks.fmri.groups import ROWS, delayed
+from spanwise.tasks.fmri.groups import ROWS, GroupSummary, delayed
 from spanwise.tasks.fmri.plan import Groups, Models, Split, weightings
-from spanwise.tasks.fmri.responses import VALID, read_voxels
+from spanwise.tasks.fmri.responses import VALID, Responses, read_voxels
 from spanwise.tasks.fmri.ridge import Basis, FoldedDesign, cross_validate
 from spanwise.tasks.models.pretrained import device
 
-SCORES, WEIGHTS = "scores.safetensors", "weights.npy"
+SCORES = "scores.safetensors"
+WEIGHTS = "weights.npy"
 
 
 @dataclass(frozen=True)
 class Design:
     split: Split
-    groups: Mapping[str, Output]
+    groups: Mapping[str, Output[GroupSummary]]
     delays: Sequence[int]
 
     def width(self, group: str) -> int:
-        return int(self.groups[group].summary["columns"] * len(self.delays))
+        """Return the number of a group's features: its columns at every delay."""
+        return self.groups[group].summary.columns * len(self.delays)
 
     def story(self, number: int, groups: Sequence[str]) -> Tensor:
+        """Return (volumes, features) of `groups` for one story of the split."""
         rows = range(*self.split.starts[number : number + 2])
-        own = [delayed(read_rows(self.groups[group].folder / ROWS, rows), self.delays) for group in groups]
-        return torch.from_numpy(np.hstack(own)).to(device())
+        by_group = [delayed(read_rows(self.groups[group].folder / ROWS, rows), self.delays) for group in groups]
+        return torch.from_numpy(np.hstack(by_group)).to(device())
 
     def columns(self, groups: Sequence[str], among: Sequence[str]) -> Tensor:
         """Return where the columns of `groups` lie among those of `among`."""
@@ -41,6 +45,7 @@ class Design:
         return torch.cat([starts[group] + torch.arange(self.width(group), device=device()) for group in groups])
 
 
+@keyed("penalties weightings seed")
 @dataclass(frozen=True)
 class Search:
     penalties: Sequence[float]
@@ -48,9 +53,11 @@ class Search:
     seed: int
 
     def of(self, groups: Groups) -> Floats:
+        """Return the (weightings, groups) to try for one model."""
         return weightings(groups, self.weightings, self.seed)
 
 
+@keyed("block permutations seed")
 @dataclass(frozen=True)
 class Scoring:
     block: int  # The volumes that stay together.
@@ -67,7 +74,8 @@ class _Fit:
     penalties: Tensor  # (groups, voxels)
 
 
-def write_bases(design: Design, groups: Groups, search: Search, attempt: Attempt) -> Summary:
+def write_bases(design: Design, groups: Groups, search: Search, attempt: Attempt) -> None:
+    """Write the decomposition of one model's design, for each weighting and each fold."""
     features = torch.cat([design.story(number, groups) for number in range(len(design.split.train))])
     folded = FoldedDesign(features, torch.from_numpy(design.split.row_folds()).to(device()))
     for number, weighting in enumerate(search.of(groups)):
@@ -75,69 +83,73 @@ def write_bases(design: Design, groups: Groups, search: Search, attempt: Attempt
         for fold, basis in enumerate(folded.bases(scales)):
             tensors = {name: torch.as_tensor(value).cpu().contiguous() for name, value in vars(basis).items()}
             attempt.write(f"{number}-{fold}.safetensors", save(tensors))
-    return {}
 
 
 def fit_block(
     design: Design,
     models: Models,
     bases: Mapping[Groups, Output],
-    responses: Sequence[Output],
+    responses: Sequence[Responses],
     voxels: range,
     search: Search,
     scoring: Scoring,
     attempt: Attempt,
-) -> Summary:
+) -> None:
     """Write the main model's weights, and for each model of `Models.fitted` and each test story the voxels' scores."""
-    split, every = design.split, models.groups
-    products, power = _products(design, every, responses, voxels)
+    split = design.split
+    all_groups = models.groups
+    products, power = _products(design, all_groups, responses, voxels)
     fits = {
-        groups: _fit(bases[groups], products[:, design.columns(groups, every)], search.of(groups), search.penalties)
+        groups: _fit(
+            bases[groups], products[:, design.columns(groups, all_groups)], search.of(groups), search.penalties
+        )
         for groups in models.fitted
     }
     valid = np.all([np.load(story.local(VALID))[voxels.start : voxels.stop] for story in responses], axis=0)
     tested = [
-        (n, design.story(n, every), _observed(responses[n], voxels)) for n in range(len(split.train), len(responses))
+        (n, design.story(n, all_groups), _observed(responses[n], voxels))
+        for n in range(len(split.train), len(responses))
     ]
-    found: dict[str, list[Tensor]] = {"cv_r2": [], "r": [], "p": [], "resampled": []}
+    by_score: dict[str, list[Tensor]] = {"cv_r2": [], "r": [], "p": [], "resampled": []}
     for model in models.fitted:
         weights, penalties, error = _best(design, model, {groups: fits[groups] for groups in models.within(model)})
         if model == models.main:
             attempt.write_array(WEIGHTS, (weights.cpu().numpy() * valid).T)
             chosen = penalties
-        found["cv_r2"].append(-error / power.clamp_min(1e-30))
+        by_score["cv_r2"].append(-error / power.clamp_min(1e-30))
         for number, features, observed in tested:
-            predicted = features[:, design.columns(model, every)] @ weights
+            predicted = features[:, design.columns(model, all_groups)] @ weights
             seed = scoring.seed ^ crc32(split.stories[number].name.encode())
             length = statistics.block_length(len(observed), scoring.block)
-            found["r"].append(statistics.correlation(predicted, observed))
+            by_score["r"].append(statistics.correlation(predicted, observed))
             resampled = statistics.resampled_correlations(predicted, observed, length, seed)
-            found["resampled"].append(resampled[:, torch.from_numpy(valid)].sum(1))
+            by_score["resampled"].append(resampled[:, torch.from_numpy(valid)].sum(1))
             if model in models.reported:
-                found["p"].append(statistics.permutation_p(predicted, observed, length, scoring.permutations, seed))
-    scores = {name: torch.stack(rows) for name, rows in found.items()}
+                by_score["p"].append(statistics.permutation_p(predicted, observed, length, scoring.permutations, seed))
+    scores = {name: torch.stack(rows) for name, rows in by_score.items()}
     scores |= {name: scores[name].unflatten(0, (-1, len(tested))) for name in ("r", "p", "resampled")}
     scores |= {"penalties": chosen, "valid": torch.from_numpy(valid)}
     attempt.write(SCORES, save({name: tensor.cpu().contiguous() for name, tensor in scores.items()}))
-    return {}
 
 
-def _observed(story: Output, voxels: range) -> Tensor:
+def _observed(story: Responses, voxels: range) -> Tensor:
     return torch.from_numpy(read_voxels(story, voxels)).to(device())
 
 
 def _products(
-    design: Design, groups: Sequence[str], responses: Sequence[Output], voxels: range
+    design: Design, groups: Sequence[str], responses: Sequence[Responses], voxels: range
 ) -> tuple[Tensor, Tensor]:
     """Return each fold's X'y as (folds, features, voxels), and y'y, holding one story at a time."""
-    folds, starts = design.split.row_folds(), design.split.starts
+    folds = design.split.row_folds()
+    starts = design.split.starts
     products = torch.zeros(folds.max() + 1, sum(map(design.width, groups)), len(voxels), device=device())
     power = torch.zeros(len(voxels), device=device())
     for number in range(len(design.split.train)):
-        features, observed = design.story(number, groups), _observed(responses[number], voxels)
-        own = folds[starts[number] : starts[number + 1]]
-        for fold in np.unique(own):
-            rows = slice(*np.searchsorted(own, [fold, fold + 1]))
+        features = design.story(number, groups)
+        observed = _observed(responses[number], voxels)
+        of_story = folds[starts[number] : starts[number + 1]]
+        for fold in np.unique(of_story):
+            rows = slice(*np.searchsorted(of_story, [fold, fold + 1]))
             products[fold].addmm_(features[rows].T, observed[rows])
         power += observed.square().sum(0)
     return products, power
@@ -148,20 +160,25 @@ def _fit(bases: Output, products: Tensor, tried: Floats, listed: Sequence[float]
         tensors = load((bases.folder / f"{number}-{fold}.safetensors").read_bytes())
         return Basis(**{name: bool(each) if name == "is_gram" else each.to(device()) for name, each in tensors.items()})
 
-    penalties, total, folds = products.new_tensor(listed), products.sum(0), len(products)
+    penalties = products.new_tensor(listed)
+    total = products.sum(0)
+    folds = len(products)
     errors = [cross_validate((basis(n, fold) for fold in range(folds)), products, penalties) for n in range(len(tried))]
     error, best = torch.cat(errors).min(0)
-    weighting, penalty, weights = best // len(penalties), penalties[best % len(penalties)], torch.empty_like(total)
+    weighting = best // len(penalties)
+    penalty = penalties[best % len(penalties)]
+    weights = torch.empty_like(total)
     for number in weighting.unique().tolist():
-        own = weighting == number
-        weights[:, own] = basis(number, folds).weights(total[:, own], penalty[own])
+        chosen = weighting == number
+        weights[:, chosen] = basis(number, folds).weights(total[:, chosen], penalty[chosen])
     return _Fit(error, weights, penalty / products.new_tensor(tried)[weighting].T)
 
 
 def _best(design: Design, model: Groups, fits: Mapping[Groups, _Fit]) -> tuple[Tensor, Tensor, Tensor]:
     """Give each voxel the fit with the least error. A group that this leaves out has no weights, and a NaN penalty."""
     error, best = torch.stack([fit.error for fit in fits.values()]).min(0)
-    weights, penalties = torch.zeros_like(fits[model].weights), torch.full_like(fits[model].penalties, torch.nan)
+    weights = torch.zeros_like(fits[model].weights)
+    penalties = torch.full_like(fits[model].penalties, torch.nan)
     for number, (groups, fit) in enumerate(fits.items()):
         weights[design.columns(groups, model)] += fit.weights * (best == number)
         rows = [model.index(group) for group in groups]

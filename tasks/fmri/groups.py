@@ -1,50 +1,71 @@
 """Each group of features as rows by volume, before its delays. Only training stories fit anything here."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Vectors
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri.features import VALUES, Story
 from spanwise.tasks.fmri.matching import FOLLOWING, moments_file
 from spanwise.tasks.fmri.plan import AUTOREGRESSION, Split
-from spanwise.tasks.fmri.responses import read_voxels, standardise
+from spanwise.tasks.fmri.responses import Responses, read_voxels, standardise
 
-ROWS, PROJECTION, SCALE = "rows.npy", "projection.npy", "scale.npy"
+ROWS = "rows.npy"
+PROJECTION = "projection.npy"
+SCALE = "scale.npy"
 
 # Up to this many voxels the components are exact. Beyond, they come from a few rounds of subspace iteration.
-_EXACT_VOXELS, _ROUNDS, _SPARE_COMPONENTS = 2048, 3, 20
+_EXACT_VOXELS = 2048
+_ROUNDS = 3
+_SPARE_COMPONENTS = 20
 
 
-def write_word_group(split: Split, values: Sequence[Output], dimensions: int, attempt: Attempt) -> Summary:
-    """dimensions: how many principal components of the training words to keep, or 0 to leave the values as they are."""
+@dataclass(frozen=True)
+class GroupSummary:
+    columns: int
+
+
+def write_word_group(split: Split, values: Sequence[Output], dimensions: int, attempt: Attempt) -> GroupSummary:
+    """Write one group of word features as rows by volume, and return its width.
+
+    dimensions: how many principal components of the training words to keep, or 0 to leave the values as they are.
+    """
     widths = {
-        story.name: np.load(own.local(VALUES), mmap_mode="r").shape[1]
-        for story, own in zip(split.stories, values, strict=True)
+        story.name: np.load(of_story.local(VALUES), mmap_mode="r").shape[1]
+        for story, of_story in zip(split.stories, values, strict=True)
     }
-    narrow, wide = min(widths, key=widths.__getitem__), max(widths, key=widths.__getitem__)
+    narrow = min(widths, key=widths.__getitem__)
+    wide = max(widths, key=widths.__getitem__)
     if widths[narrow] != widths[wide]:
         raise InputError(
             f"an array has {widths[narrow]} columns for {narrow}, but {widths[wide]} for {wide}.\nGive all the same."
         )
     projection = None
     if 0 < dimensions < widths[wide]:
-        count, total, gram = 0, np.zeros(widths[wide]), np.zeros((widths[wide], widths[wide]))
-        for own in (np.load(output.local(VALUES)).astype(np.float64) for output in values[: len(split.train)]):
-            count, total, gram = count + len(own), total + own.sum(axis=0), gram + own.T @ own
+        count = 0
+        total = np.zeros(widths[wide])
+        gram = np.zeros((widths[wide], widths[wide]))
+        for of_story in (np.load(output.local(VALUES)).astype(np.float64) for output in values[: len(split.train)]):
+            count = count + len(of_story)
+            total = total + of_story.sum(axis=0)
+            gram = gram + of_story.T @ of_story
         axes = _leading(gram - np.outer(total, total) / count, dimensions)
         attempt.write_array(PROJECTION, projection := np.vstack([axes, -total / count @ axes]).astype(np.float32))
     rows = [
-        word_rows(story, np.load(own.local(VALUES)), projection)
-        for story, own in zip(split.stories, values, strict=True)
+        word_rows(story, np.load(of_story.local(VALUES)), projection)
+        for story, of_story in zip(split.stories, values, strict=True)
     ]
     return _write_rows(np.vstack(rows), attempt)
 
 
 def word_rows(story: Story, values: Vectors, projection: Vectors | None) -> Vectors:
-    """Project, resample to volumes, and z-score within the story. The projection's last row is its offset."""
+    """Return (volumes, columns) from a story's values by word, or by volume.
+
+    Project, resample to volumes, and z-score within the story. The projection's last row is its offset.
+    """
     values = values if projection is None else values @ projection[:-1] + projection[-1]
     by_word = len(values) == len(story.words.texts)
     rows = np.array(story.timing.resampler(story.words) @ values if by_word else values, np.float32)
@@ -52,9 +73,11 @@ def word_rows(story: Story, values: Vectors, projection: Vectors | None) -> Vect
     return rows
 
 
-def write_components(train: Sequence[Output], later: Sequence[Output], count: int, attempt: Attempt) -> Summary:
+def write_components(
+    train: Sequence[Responses], later: Sequence[Responses], count: int, attempt: Attempt
+) -> GroupSummary:
     """Write the principal components of the responses to `train` and then `later`, each of unit variance on `train`."""
-    voxels = train[0].summary["voxels"]
+    voxels = train[0].summary.voxels
     random = np.random.default_rng(0)
     basis = (
         np.eye(voxels, dtype=np.float32)
@@ -62,8 +85,13 @@ def write_components(train: Sequence[Output], later: Sequence[Output], count: in
         else random.standard_normal((voxels, count + _SPARE_COMPONENTS), np.float32)
     )
     for _ in range(0 if voxels <= _EXACT_VOXELS else _ROUNDS):
-        basis = np.linalg.qr(sum(own.T @ (own @ basis) for own in map(read_voxels, train)))[0]
-    gram = sum(own.T.astype(np.float64) @ own for own in (read_voxels(story) @ basis for story in train))
+        basis = np.linalg.qr(
+            sum(rows_of_story.T @ (rows_of_story @ basis) for rows_of_story in map(read_voxels, train))
+        )[0]
+    gram = sum(
+        rows_of_story.T.astype(np.float64) @ rows_of_story
+        for rows_of_story in (read_voxels(story) @ basis for story in train)
+    )
     loadings = (basis @ _leading(np.asarray(gram), count)).astype(np.float32)
     rows = [read_voxels(story) @ loadings for story in [*train, *later]]
     scale = _scale(np.vstack(rows[: len(train)]))
@@ -73,12 +101,15 @@ def write_components(train: Sequence[Output], later: Sequence[Output], count: in
 
 def write_response_group(
     split: Split, group: str, components: Output, matches: Output, forecast: bool, delays: int, attempt: Attempt
-) -> Summary:
-    """Such features are never z-scored within a story, which would tell each volume of the later ones."""
+) -> GroupSummary:
+    """Write induction's features, or a control's, and return their width.
+
+    Such features are never z-scored within a story, which would tell each volume of the later ones.
+    """
     reduced = np.load(components.local(ROWS))
     if group == AUTOREGRESSION:  # Once delayed, these are all the volumes back to three times the number of delays.
         stories = np.split(reduced, split.starts[1:-1])
-        rows = np.vstack([delayed(own, range(0, FOLLOWING * delays, delays)) for own in stories])
+        rows = np.vstack([delayed(of_story, range(0, FOLLOWING * delays, delays)) for of_story in stories])
     else:
         moments = np.load(matches.local(moments_file(group)))
         rows = sum(what_followed(reduced, column, forecast) for column in moments.T) / (moments >= 0).sum(
@@ -111,6 +142,6 @@ def _scale(rows: Vectors) -> Vectors:
     return np.where(spread > 0, spread, 1).astype(np.float32)
 
 
-def _write_rows(rows: np.ndarray, attempt: Attempt) -> Summary:
+def _write_rows(rows: np.ndarray, attempt: Attempt) -> GroupSummary:
     attempt.write_array(ROWS, rows.astype(np.float32))
-    return {"columns": rows.shape[1]}
+    return GroupSummary(rows.shape[1])

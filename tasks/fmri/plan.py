@@ -9,12 +9,13 @@ from zlib import crc32
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
+from spanwise.storage.keys import Algorithm, keyed
 from spanwise.tasks.fmri.features import Story
 
-# Raise this whenever the same features and responses would give another design, fit or score.
-ALGORITHM_VERSION = 1
+ENCODING_FIT = Algorithm("fitting and scoring encoding models", 1)
 
-INDUCTION, AUTOREGRESSION = "induction", "autoregression"
+INDUCTION = "induction"
+AUTOREGRESSION = "autoregression"
 CONTROLS = (AUTOREGRESSION, "fixed-lag", "lag-matched", "uniform", "ngram")
 
 # One group's penalty is at most this many times another's, unless the group is left out.
@@ -31,10 +32,12 @@ class Split:
 
     @property
     def stories(self) -> list[Story]:
+        """The training stories, and then the test stories."""
         return [*self.train, *self.test]
 
     @property
     def lengths(self) -> list[int]:
+        """Each story's number of rows."""
         return [story.timing.rows for story in self.stories]
 
     @property
@@ -44,20 +47,23 @@ class Split:
 
     @property
     def key(self) -> object:
-        return ALGORITHM_VERSION, [story.key for story in self.train], [story.key for story in self.test], self.folds
+        """All that a design takes from the split."""
+        return ENCODING_FIT, self.train, self.test, self.folds
 
     def row_folds(self) -> Ints:
         """Return each training row's fold: whole stories, dealt out evenly, or the long blocks of a single story."""
         lengths = self.lengths[: len(self.train)]
         if len(lengths) == 1:
             return np.arange(lengths[0]) * min(self.folds, lengths[0]) // lengths[0]
-        sizes, folds = np.zeros(min(self.folds, len(lengths)), int), np.zeros(len(lengths), int)
+        sizes = np.zeros(min(self.folds, len(lengths)), int)
+        folds = np.zeros(len(lengths), int)
         for story in np.argsort(lengths, kind="stable")[::-1]:
             folds[story] = sizes.argmin()
             sizes[folds[story]] += lengths[story]
         return np.repeat(folds, lengths)
 
 
+@keyed("main forecast")
 @dataclass(frozen=True)
 class Models:
     """Each model is some groups of features. It may also give any voxel the fit of a smaller model within it."""
@@ -67,10 +73,12 @@ class Models:
 
     @property
     def words(self) -> Groups:
+        """The main model's groups that come from the words alone."""
         return tuple(group for group in self.main if group != INDUCTION)
 
     @property
     def reported(self) -> list[Groups]:
+        """The models that get scores: the main one, the words alone, and in a forecast the controls."""
         models = [self.main, self.words]
         if self.forecast:
             models += [*((*self.words, control) for control in CONTROLS), (*self.words, AUTOREGRESSION, INDUCTION)]
@@ -83,6 +91,7 @@ class Models:
 
     @property
     def groups(self) -> list[str]:
+        """Every group that some model has."""
         return list(dict.fromkeys(group for model in self.reported for group in model))
 
     @property
@@ -95,6 +104,7 @@ class Models:
         return pairs + [(self.main, self.without(g)) for g in self.words if len(self.main) > 1]
 
     def without(self, group: str) -> Groups:
+        """Return the main model less one group."""
         return tuple(other for other in self.main if other != group)
 
     def within(self, model: Groups) -> list[Groups]:
@@ -104,6 +114,7 @@ class Models:
 
 
 def model_name(groups: Groups) -> str:
+    """Return a model's name, such as `rate+embedding`."""
     return "+".join(groups)
 
 

@@ -7,6 +7,7 @@ space.*         a map of ones in the input's format
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,42 +15,76 @@ from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats, Vectors, read_rows
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.fmri.companions import read_confounds
 from spanwise.storage.readers.fmri.pairing import Recording
 from spanwise.storage.readers.fmri.scans import read_mask, read_scan
 from spanwise.storage.readers.fmri.spaces import Space, Volume, load_space
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.rows import Row
 
-# Raise this whenever the same files would give other responses.
-ALGORITHM_VERSION = 1
+CLEANING = Algorithm("cleaning responses", 1)
+MASKING = Algorithm("reading a mask", 0)
 
-RESPONSES, VALID, CEILING, SPACE = "responses.npy", "valid.npy", "ceiling.npy", "space"
+RESPONSES = "responses.npy"
+VALID = "valid.npy"
+CEILING = "ceiling.npy"
+SPACE = "space"
 
 _LOWEST_CEILING = 0.25
 _FEWEST_ROWS = 8
 _VOXELS_AT_ONCE = 4096
 
 
-def write_mask(files: Sequence[InputFile], attempt: Attempt) -> Summary:
+@dataclass(frozen=True)
+class MaskSummary:
+    name: str
+
+
+@dataclass(frozen=True)
+class ResponsesSummary:
+    space: str  # In words.
+    voxels: int
+    is_volume: bool
+    volumes: int
+    repeats: int
+    trs: dict[str, float | None]  # What each file's header gives.
+    files: list[Row]  # Of `input_files`.
+
+
+Responses = Output[ResponsesSummary]
+
+
+def write_mask(files: Sequence[InputFile], attempt: Attempt) -> MaskSummary:
+    """Write the voxels that are in all the mask `files`, and return a name for them."""
     write_space(read_mask(files), attempt)
-    return {"name": files[0].location.uri}
+    return MaskSummary(files[0].location.uri)
 
 
 def write_responses(
     recordings: Sequence[Recording],
-    mask: Output | None,
+    mask: Output[MaskSummary] | None,
     trim: tuple[int, int],
     confounds: Sequence[str],
     attempt: Attempt,
-) -> Summary:
-    """Trim each repeat, regress out its confounds and z-score it; then average the repeats, and z-score that."""
-    brain, total, count = read_space(mask) if mask else None, None, 0
+) -> ResponsesSummary:
+    """Write one story's cleaned responses, and return what the files say of them.
+
+    Trim each repeat, regress out its confounds and z-score it; then average the repeats, and z-score that.
+    """
+    brain = read_space(mask) if mask else None
+    total = None
+    count = 0
     assert brain is None or isinstance(brain, Volume)
-    shapes, trs, valid = {}, {}, np.array(True)
+    shapes = {}
+    trs = {}
+    valid = np.array(True)
     for recording in recordings:
-        scan, name = read_scan(recording.files, brain, mask.summary["name"] if mask else ""), recording.location.uri
-        volumes, trs[name] = len(scan.repeats[0]), scan.tr
+        scan = read_scan(recording.files, brain, mask.summary.name if mask else "")
+        name = recording.location.uri
+        volumes = len(scan.repeats[0])
+        trs[name] = scan.tr
         shapes[name] = f"{volumes} volumes of {scan.space.describe()}"
         if shapes[name] != (first := shapes[recordings[0].location.uri]):
             raise InputError(
@@ -58,10 +93,12 @@ def write_responses(
             )
         if volumes - sum(trim) < _FEWEST_ROWS:
             raise InputError(f"{name} has {volumes} volumes, too few after trimming {trim}.\nPass whole time series.")
-        kept, nuisance = slice(trim[0], volumes - trim[1]), _nuisance(recording, confounds, volumes)
+        kept = slice(trim[0], volumes - trim[1])
+        nuisance = _nuisance(recording, confounds, volumes)
         for repeat in scan.repeats:
             valid = valid & standardise(repeat[kept], nuisance[kept])
-            total, count = repeat[kept] if total is None else np.add(total, repeat[kept], out=total), count + 1
+            total = repeat[kept] if total is None else np.add(total, repeat[kept], out=total)
+            count = count + 1
     assert total is not None
     if count > 1:
         attempt.write_array(
@@ -74,8 +111,8 @@ def write_responses(
     write_space(scan.space, attempt)
     files = [file for recording in recordings for file in recording.files]
     inputs = [{"path": file.location.uri, "bytes": file.size, "sha256": file.location.checksum()} for file in files]
-    about = {"space": scan.space.describe(), "voxels": scan.space.count, "is_volume": isinstance(scan.space, Volume)}
-    return about | {"volumes": volumes, "repeats": count, "trs": trs, "files": inputs}
+    space = scan.space
+    return ResponsesSummary(space.describe(), space.count, isinstance(space, Volume), volumes, count, trs, inputs)
 
 
 def standardise(values: NDArray[Any], nuisance: Floats | None = None) -> NDArray[np.bool_]:
@@ -86,14 +123,14 @@ def standardise(values: NDArray[Any], nuisance: Floats | None = None) -> NDArray
     basis = orth(centred / np.maximum(centred.std(axis=0), 1e-30)) if centred.size else centred
     valid = np.empty(values.shape[1], bool)
     for start in range(0, len(valid), _VOXELS_AT_ONCE):
-        own = slice(start, start + _VOXELS_AT_ONCE)
-        block = np.where(np.isfinite(values[:, own]).all(axis=0), values[:, own], 0).astype(np.float64)
+        columns = slice(start, start + _VOXELS_AT_ONCE)
+        block = np.where(np.isfinite(values[:, columns]).all(axis=0), values[:, columns], 0).astype(np.float64)
         size = np.abs(block).max(axis=0)
         block -= block.mean(axis=0)
         block -= basis @ (basis.T @ block)
         spread = block.std(axis=0)
-        valid[own] = spread > 1e-7 * size  # What is left below that is float32's rounding.
-        values[:, own] = block / np.where(valid[own], spread, np.inf)
+        valid[columns] = spread > 1e-7 * size  # What is left below that is float32's rounding.
+        values[:, columns] = block / np.where(valid[columns], spread, np.inf)
     return valid
 
 
@@ -103,17 +140,19 @@ def noise_ceiling(variance_of_mean: NDArray[Any], repeats: int) -> NDArray[Any]:
     return np.asarray(np.sqrt((signal / np.maximum(variance_of_mean, 1e-30)).clip(_LOWEST_CEILING**2, 1)))
 
 
-def read_voxels(story: Output, voxels: range | None = None) -> Vectors:
+def read_voxels(story: Responses, voxels: range | None = None) -> Vectors:
     """Return (rows, voxels), reading no others."""
-    return read_rows(story.folder / RESPONSES, voxels or range(story.summary["voxels"])).T
+    return read_rows(story.folder / RESPONSES, voxels or range(story.summary.voxels)).T
 
 
 def write_space(space: Space, attempt: Attempt) -> None:
+    """Write the files from which `read_space` makes a space again."""
     for ending, data in space.template().items():
         attempt.write(SPACE + ending, data)
 
 
 def read_space(output: Output) -> Space:
+    """Return the space that `write_space` wrote."""
     names = [name for name in output.files if name.startswith(SPACE)]
     return load_space({name.removeprefix(SPACE): (output.folder / name).read_bytes() for name in names})
 

@@ -1,6 +1,7 @@
 """Joining the blocks of one fit: its tables by voxel, and its maps."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,28 @@ from scipy.stats import false_discovery_control
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.fmri.companions import read_regions
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri.fitting import SCORES
 from spanwise.tasks.fmri.matching import SIMILARITIES, moments_file
 from spanwise.tasks.fmri.plan import INDUCTION, Models, Split, model_name
 from spanwise.tasks.fmri.responses import CEILING, read_space
+from spanwise.tasks.rows import Row
 
-VOXELS, SHARES, REGIONS, MATCHES = "voxels.parquet", "shares.parquet", "regions.parquet", "matches.parquet"
+VOXELS = "voxels.parquet"
+SHARES = "shares.parquet"
+REGIONS = "regions.parquet"
+MATCHES = "matches.parquet"
 RESAMPLED = "resampled.npy"
 
 FALSE_DISCOVERY_RATE = 0.05
 _MATCHES_LISTED = 5
+
+
+@dataclass(frozen=True)
+class FitResults:
+    means: list[Row]  # For each test story and model, the scores over its voxels.
+    maps: list[Row]  # Each map's story, model, measure and file.
+    left_out: int  # The voxels that are NaN or constant in some story.
 
 
 def write_results(
@@ -33,25 +45,32 @@ def write_results(
     atlas: Sequence[InputFile],
     matches: Output | None,
     attempt: Attempt,
-) -> Summary:
-    """about: the subject and the setting. tested: the responses to the test stories."""
+) -> FitResults:
+    """Write the tables and the maps of one fit, and return its mean scores.
+
+    about: the subject and the setting. tested: the responses to the test stories.
+    """
     read = [load((block.folder / SCORES).read_bytes()) for block in blocks]
-    valid, space = np.concatenate([each["valid"] for each in read]), read_space(tested[0])
+    valid = np.concatenate([each["valid"] for each in read])
+    space = read_space(tested[0])
     if not valid.any():
         raise InputError(
             f"every voxel of {about['subject']} is NaN or constant in some story.\nCheck the files and --mask."
         )
-    found = {
+    joined = {
         name: np.concatenate([each[name] for each in read], -1)[..., valid] for name in ("r", "p", "cv_r2", "penalties")
     }
-    q = false_discovery_control(found["p"].clip(0, 1), axis=-1)
+    q = false_discovery_control(joined["p"].clip(0, 1), axis=-1)
     regions = {"region": pa.array(read_regions(atlas, space), pa.string())} if atlas else {}
     places = {name: pa.array(values, from_pandas=True) for name, values in space.coordinates().items()}
     places = {
         name: values.filter(valid)
         for name, values in ({"voxel": pa.array(np.arange(len(valid)))} | places | regions).items()
     }
-    voxels, shares, means, maps = [], [], list[dict[str, Any]](), list[dict[str, str]]()
+    voxels = []
+    shares = []
+    means: list[dict[str, Any]] = []
+    maps: list[dict[str, str]] = []
 
     def add_map(story: str, model: str, measure: str, values: np.ndarray, outside: float = 0) -> None:
         whole = np.full(len(valid), outside, np.float32)
@@ -61,11 +80,13 @@ def write_results(
             attempt.write(maps[-1]["file"], data)
 
     for number, (story, responses) in enumerate(zip(split.test, tested, strict=True)):
-        own, main = {**about, "story": story.name}, model_name(models.main)
-        r = dict(zip(models.fitted, found["r"][:, number], strict=True))
+        of_story = {**about, "story": story.name}
+        main = model_name(models.main)
+        r = dict(zip(models.fitted, joined["r"][:, number], strict=True))
         ceiling = {"ceiling": np.load(responses.local(CEILING))[valid]} if CEILING in responses.files else {}
         for at, model in enumerate(models.fitted):
-            scores, named = {"r": r[model], "cv_r2": found["cv_r2"][at]}, own | {"model": model_name(model)}
+            scores = {"r": r[model], "cv_r2": joined["cv_r2"][at]}
+            named = of_story | {"model": model_name(model)}
             scores |= {"r_normalised": r[model] / ceiling["ceiling"]} if ceiling else {}
             means.append(
                 named | {"voxels": int(valid.sum())} | {n: float(v.mean(dtype=float)) for n, v in scores.items()}
@@ -73,16 +94,18 @@ def write_results(
             if model in models.reported:
                 means[-1]["significant"] = int((q[at, number] <= FALSE_DISCOVERY_RATE).sum())
                 voxels.append(
-                    _table(named, places | scores | ceiling | {"p": found["p"][at, number], "q": q[at, number]})
+                    _table(named, places | scores | ceiling | {"p": joined["p"][at, number], "q": q[at, number]})
                 )
                 add_map(story.name, model_name(model), "r", r[model])
         add_map(story.name, main, "q", q[0, number], 1)
         for name, values in ceiling.items():
             add_map(story.name, main, name, values)
-        for group, penalty in zip(models.main, found["penalties"], strict=True):
+        for group, penalty in zip(models.main, joined["penalties"], strict=True):
             unique = _signed_square(r[models.main]) - _signed_square(r.get(models.without(group), 0))
             shares.append(
-                _table(own | {"feature": group}, {"voxel": places["voxel"], "unique_r2": unique, "penalty": penalty})
+                _table(
+                    of_story | {"feature": group}, {"voxel": places["voxel"], "unique_r2": unique, "penalty": penalty}
+                )
             )
             add_map(story.name, main, f"unique-{group}", unique)
 
@@ -97,7 +120,7 @@ def write_results(
         attempt.write_table(REGIONS, averaged.rename_columns({"r_mean": "r", "r_count": "voxels"}))
     if matches and (rows := [{**about, **row} for row in _matches(split, matches)]):
         attempt.write_table(MATCHES, pa.Table.from_pylist(rows))
-    return {"means": means, "maps": maps, "left_out": int((~valid).sum())}
+    return FitResults(means, maps, int((~valid).sum()))
 
 
 def _signed_square(r: Any) -> Any:
@@ -118,8 +141,9 @@ def _matches(split: Split, matches: Output) -> Iterator[dict[str, Any]]:
     rows = [(story.name, *row) for story in split.stories for row in enumerate(story.timing.passages(story.words))]
     first = split.starts[len(split.train)]
     for row, rank in np.argwhere(moments[first:] >= 0) + np.array([first, 0]):
-        own, other = rows[row], rows[moments[row, rank]]
-        found: dict[str, Any] = {"rank": int(rank) + 1, "similarity": float(similarities[row, rank])}
-        found |= {"lag": own[1] - other[1] if own[0] == other[0] else None}
+        volume = rows[row]
+        other = rows[moments[row, rank]]
+        match: dict[str, Any] = {"rank": int(rank) + 1, "similarity": float(similarities[row, rank])}
+        match |= {"lag": volume[1] - other[1] if volume[0] == other[0] else None}
         columns = "story", "volume", "text", "match_story", "match_volume", "match_text"
-        yield dict(zip(columns, own + other, strict=True)) | found
+        yield dict(zip(columns, volume + other, strict=True)) | match

@@ -32,7 +32,10 @@ class Basis:
     is_gram: bool
 
     def weights(self, products: Tensor, penalties: Tensor) -> Tensor:
-        """products: (features, voxels) X'y; penalties: (voxels,) -> (features, voxels)"""
+        """Return the ridge weights of each voxel at its penalty.
+
+        products: (features, voxels) X'y; penalties: (voxels,) -> (features, voxels)
+        """
         return self.axes @ ((self.axes.T @ products) / (self.variances[:, None] + penalties))
 
     def errors(self, fitted: Tensor, held_out: Tensor, penalties: Tensor) -> Tensor:
@@ -40,7 +43,8 @@ class Basis:
 
         fitted, held_out: (features, voxels), X'y over the rows that were decomposed, and over the others.
         """
-        along, shrinks = self.axes.T @ fitted, 1 / (self.variances + penalties[:, None])
+        along = self.axes.T @ fitted
+        shrinks = 1 / (self.variances + penalties[:, None])
         errors = -2 * shrinks @ (along * (self.axes.T @ held_out))
         if not self.is_gram:
             return errors + torch.stack([((self.held_out * shrink) @ along).square_().sum(0) for shrink in shrinks])
@@ -56,7 +60,8 @@ class Basis:
 class FoldedDesign:
     def __init__(self, features: Tensor, folds: Tensor) -> None:
         """features: (rows, features); folds: (rows,) numbered from 0."""
-        self._features, self._folds = features, folds
+        self._features = features
+        self._folds = folds
 
     def bases(self, scales: Tensor) -> Iterator[Basis]:
         """Yield a basis without each fold in turn, and last one of all the rows."""
@@ -64,8 +69,9 @@ class FoldedDesign:
         for fold in range(int(self._folds.max()) + 2):
             left_out = self._folds == fold
             tall = len(scales) <= int((~left_out).sum())
-            variances, axes = self._from_gram(fold, scales) if tall else self._from_kernel(~left_out, scales)
-            axes, is_gram = (scales[:, None] * axes).float(), tall and 2 * int(left_out.sum()) > len(variances)
+            variances, axes = self._from_column_gram(fold, scales) if tall else self._from_row_gram(~left_out, scales)
+            axes = (scales[:, None] * axes).float()
+            is_gram = tall and 2 * int(left_out.sum()) > len(variances)
             held_out = axes.T @ self._grams[fold].float() @ axes if is_gram else self._features[left_out] @ axes
             yield Basis(axes, variances.float(), held_out, is_gram)
 
@@ -78,21 +84,21 @@ class FoldedDesign:
             grams.append(torch.stack([chunk.T @ chunk for chunk in chunks]).sum(0, dtype=torch.float64))
         return grams
 
-    def _from_gram(self, fold: int, scales: Tensor) -> tuple[Tensor, Tensor]:
-        gram = sum(own for number, own in enumerate(self._grams) if number != fold)
+    def _from_column_gram(self, fold: int, scales: Tensor) -> tuple[Tensor, Tensor]:
+        gram = sum(of_fold for number, of_fold in enumerate(self._grams) if number != fold)
         return _significant(scales[:, None] * gram * scales)
 
-    def _from_kernel(self, rows: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    def _from_row_gram(self, rows: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
         scaled = self._features[rows] * scales
         variances, vectors = _significant(scaled @ scaled.T)
         return variances, scaled.T @ vectors / variances.sqrt()
 
 
 def cross_validate(bases: Iterable[Basis], products: Tensor, penalties: Tensor) -> Tensor:
-    """products: (folds, features, voxels), each fold's own X'y. Return the errors of `Basis.errors`, summed."""
+    """Return (penalties, voxels): `Basis.errors`, summed. `products` is each fold's X'y: (folds, features, voxels)."""
     total = products.sum(0)
     return torch.stack(
-        [basis.errors(total - own, own, penalties) for basis, own in zip(bases, products, strict=False)]
+        [basis.errors(total - held_out, held_out, penalties) for basis, held_out in zip(bases, products, strict=False)]
     ).sum(0)
 
 

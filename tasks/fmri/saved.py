@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,43 +17,57 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.fmri.words import WordReading, read_words
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.artifacts import Manifest
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri import groups, matching
 from spanwise.tasks.fmri.expectations import Expectations, read_sparse, write_sparse
-from spanwise.tasks.fmri.features import Feature, Story, own_rows
+from spanwise.tasks.fmri.features import Feature, Story, user_rows
 from spanwise.tasks.fmri.fitting import WEIGHTS, Design
+from spanwise.tasks.fmri.matching import MatchesSummary
 from spanwise.tasks.fmri.plan import INDUCTION
 from spanwise.tasks.fmri.responses import read_space, write_space
 from spanwise.tasks.fmri.timing import Timing
 
-KIND = "encoding"
-
-_PASSAGES, _LOADINGS = "passages.parquet", "loadings.npy"
+_PASSAGES = "passages.parquet"
+_LOADINGS = "loadings.npy"
 # Times in the wrong unit would ask for more.
 _MOST_VOLUMES = 50_000
 
 PathLike = str | os.PathLike[str]
 
 
+@dataclass(frozen=True)
+class RecipeSummary:
+    widths: list[int]  # The columns of each group.
+    cutoff: float | None = None  # Of induction in `forecast`.
+    lengths: list[int] | None = None  # Of the stories that induction remembers in `text`.
+
+
 def write_recipe(
-    design: Design, main: Sequence[str], story: Output, induction: tuple[Output, Output] | None, attempt: Attempt
-) -> Summary:
-    """Keep all but the weights that a prediction needs. induction: the response's components, and the matches."""
+    design: Design,
+    main: Sequence[str],
+    story: Output,
+    induction: tuple[Output, Output[MatchesSummary]] | None,
+    attempt: Attempt,
+) -> RecipeSummary:
+    """Write what a saved model needs beside its weights, and return its groups' widths.
+
+    Keep all but the weights that a prediction needs. induction: the response's components, and the matches.
+    """
     write_space(read_space(story), attempt)
     for number, group in enumerate(main):
         for name in design.groups[group].files.keys() & {groups.PROJECTION, groups.SCALE}:
             attempt.write(f"{number}-{name}", (design.groups[group].folder / name).read_bytes())
-    summary = {"widths": list(map(design.width, main))}
+    widths = list(map(design.width, main))
     if not induction:
-        return summary
+        return RecipeSummary(widths)
     components, matches = induction
-    if "cutoff" in matches.summary:
+    if matches.summary.cutoff is not None:
         attempt.write(_LOADINGS, (components.folder / groups.PROJECTION).read_bytes())
-        return summary | matches.summary
+        return RecipeSummary(widths, cutoff=matches.summary.cutoff)
     attempt.write(groups.ROWS, (components.folder / groups.ROWS).read_bytes())
     attempt.write_table(_PASSAGES, _passages(design.split.train))
     write_sparse(read_sparse(matches), attempt)
-    return summary | {"lengths": design.split.lengths[: len(design.split.train)]}
+    return RecipeSummary(widths, lengths=design.split.lengths[: len(design.split.train)])
 
 
 class EncodingModel:
@@ -67,12 +82,17 @@ class EncodingModel:
     """
 
     def __init__(self, manifest: Manifest, features: Mapping[str, Feature], expectations: Expectations | None) -> None:
-        self._details, self._features, self._expectations = manifest.details, features, expectations
-        self._recipe, *self._blocks = manifest.parts
+        self._details = manifest.details
+        self._features = features
+        self._expectations = expectations
+        self._recipe = manifest.parts[0].typed(RecipeSummary)
+        self._blocks = manifest.parts[1:]
         self.reference = manifest.reference
         self.subject = self._details["subject"]
         self.setting = self._details["setting"]
-        self.features, self.tr, self.voxels = self._details["features"], self._details["tr"], self._details["voxels"]
+        self.features = self._details["features"]
+        self.tr = self._details["tr"]
+        self.voxels = self._details["voxels"]
 
     def __repr__(self) -> str:
         return f"EncodingModel({self.reference!r}, features={self.features})"
@@ -84,22 +104,24 @@ class EncodingModel:
 
     def predict(self, words: PathLike, **story: Any) -> Vectors:
         """Return (volumes, voxels), in standard deviations of the response."""
-        responses, arrays = story.pop("responses", None), story.pop("arrays", None) or {}
-        heard, rows = self._story(words, responses, **story), []
+        responses = story.pop("responses", None)
+        arrays = story.pop("arrays", None) or {}
+        new_story = self._story(words, responses, **story)
+        rows = []
         for number, name in enumerate(self.features):
             if name == INDUCTION:
-                rows.append(np.sum(self._induction(heard, responses)[1], axis=0))
+                rows.append(np.sum(self._induction(new_story, responses)[1], axis=0))
                 continue
             if name not in self._features and name not in arrays:
                 raise InputError(f"{self.reference} was fitted with your own {name!r}.\nPass arrays={{{name!r}: ...}}.")
             given = np.asarray(arrays.get(name, []), np.float32)
             values = (
-                own_rows(given.reshape(len(given), -1), heard, name)
+                user_rows(given.reshape(len(given), -1), new_story, name)
                 if name in arrays
-                else self._features[name].values(heard)
+                else self._features[name].values(new_story)
             )
-            rows.append(groups.word_rows(heard, values, self._stored(f"{number}-{groups.PROJECTION}")))
-        design = np.hstack([groups.delayed(own, self._details["delays"]) for own in rows])
+            rows.append(groups.word_rows(new_story, values, self._stored(f"{number}-{groups.PROJECTION}")))
+        design = np.hstack([groups.delayed(of_group, self._details["delays"]) for of_group in rows])
         return np.hstack([design @ np.load(block.local(WEIGHTS)).T for block in self._blocks])
 
     def explain(self, words: PathLike, voxel: int, volume: int, **story: Any) -> pa.Table:
@@ -107,30 +129,34 @@ class EncodingModel:
         if INDUCTION not in self.features:
             raise InputError(f"{self.reference} matches no passages.\nFit it with induction among its --features.")
         responses = story.pop("responses", None)
-        heard, number = self._story(words, responses, **story), self.features.index(INDUCTION)
-        if not (0 <= voxel < self.voxels and 0 <= volume < heard.timing.rows):
-            raise InputError(f"there are {self.voxels:,} voxels and {heard.timing.rows} volumes.\nCount both from 0.")
+        new_story = self._story(words, responses, **story)
+        number = self.features.index(INDUCTION)
+        if not (0 <= voxel < self.voxels and 0 <= volume < new_story.timing.rows):
+            raise InputError(
+                f"there are {self.voxels:,} voxels and {new_story.timing.rows} volumes.\nCount both from 0."
+            )
         block, row = divmod(voxel, self._details["block_voxels"])
         weights = read_rows(self._blocks[block].folder / WEIGHTS, range(row, row + 1))[0]
-        weights = np.split(weights, np.cumsum(self._recipe.summary["widths"]))[number].reshape(
+        weights = np.split(weights, np.cumsum(self._recipe.summary.widths))[number].reshape(
             len(self._details["delays"]), -1
         )
-        (matches, parts), texts = self._induction(heard, responses), heard.timing.passages(heard.words)
+        matches, parts = self._induction(new_story, responses)
+        texts = new_story.timing.passages(new_story.words)
         passages = (
-            _passages([heard]) if self.setting == "forecast" else self._recipe.read_table(_PASSAGES)
+            _passages([new_story]) if self.setting == "forecast" else self._recipe.read_table(_PASSAGES)
         ).to_pylist()
         rows = [
-            {"contribution": float(part[at] @ own), "volume": at, "text": texts[at]}
+            {"contribution": float(part[at] @ at_delay), "volume": at, "text": texts[at]}
             | passages[matches.moments[at, rank]]
             | {"similarity": float(matches.similarities[at, rank])}
             for rank, part in enumerate(parts)
-            for at, own in zip((volume - delay for delay in self._details["delays"]), weights, strict=True)
+            for at, at_delay in zip((volume - delay for delay in self._details["delays"]), weights, strict=True)
             if at >= 0 and matches.moments[at, rank] >= 0
         ]
         return pa.Table.from_pylist(sorted(rows, key=lambda row: -abs(row["contribution"])))
 
     def save_map(self, values: Any, stem: PathLike) -> list[str]:
-        """Write a value for each voxel in the responses' own format, to `stem` with that format's ending."""
+        """Write a value for each voxel to `stem`, in the responses' own format, and return the files' paths."""
         if np.shape(values) != (self.voxels,):
             raise InputError(f"a map cannot have the shape {np.shape(values)}.\nPass {self.voxels:,} values.")
         files = {
@@ -144,7 +170,8 @@ class EncodingModel:
     def _story(
         self, words: PathLike, responses: Any, volumes: int | None = None, audio_onset: float | None = None
     ) -> Story:
-        (file, *others), details = find_files([os.fspath(words)]), self._details
+        file, *others = find_files([os.fspath(words)])
+        details = self._details
         if others:
             raise InputError(f"{words} is several files.\nPass one story's.")
         read = read_words(file, WordReading(**details["reading"]), Counter())
@@ -163,16 +190,18 @@ class EncodingModel:
     def _induction(self, story: Story, responses: Any) -> tuple[matching.Matches, list[Vectors]]:
         """Return the story's matches, and what each rank of them adds to the features."""
         assert self._expectations
-        keys, forecast = matching.volume_keys(story, self._expectations.values(story)), self.setting == "forecast"
+        keys = matching.volume_keys(story, self._expectations.values(story))
+        forecast = self.setting == "forecast"
         if forecast and np.shape(responses) != (story.timing.rows, self.voxels):
             raise InputError(
                 f"a forecast reads the story's own responses.\nPass them as responses=, (volumes, {self.voxels})."
             )
         if forecast:
             reduced = np.nan_to_num(np.asarray(responses, np.float32)) @ self._stored(_LOADINGS)
-            matches = matching.earlier(keys).above(self._recipe.summary["cutoff"])
+            matches = matching.earlier(keys).above(self._recipe.summary.cutoff or 0)
         else:
-            reduced, usable = self._stored(groups.ROWS), matching.followed(self._recipe.summary["lengths"])
+            reduced = self._stored(groups.ROWS)
+            usable = matching.followed(self._recipe.summary.lengths or ())
             matches = matching.nearest(keys, read_sparse(self._recipe), usable, self._details["neighbours"])
         scale = self._stored(f"{self.features.index(INDUCTION)}-{groups.SCALE}")
         scale = scale * (matches.moments >= 0).sum(axis=1, keepdims=True).clip(1).astype(np.float32)

@@ -6,15 +6,17 @@ from torch.nn import functional
 
 from spanwise.tasks.stats.intervals import resamples
 
-_MOST_BLOCKS, _FEWEST_BLOCKS = 100, 4
+_MOST_BLOCKS = 100
+_FEWEST_BLOCKS = 4
 
 
 def block_length(rows: int, wanted: int) -> int:
+    """Return the volumes in a block: `wanted`, unless that makes too many blocks or too few."""
     return max(1, min(max(wanted, -(-rows // _MOST_BLOCKS)), rows // _FEWEST_BLOCKS))
 
 
 def correlation(predicted: Tensor, observed: Tensor) -> Tensor:
-    """(rows, voxels) each -> (voxels,). A constant prediction has 0."""
+    """Return each voxel's Pearson r, from two arrays of (rows, voxels). A constant prediction has 0."""
     return (_unit(predicted) * _unit(observed)).sum(0)
 
 
@@ -29,17 +31,18 @@ def permutation_p(predicted: Tensor, observed: Tensor, length: int, count: int, 
     orders = torch.rand(count, blocks, generator=torch.Generator().manual_seed(seed)).argsort(dim=1)
     chosen = (torch.cat([torch.arange(blocks)[None], orders]) + blocks * torch.arange(blocks)).to(pairs.device)
     actual = functional.embedding_bag(chosen[:1], pairs, mode="sum")
-    as_high = sum((functional.embedding_bag(some, pairs, mode="sum") >= actual).sum(0) for some in chosen.split(512))
+    as_high = sum((functional.embedding_bag(batch, pairs, mode="sum") >= actual).sum(0) for batch in chosen.split(512))
     return as_high / (count + 1)
 
 
 def resampled_correlations(predicted: Tensor, observed: Tensor, length: int, seed: int) -> Tensor:
     """Return (resamples, voxels). A seed draws the same blocks for every model, so differences are paired."""
-    x, y = _unit(predicted), _unit(observed)
+    x = _unit(predicted)
+    y = _unit(observed)
     block = torch.arange(len(x), device=x.device) // length
     moments = torch.stack([torch.ones_like(x), x, y, x * x, y * y, x * y])
     sums = moments.new_zeros(len(moments), int(block[-1]) + 1, x.shape[1]).index_add_(1, block, moments)
-    weights = torch.cat([torch.from_numpy(some) for some in resamples(sums.shape[1], seed)]).to(sums)
+    weights = torch.cat([torch.from_numpy(batch) for batch in resamples(sums.shape[1], seed)]).to(sums)
     n, sx, sy, sxx, syy, sxy = weights @ sums
     return (sxy - sx * sy / n) / ((sxx - sx**2 / n) * (syy - sy**2 / n)).clamp_min(1e-20).sqrt()
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.keys import keyed
 from spanwise.storage.readers.fmri.words import Words
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _LONGEST_TR = 50
 _USUAL_TR = 2
 
 
+@keyed("tr audio_onset volumes trim")
 @dataclass(frozen=True)
 class Timing:
     """The audio starts `audio_onset` seconds after the file's first volume does. `trim` volumes go from each end."""
@@ -33,6 +35,7 @@ class Timing:
 
     @property
     def rows(self) -> int:
+        """The number of volumes that are kept."""
         return self.volumes - sum(self.trim)
 
     def positions(self, words: Words) -> np.ndarray:
@@ -54,16 +57,18 @@ class Timing:
 
     def passages(self, words: Words) -> list[str]:
         """Return the words of each row."""
-        found: list[list[str]] = [[] for _ in range(self.rows)]
+        by_row: list[list[str]] = [[] for _ in range(self.rows)]
         for row, word in zip(np.floor(self.positions(words)).astype(int).tolist(), words.texts, strict=True):
             if 0 <= row < self.rows:
-                found[row].append(word)
-        return [" ".join(own) for own in found]
+                by_row[row].append(word)
+        return [" ".join(of_row) for of_row in by_row]
 
     def check(self, words: Words, scan: str, slack: float) -> None:
         """Refuse words that end more than `slack` seconds from where the scan does, or start so long before it."""
         if words.rows is not None:
-            first_row, last_row, spare = min(words.rows), words.last_row or 0, slack / (self.tr or _USUAL_TR)
+            first_row = min(words.rows)
+            last_row = words.last_row or 0
+            spare = slack / (self.tr or _USUAL_TR)
             if first_row < -spare or not self.volumes - 1 - spare <= last_row < self.volumes:
                 raise InputError(
                     f"{words.place} lists the rows {first_row} to {last_row}, but {scan} has {self.volumes} volumes.\n"
@@ -85,12 +90,13 @@ class Timing:
             )
 
 
-def settle_tr(sources: Mapping[str, float | None]) -> float | None:
+def agreed_tr(sources: Mapping[str, float | None]) -> float | None:
     """Return the TR that all of `sources` give, each under its name. None is no statement."""
     given = {name: tr / 1000 if tr > _LONGEST_TR else tr for name, tr in sources.items() if tr is not None}
     if not given:
         return None
-    low, high = min(given, key=given.__getitem__), max(given, key=given.__getitem__)
+    low = min(given, key=given.__getitem__)
+    high = max(given, key=given.__getitem__)
     if not given[low] > 0 or given[high] > 1.001 * given[low]:
         listed = ", but ".join(f"{name} gives {given[name]:g} s" for name in dict.fromkeys((low, high)))
         raise InputError(f"the TR is not known: {listed}.\nState it with --tr.")

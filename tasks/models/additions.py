@@ -17,9 +17,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import InputError, require_readable
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.workspace.versions import FORMAT_VERSIONS, require_readable
 
 Folder = str | os.PathLike[str]
 
@@ -28,12 +27,13 @@ class Addition(nn.Module):
     """It is the backbone's attribute `kind`, and is saved as `kind`.safetensors."""
 
     kind: ClassVar[str]
+    format_version: ClassVar[int] = 1
     noun: ClassVar[str]  # For messages.
     adder: ClassVar[str]  # The public function that adds it.
     awaits_peft = False
 
     def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """Run the backbone's `forward` with this addition."""
+        """Return what the backbone's `forward` gives with this addition."""
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
@@ -41,6 +41,7 @@ class Addition(nn.Module):
         raise NotImplementedError
 
     def attach(self, model: Any) -> None:
+        """Make this part of a model, in place."""
         backbone = backbone_of(model)
         if hasattr(backbone, self.kind):
             raise InputError(f"this model has {self.noun} already.\nLoad it afresh to give it others.")
@@ -54,25 +55,31 @@ class Addition(nn.Module):
 
     @classmethod
     def save_from(cls, model: Any, folder: Folder) -> None:
+        """Write a model's addition of this kind to `folder`."""
         addition = getattr(backbone_of(model), cls.kind, None)
         if addition is None:
             raise InputError(f"this model was not given {cls.noun} to save.\nCall `{cls.adder}` first.")
         Path(folder).mkdir(parents=True, exist_ok=True)
-        about = json.dumps({"format_version": FORMAT_VERSIONS[cls.kind], "design": addition.settings()})
+        about = json.dumps({"format_version": cls.format_version, "design": addition.settings()})
         tensors = {name: tensor.detach().cpu() for name, tensor in addition.state_dict().items()}
         save_file(tensors, cls.file_in(folder), {"spanwise": about})
 
     @classmethod
     def load_into(cls, model: Any, folder: Folder, add: Callable[..., Any] | None = None) -> None:
-        """add: gives the model a fresh one from its settings, if it has none."""
-        file, backbone = cls.file_in(folder), backbone_of(model)
+        """Fill a model's addition of this kind from `folder`.
+
+        add: gives the model a fresh one from its settings, if it has none.
+        """
+        file = cls.file_in(folder)
+        backbone = backbone_of(model)
         try:
             with safe_open(file, "pt") as opened:
-                about, tensors = json.loads(opened.metadata()["spanwise"]), load_file(file)
+                about = json.loads(opened.metadata()["spanwise"])
+                tensors = load_file(file)
         except (OSError, SafetensorError, KeyError, TypeError) as error:
             noun = cls.noun.removeprefix("a ")
             raise InputError(f"{file} holds no {noun} ({error}).\nPass a folder that was saved with them.") from None
-        require_readable(cls.kind, about["format_version"], Location.parse(file))
+        require_readable(cls.kind, about["format_version"], cls.format_version, Location.parse(file))
         if add and not hasattr(backbone, cls.kind):
             add(model, **about["design"])
         addition = getattr(backbone, cls.kind)
@@ -83,6 +90,7 @@ class Addition(nn.Module):
 
     @classmethod
     def file_in(cls, folder: Folder) -> Path:
+        """Return the file in `folder` that holds an addition of this kind."""
         return Path(folder, f"{cls.kind}.safetensors")
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
@@ -96,6 +104,7 @@ class Addition(nn.Module):
 
 
 def backbone_of(model: Any) -> Any:
+    """Return a transformers or peft model's stack of blocks, without its head."""
     stock = model.get_base_model() if hasattr(model, "get_base_model") else model
     if not isinstance(stock, PreTrainedModel):
         raise InputError(f"nothing can be added to a {type(model).__name__}.\nPass a transformers or peft model.")

@@ -10,7 +10,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from spanwise.storage.errors import InputError
 
 
-class _Enough(Exception):
+class _StopForward(Exception):
     pass
 
 
@@ -21,22 +21,24 @@ class Blocks:
     """
 
     def __init__(self, network: nn.Module) -> None:
-        self.network, self._blocks = network, _find_blocks(network)
+        self.network = network
+        self._blocks = _find_blocks(network)
 
     def states(
         self, inputs: Mapping[str, Any], layers: Collection[int], edit: Callable[[Tensor], Tensor] | None = None
     ) -> dict[int, Tensor]:
         """Return (batch, positions, width) for each of `layers`. `edit` replaces layer 0."""
-        found, depth = dict[int, Tensor](), 0
+        by_layer: dict[int, Tensor] = {}
+        depth = 0
 
         def turn(state: Tensor) -> Tensor:  # XLNet alone keeps its batch second.
             return state.transpose(0, 1) if self.network.config.model_type == "xlnet" else state
 
         def keep(state: Tensor) -> None:
             if depth in layers:
-                found[depth] = turn(state)
-            if len(found) == len(layers):
-                raise _Enough
+                by_layer[depth] = turn(state)
+            if len(by_layer) == len(layers):
+                raise _StopForward
 
         def before(_: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
             if depth:
@@ -52,14 +54,14 @@ class Blocks:
             depth += 1
             keep(output if isinstance(output, Tensor) else output[0])
 
-        with ExitStack() as hooks, suppress(_Enough):
+        with ExitStack() as hooks, suppress(_StopForward):
             for block in self._blocks:
                 hooks.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
                 hooks.enter_context(block.register_forward_hook(after))
             self.network(**inputs)
-        if len(found) < len(layers):
+        if len(by_layer) < len(layers):
             raise InputError(f"{type(self.network).__name__} ran {depth} blocks.\nPass --layers up to {depth}.")
-        return found
+        return by_layer
 
 
 def _find_blocks(module: nn.Module) -> list[nn.Module]:

@@ -19,26 +19,27 @@ class Model(Pretrained):
 
 
 def resolve_model(reference: str, dtype: str = "float32", *, encoders: bool = False) -> tuple[Model, Tokenizer]:
-    """Find `name`, `name@revision` or a folder, and check that it is a causal model, or else a text encoder.
+    """Return the causal model, or else the text encoder, at `name`, `name@revision` or a folder; and its tokenizer.
 
     No weights are loaded.
     """
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
-    found, config = pin(reference, dtype)
+    pinned, config = pin(reference, dtype)
     encoder = is_encoder(config)
     usable = encoders if encoder else type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
     if not usable or getattr(config, "is_encoder_decoder", False):
         raise InputError(
-            f"{found.name!r} is not a causal language model.\nUse one that predicts the next token, such as GPT-2."
+            f"{pinned.name!r} is not a causal language model.\nUse one that predicts the next token, such as GPT-2."
         )
-    tokenizer = load_tokenizer(found.name, found.revision)
-    found.require_weights()
+    tokenizer = load_tokenizer(pinned.name, pinned.revision)
+    pinned.require_weights()
     shape = {"layers": config.get_text_config().num_hidden_layers, "max_positions": text_positions(config)}
-    return Model(**vars(found), tokenizer=tokenizer.identity, **shape, causal=not encoder), tokenizer
+    return Model(**vars(pinned), tokenizer=tokenizer.identity, **shape, causal=not encoder), tokenizer
 
 
 def is_encoder(config: Any) -> bool:
+    """Return whether a transformers config is that of a text encoder, such as BERT."""
     from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
     return type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
@@ -46,6 +47,7 @@ def is_encoder(config: Any) -> bool:
 
 @lru_cache(maxsize=2)
 def tokenizer_of(model: Pretrained) -> Tokenizer:
+    """Return a model's tokenizer, which a process loads once."""
     return load_tokenizer(model.source, model.revision)
 
 

@@ -9,10 +9,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.optim import Optimizer
 
-_TENSORS, _PROGRESS = "state.safetensors", "progress.json"
+_TENSORS = "state.safetensors"
+_PROGRESS = "progress.json"
 
 
 def save_state(folder: Path, tensors: Mapping[str, Tensor], optimiser: Optimizer, progress: Any) -> None:
+    """Write `tensors`, the optimiser's moments for them, and `progress` as JSON."""
     moments = {
         f"{name}/{kind}": moment
         for name, tensor in tensors.items()

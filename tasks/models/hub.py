@@ -13,7 +13,7 @@ import tokenizers
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import checksum, content_key
+from spanwise.storage.keys import checksum, content_key
 from spanwise.tasks.models.tokenizer import Tokenizer, TokenizerIdentity, canonical
 
 _USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
@@ -51,7 +51,7 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
 
 @lru_cache(maxsize=2)
 def from_loaded(loaded: Any) -> Tokenizer:
-    """Take one of transformers' tokenizers."""
+    """Return one of transformers' tokenizers as Spanwise uses it."""
     return _from_transformers(loaded, loaded.name_or_path, None)
 
 

@@ -11,7 +11,8 @@ from spanwise.tasks.models.causal import Model, load_model
 @torch.inference_mode()
 def next_token_probabilities(model: Model, tokens: Ints, last: int) -> NDArray[np.float32]:
     """Return (last, vocabulary): the distribution after each of the `last` tokens."""
-    network, vocabulary = load_model(model), model.tokenizer.vocabulary
+    network = load_model(model)
+    vocabulary = model.tokenizer.vocabulary
     inputs = torch.from_numpy(tokens)[None].to(network.device)
     logits = network(input_ids=inputs, logits_to_keep=last, use_cache=False).logits[0, -last:]
     # A model's output layer is often padded past its tokenizer's vocabulary.

@@ -21,8 +21,10 @@ class Past:
 
     def __init__(self, backbone: Any, arguments: dict[str, Any], noun: str, *, slot: int, causal: bool = True) -> None:
         """A cache may be added to `arguments`. slot: which of the layers after the model's own is the addition's."""
-        self.ids, self._mask = arguments.get("input_ids"), arguments.get("attention_mask")
-        self._positions, self._layer = arguments.get("position_ids"), backbone.config.num_hidden_layers + slot
+        self.ids = arguments.get("input_ids")
+        self._mask = arguments.get("attention_mask")
+        self._positions = arguments.get("position_ids")
+        self._layer = backbone.config.num_hidden_layers + slot
         self.cache = _cache(backbone, arguments) if causal else None
         owner = f"a model with {noun}"
         if self.cache is not None and not isinstance(self.cache, DynamicCache):

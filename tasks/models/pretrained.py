@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 
 if TYPE_CHECKING:
     import torch
@@ -29,21 +29,26 @@ class Pretrained:
 
     @property
     def key(self) -> object:
+        """Identifies its weights and their precision."""
         return self.version, self.dtype
 
     @property
     def reference(self) -> str:
+        """Its name and version, as `name@version`."""
         return f"{self.name}@{self.version}"
 
     @property
     def revision(self) -> str | None:
+        """Its commit on the hub; None for a folder."""
         return None if Path(self.source).is_absolute() else self.version
 
     @property
     def locator(self) -> str:
+        """The text that opens this model again, from any folder."""
         return self.reference if self.revision else self.source
 
     def config(self) -> Any:
+        """Return its transformers config."""
         from transformers import AutoConfig
 
         config = self.pretrained(AutoConfig)
@@ -61,11 +66,12 @@ class Pretrained:
         return self.pretrained(loader, config=config, **options)
 
     def pretrained(self, loader: Any, **options: Any) -> Any:
-        """Call one of transformers' `Auto` classes on this model."""
+        """Return what one of transformers' `Auto` classes loads for this model."""
         with quiet():
             return loader.from_pretrained(self.source, revision=self.revision, trust_remote_code=False, **options)
 
     def require_weights(self) -> None:
+        """Download the weights' index if need be, and refuse a model that has no safetensors."""
         from transformers.utils import cached_file
 
         options = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
@@ -85,9 +91,11 @@ def pin(reference: str, dtype: str) -> tuple[Pretrained, Any]:
     try:
         if folder.is_dir():
             files = [entry.location for entry in Location.parse(folder).entries() if not entry.is_folder]
-            source, version = str(folder.absolute()), content_key([(file.name, file.fingerprint()) for file in files])
+            source = str(folder.absolute())
+            version = content_key([(file.name, file.fingerprint()) for file in files])
         else:  # The hub's client downloads to a folder that is named for the commit.
-            source, version = name, Path(hf_hub_download(name, "config.json", revision=revision or None)).parent.name
+            source = name
+            version = Path(hf_hub_download(name, "config.json", revision=revision or None)).parent.name
         model = Pretrained(name, source, version, dtype)
         return model, model.config()
     except Exception as error:  # The hub and transformers raise many kinds.
@@ -115,9 +123,11 @@ def device() -> torch.device:
 
 @contextmanager
 def quiet() -> Iterator[None]:
+    """Silence transformers' warnings and progress bars for the length of the block."""
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

@@ -14,7 +14,7 @@ import tokenizers
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.filesystem.arrays import Ints, Tokens
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import checksum
+from spanwise.storage.keys import checksum
 
 # `tokenizers` needs about a hundred bytes for each character, so a long text is encoded in overlapping windows.
 WINDOW_CHARS = 1 << 18
@@ -33,10 +33,12 @@ class TokenizerIdentity:
 
     @property
     def key(self) -> tuple[str, int]:
+        """Identifies the ids that it gives."""
         return self.digest, self.end_of_text
 
     @property
     def reference(self) -> str:
+        """Its name and version, as `name@version`."""
         return f"{self.name}@{self.revision or self.digest[:12]}"
 
     def require_same(self, other: TokenizerIdentity, owner: str, other_owner: str) -> None:
@@ -60,10 +62,12 @@ class Encoding:
         return Encoding(self.ids[rows], self.starts[rows], self.ends[rows])
 
     def between(self, start: int, stop: float) -> Encoding:
+        """Return the tokens that start at the characters `[start, stop)`."""
         return self[np.flatnonzero((self.starts >= start) & (self.starts < stop))]
 
     @staticmethod
     def join(parts: Sequence[Encoding]) -> Encoding:
+        """Return the tokens of `parts`, one after the other."""
         return Encoding(*np.concatenate([(part.ids, part.starts, part.ends) for part in parts], axis=1))
 
 
@@ -78,28 +82,35 @@ class Tokenizer:
         self._backend.encode_special_tokens = True
 
     def save(self, folder: Location) -> StoredTokenizer:
+        """Write the tokenizer to `folder` unless it is there, and return it as workers take it."""
         stored = StoredTokenizer(self.identity, folder)
-        if not stored.is_sound():
+        if not stored.is_valid():
             stored.file.write_bytes(self.definition.encode())
         return stored
 
     def encode(self, text: str) -> Encoding:
         """Encode a text of any length, in bounded memory, to the ids that encoding it at once would give."""
-        parts, start, seam = [], 0, WINDOW_CHARS
+        parts = []
+        start = 0
+        seam = WINDOW_CHARS
         window = self._encode_part(text, 0, seam + OVERLAP_CHARS)
         while seam + OVERLAP_CHARS < len(text):
             following = self._encode_part(text, seam - OVERLAP_CHARS, seam + WINDOW_CHARS + OVERLAP_CHARS)
             near = (seam - OVERLAP_CHARS // 2, seam + OVERLAP_CHARS // 2)
-            ours, theirs = window.between(*near), following.between(*near)
-            if len(ours.ids) and np.array_equal((ours.ids, ours.starts), (theirs.ids, theirs.starts)):
+            before = window.between(*near)
+            after = following.between(*near)
+            if len(before.ids) and np.array_equal((before.ids, before.starts), (after.ids, after.starts)):
                 parts.append(window.between(start, seam))
-                window, start, seam = following, seam, seam + WINDOW_CHARS
+                window = following
+                start = seam
+                seam = seam + WINDOW_CHARS
             else:  # The seam fell in something very long, such as a run of one letter.
                 seam += seam - start
                 window = self._encode_part(text, max(0, start - OVERLAP_CHARS), seam + OVERLAP_CHARS)
         return Encoding.join([*parts, window.between(start, np.inf)]) if parts else window
 
     def decode(self, ids: Sequence[int] | Tokens) -> str:
+        """Return the text of `ids`."""
         if self._spellings is not None:
             return self._spell(np.asarray(ids, np.int64)).decode(errors="replace")
         return str(self._backend.decode(np.asarray(ids).tolist(), skip_special_tokens=False))
@@ -124,9 +135,9 @@ class Tokenizer:
         return Encoding(ids, ends - characters[ids] - continues[ids], ends)
 
     def _encode_part(self, text: str, start: int, stop: int) -> Encoding:
-        found = self._backend.encode(text[start:stop], add_special_tokens=False)
-        offsets = np.array(found.offsets, np.int64).reshape(-1, 2) + start
-        encoding = Encoding(np.array(found.ids, np.int64), offsets[:, 0], offsets[:, 1])
+        encoded = self._backend.encode(text[start:stop], add_special_tokens=False)
+        offsets = np.array(encoded.offsets, np.int64).reshape(-1, 2) + start
+        encoding = Encoding(np.array(encoded.ids, np.int64), offsets[:, 0], offsets[:, 1])
         return self._without_separator(encoding, text) if self.end_of_text in encoding.ids else encoding
 
     def _without_separator(self, encoding: Encoding, text: str) -> Encoding:
@@ -183,12 +194,15 @@ class StoredTokenizer:
 
     @property
     def file(self) -> Location:
+        """Its `tokenizer.json`, which is named for its checksum."""
         return self.folder / f"{self.identity.digest[:24]}.json"
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
+        """Return whether its file is there, and matches its checksum."""
         return self.file.is_file() and self.file.checksum() == self.identity.digest
 
     def load(self) -> Tokenizer:
+        """Return the tokenizer."""
         return _load(self)
 
 

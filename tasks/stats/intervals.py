@@ -22,7 +22,8 @@ class Estimates:
 
 def resamples(blocks: int, seed: int) -> Iterator[Floats]:
     """Yield (some resamples, blocks): how often each block is drawn, for `RESAMPLES` resamples in all."""
-    random, step = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // blocks)
+    random = np.random.default_rng(seed)
+    step = max(1, _WEIGHTS_AT_ONCE // blocks)
     for done in range(0, RESAMPLES, step):
         yield random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, RESAMPLES - done)).astype(float)
 

@@ -100,7 +100,8 @@ def test_the_results_equal_an_undisturbed_runs(fault, step, lab, toured, tmp_pat
         (tmp_path / "step.yaml").write_text(
             as_yaml(values | {"workspace": workspace.uri, "address": lab.nodes.address})
         )
-        arguments, log = [toured.steps[step]["command"], "--config", tmp_path / "step.yaml"], []
+        arguments = [toured.steps[step]["command"], "--config", tmp_path / "step.yaml"]
+        log = []
 
         driver = start(*arguments, "--json", **lab.variables)
         stack.callback(lambda: driver.poll() is None and driver.kill())

@@ -35,7 +35,8 @@ def assert_no_secret_is_kept(lab, workspace, log):
 @pytest.mark.long
 @pytest.mark.parametrize("parallel", [1, 2])
 def test_one_study_runs_every_workflow_loses_a_node_and_equals_the_embedded_run(lab, toured, tmp_path, parallel):
-    workspace, log = f"s3://lab/everything-{parallel}", []
+    workspace = f"s3://lab/everything-{parallel}"
+    log = []
     arguments = "run", toured.study_file(tmp_path / "study.yaml"), "--parallel", parallel, "--json"
     client = start("submit", "--address", lab.nodes.url, "--workspace", workspace, "--", *arguments, **lab.variables)
     reader = threading.Thread(target=log.extend, args=[client.stderr])
@@ -80,7 +81,8 @@ def test_exit_codes_detaching_listing_and_stopping_from_a_folder_with_a_large_gi
     (tmp_path / "my corpus/.git").mkdir()
     with (tmp_path / "my corpus/.git/pack").open("wb") as large:
         large.truncate(150_000_000)
-    here, own = ["--address", lab.nodes.url], {"cwd": tmp_path, **lab.variables}
+    here = ["--address", lab.nodes.url]
+    own = {"cwd": tmp_path, **lab.variables}
     submit = ["submit", *here, "--workspace", "s3://lab/jobs"]
     building = ["index", "my corpus", "--name", "a", "--tokenizer", words, "--shard-tokens", "1k"]
     job = command(*submit, "--detach", "--", *building, **own).stdout.strip()
@@ -118,7 +120,8 @@ def test_plain_ray_job_submit_places_fine_tunes_on_every_gpu(lab, tiny_model, tm
 
 
 def test_shards_stay_on_their_nodes_and_answers_are_exact_after_losing_one(lab, words, tiny_model, tmp_path):
-    here, cache = ["--workspace", "s3://lab/hosted", "--address", lab.nodes.address], tmp_path / "cache"
+    here = ["--workspace", "s3://lab/hosted", "--address", lab.nodes.address]
+    cache = tmp_path / "cache"
     own = lab.variables | {"SPANWISE_CACHE": str(cache), "SPANWISE_CACHE_GB": "0.00001"}
     corpus = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS)
     built = command_json("index", corpus, "--name", "a", "--tokenizer", words, "--shard-tokens", "2k", *here, **own)

@@ -1,14 +1,20 @@
 """What a released commit stored still opens, its finished work is still reused, and its interface is still there."""
 
 import json
+import re
 import sys
 import tarfile
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import spanwise
+from spanwise.output import jsonable
+from spanwise.workflows.demo.run import Tour
+from spanwise.workflows.submit.run import JOB_COLUMNS, Submission
 from tests.compat.make_release import HERE, run_program
+from tests.support.manual import ROOT
 from tests.support.tracked import tracked_runs, tracking_client
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stored inputs are found through /proc")
@@ -64,7 +70,8 @@ def test_the_comparison_sees_what_is_lost_or_changed_and_allows_what_is_added():
 
 
 def test_every_command_flag_and_signature_is_still_there(opened):
-    old, new = released("interface"), observed(opened, "interface")
+    old = released("interface")
+    new = observed(opened, "interface")
     assert differences(old["signatures"], new["signatures"]) == []
     for command, flags in old["flags"].items():
         assert set(flags) <= set(new["flags"][command]), command
@@ -74,7 +81,8 @@ def test_every_command_flag_and_signature_is_still_there(opened):
 
 
 def test_every_table_has_its_columns_in_order_and_its_rows(opened):
-    old, new = released("tables"), observed(opened, "tables")
+    old = released("tables")
+    new = observed(opened, "tables")
     assert differences(old, new) == []
     for name, table in old.items():
         assert table["rows"] > 0
@@ -82,7 +90,8 @@ def test_every_table_has_its_columns_in_order_and_its_rows(opened):
 
 
 def test_every_artifact_gives_the_stored_answers(opened):
-    old, new = released("artifacts"), observed(opened, "artifacts")
+    old = released("artifacts")
+    new = observed(opened, "artifacts")
     for kind, names in old.pop("attributes").items():
         assert set(names) <= set(new["attributes"][kind]), kind
     assert differences(old, new) == []
@@ -102,11 +111,29 @@ def test_mlflow_keeps_its_runs_and_finds_their_figures_in_the_new_place(opened):
         assert logged == {"run.json", *(file.name for file in Path(workspace, "figures", run["run_id"]).glob("*"))}
 
 
+def test_the_commands_that_the_program_cannot_run_keep_their_json_keys():
+    submitted = Submission("job", "succeeded", 0, '{"run_id": "r"}')
+    assert jsonable(submitted).keys() >= {"job_id", "status", "exit_code", "output", "result", "run_id"}
+    assert {*JOB_COLUMNS} >= {"job_id", "status", "exit_code", "started_at", "command", "workspace"}
+    toured = {field.name for field in fields(Tour)}
+    assert toured >= {"workspace", "run_ids", "explanation", "query", "scores", "report"}
+
+
+def test_each_algorithm_keeps_its_name_and_the_manual_lists_its_corrections():
+    sources = [file for folder in ("tasks", "workflows") for file in (ROOT / folder).rglob("*.py")]
+    declared = [each for file in sources for each in re.findall(r'= Algorithm\("(.+)", (\d+)\)', file.read_text())]
+    versions = {name: int(version) for name, version in declared}
+    assert len(versions) == len(declared)
+    upgrading = (ROOT / "docs/formats.md").read_text().partition("## Upgrading")[2]
+    for name, version in json.loads((HERE / "algorithms.json").read_text()).items():
+        assert versions[name] == version or (versions[name] > version and name in upgrading), name
+
+
 @pytest.mark.slow
 def test_a_rerun_computes_no_unit_and_prints_the_stored_json(tmp_path):
     workspace = unpack(tmp_path) / "workspace"
     commits = {file: file.read_bytes() for file in workspace.rglob("commit.json")}
-    run_program(tmp_path, HERE / "program.py", "workflows")
+    run_program(tmp_path, HERE / "rerun.py", "workflows")
     assert {file: file.read_bytes() for file in workspace.rglob("commit.json")} == commits
     assert differences(released("workflows"), observed(tmp_path, "workflows"), INCIDENTAL) == []
 
@@ -114,3 +141,6 @@ def test_a_rerun_computes_no_unit_and_prints_the_stored_json(tmp_path):
     query = f"select sum(units) as units, sum(reused) as reused from timings where run_id not in ({earlier})"
     (counts,) = spanwise.sql(query, workspace=workspace).to_pylist()
     assert counts["units"] == counts["reused"] > 100
+    # Otherwise the `latest_` views would show a rerun's rows beside the released ones.
+    query = f"select workflow from runs group by workflow, config_key having not bool_or(run_id in ({earlier}))"
+    assert spanwise.sql(query, workspace=workspace).to_pylist() == []

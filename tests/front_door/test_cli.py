@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import spanwise
-from spanwise.workflows.registry import COMMANDS
+from spanwise.workflows.registry import built_in_commands
 from tests.support.corpora import GPT2, build_index
 from tests.support.processes import command, command_json
 
@@ -138,6 +138,6 @@ def test_verify_exits_with_1_for_damage(tmp_path):
 
 
 def test_each_command_is_a_function_with_the_same_settings():
-    for name, found in COMMANDS.items():
+    for name, found in built_in_commands().items():
         assert name in spanwise.__all__
         assert set(inspect.signature(getattr(spanwise, name)).parameters) == set(found.config.model_fields)

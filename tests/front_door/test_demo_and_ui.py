@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import spanwise
 from spanwise.workflows.demo.inputs import HELD_OUT
-from spanwise.workflows.study.plan import WORKFLOWS
+from spanwise.workflows.registry import all_workflows
 from tests.support.browser import browser_page
 from tests.support.manual import blocks
 from tests.support.processes import alive, command, free_port, start
@@ -18,8 +18,9 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_report(toured):
-    workspace, printed = toured.workspace, toured.printed
-    assert {*spanwise.runs(workspace=workspace)["workflow"].to_pylist()} == {*WORKFLOWS, "run"}
+    workspace = toured.workspace
+    printed = toured.printed
+    assert {*spanwise.runs(workspace=workspace)["workflow"].to_pylist()} == {*all_workflows(), "run"}
     (report,) = workspace.glob("figures/*/report.html")
     assert (str(report) in printed, report.read_text().count("<h2>Evidence</h2>")) == (True, 6)
     assert f"ui --workspace {workspace}" in printed
@@ -38,7 +39,8 @@ def test_every_query_in_the_manual_finds_rows_in_the_demo(toured):
 
 
 def test_two_runs_compare_in_the_mlflow_ui_and_each_has_its_figures(toured):
-    texts, here = toured.steps["held-out"]["texts"][0], ["--workspace", toured.workspace]
+    texts = toured.steps["held-out"]["texts"][0]
+    here = ["--workspace", toured.workspace]
     command("evaluate", texts, "--index", "stdlib", "--max-tokens", "777", "--name", "shorter", *here)
     query = "select mlflow_run_id as id, metrics ->> 'accuracy/gim' as gim from runs where workflow = 'evaluate'"
     runs = spanwise.sql(f"{query} order by started_at", workspace=toured.workspace).to_pydict()

@@ -9,9 +9,8 @@ import pytest
 
 import spanwise
 from spanwise.cli import cli
-from spanwise.storage.results.tables import RESULT_TABLES
 from spanwise.workflows.command_line import parse_words
-from spanwise.workflows.registry import COMMANDS
+from spanwise.workflows.registry import all_tables, find_command
 from tests.support.corpora import GPT2
 from tests.support.manual import PAGES, ROOT, blocks, commands
 from tests.support.planted import write_texts
@@ -60,7 +59,7 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
             arguments += ["--model", str(tiny_teacher), "--steps", "2"]
         if arguments[0] in ("concepts", "encode"):
             arguments += ["--model" if arguments[0] == "concepts" else "--embeddings", str(tiny_teacher)]
-        if "workers" in COMMANDS[arguments[0]].config.model_fields:  # Each would take longer to start than to work.
+        if "workers" in find_command(arguments[0]).config.model_fields:  # Each would take longer to start than to work.
             arguments += ["--workers", "1"]
         # These serve until they are stopped or need a cluster, and have tests of their own.
         if arguments[0] not in ("ui", "submit", "jobs") and "--address" not in arguments:
@@ -77,7 +76,7 @@ def test_every_column_is_documented_and_every_link_leads_somewhere():
         for line in (ROOT / "docs/results.md").read_text().splitlines()
         if line.startswith("| `")
     }
-    for table in RESULT_TABLES:
+    for table in all_tables():
         assert [name for name in table.schema.names[1:] if f"`{name}`" not in rows[table.name]] == []
     for page in PAGES:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

@@ -5,9 +5,10 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
 import spanwise
-from spanwise.tasks.twikers.kernels.design import DECODERS, ENCODERS
+from spanwise.tasks.models.architectures import DECODERS, ENCODERS
 
-VOCABULARY, PAD = 23, 1
+VOCABULARY = 23
+PAD = 1
 KERNELS = {
     "small": {"variant": "small"},
     "large": {"variant": "large"},

@@ -2,9 +2,9 @@
 
 import pytest
 
-from spanwise.storage.results.tables import RESULT_TABLES
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.workflows.registry import all_tables, results_in
 
 # What tells where or how fast a run went. The lengths of GIM's drafts follow the clock.
 _INCIDENTAL_TABLES = {"timings", "input_files", "brain_maps", "draft_spans", "study_steps"}
@@ -14,14 +14,14 @@ _TIMED = {"generation_scores": {"tokens_per_pass", "tokens_per_second", "ci_low"
 
 def results(workspace, run_id):
     found = {}
-    for table in (table for table in RESULT_TABLES if table.name not in _INCIDENTAL_TABLES):
+    for table in (table for table in all_tables() if table.name not in _INCIDENTAL_TABLES):
         if any(
             entry.location.name.startswith(run_id) for entry in (Workspace.at(workspace).results / table.name).entries()
         ):
             kept = [field for field in table.schema if field.name not in _INCIDENTAL | _TIMED.get(table.name, set())]
             names = [f'"{field.name}"' for field in sorted(kept, key=lambda field: "double" in str(field.type))]
             sql = f"select {', '.join(names)} from {table.name} where run_id = '{run_id}' order by all"
-            found[table.name] = query(Workspace.at(workspace), sql).to_pydict()
+            found[table.name] = query(results_in(Workspace.at(workspace)), sql).to_pydict()
     return found
 
 

@@ -18,6 +18,7 @@ from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.gim.ngram.build import build_shard
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models import hub
+from spanwise.workflows.index import INDEX
 
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -67,13 +68,13 @@ def read(*paths, left_out=None, **options):
 
 def build_index(folder, documents, tokenizer, shard_tokens=10**7):
     workspace = Workspace.at(folder / "workspace")
-    indices = workspace.artifacts("index")
+    indices = workspace.artifacts(INDEX)
     stored = load_tokenizer(tokenizer).save(indices.tokenizers("test"))
     pieces = pieces_of([write_jsonl(folder / "corpus.jsonl", documents)], shard_tokens)
     shards = []
     for number, group in enumerate(pack(pieces, shard_tokens)):
         attempt = indices.parts("test").attempt(str(number))
         shards.append(attempt.commit(build_shard(stored, group, attempt)))
-    sizes = {size: sum(shard.summary[size] for shard in shards) for size in ("documents", "tokens")}
+    sizes = {size: sum(getattr(shard.summary, size) for shard in shards) for size in ("documents", "tokens")}
     indices.publish("test", shards, sizes | {"tokenizer": asdict(stored.identity)})
-    return Index(workspace, "test")
+    return Index(indices, "test")

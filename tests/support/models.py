@@ -37,7 +37,8 @@ def tiny_vision(folder, family, tokenizer=None):
     import transformers as hf
 
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
-    vision, square = sizes | {"image_size": 32, "patch_size": 8}, {"height": 32, "width": 32}
+    vision = sizes | {"image_size": 32, "patch_size": 8}
+    square = {"height": 32, "width": 32}
     cropping = {"size": {"shortest_edge": 40}, "crop_size": square}
     if family == "mllama":
         tower = {"num_global_layers": 1, "attention_heads": 2, "intermediate_layers_indices": [0]}
@@ -46,12 +47,14 @@ def tiny_vision(folder, family, tokenizer=None):
             vision_config=vision | tower | {"vision_output_dim": 32},
             text_config=sizes | text | {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
         )
-        loader, processor = hf.MllamaForConditionalGeneration._from_config, hf.MllamaImageProcessorPil(size=square)
+        loader = hf.MllamaForConditionalGeneration._from_config
+        processor = hf.MllamaImageProcessorPil(size=square)
         hf.PreTrainedTokenizerFast(tokenizer_file=str(tokenizer), eos_token="</s>").save_pretrained(folder)
     else:
         two_towers = {"vision_config": vision, "text_config": sizes | {"vocab_size": 50}}
         config = hf.AutoConfig.for_model(family, **two_towers if family in ("clip", "siglip") else vision)
-        loader, processor = hf.AutoModel.from_config, hf.BitImageProcessorPil(**cropping)
+        loader = hf.AutoModel.from_config
+        processor = hf.BitImageProcessorPil(**cropping)
         processor = hf.CLIPImageProcessorPil(**cropping) if family == "clip" else processor
         processor = hf.ViTImageProcessorPil(size=square) if family == "vit" else processor
         processor = hf.SiglipImageProcessorPil(size=square) if family == "siglip" else processor

@@ -24,10 +24,12 @@ def blended(states, logits, j, distance, mode):
 
 def naive_logits(stock, tables, ids, *, apply_to, causal, temperature=0.4):
     """Run one unpadded sequence. `tables` maps a layer to its logits, (vocabulary, targets, heads, taps)."""
-    model, layers = copy.deepcopy(stock), iter(range(100))
+    model = copy.deepcopy(stock)
+    layers = iter(range(100))
 
     def attention(module, query, key, value, mask, scaling, **_):
-        table, group = tables.get(next(layers)), query.shape[1] // key.shape[1]
+        table = tables.get(next(layers))
+        group = query.shape[1] // key.shape[1]
 
         def seen(states, target, other, i, j):
             if table is None or apply_to == other:

@@ -79,7 +79,8 @@ def relevance(x, branches, last_norm, head, token):
 
 @torch.no_grad()
 def llama_relevance(model, ids, token):
-    x, config = model.model.embed_tokens(ids), model.config
+    x = model.model.embed_tokens(ids)
+    config = model.config
     cos, sin = (each[0, :, None, None] for each in model.model.rotary_emb(x, torch.arange(len(ids))[None]))
 
     def weights(projection, rotated):
@@ -127,9 +128,7 @@ def gpt2_relevance(model, ids, token):
 
         return branch
 
-    x, branches = (
-        body.wte(ids) + body.wpe.weight[: len(ids)],
-        [make(layer) for layer in body.h for make in (attending, feeding)],
-    )
+    x = body.wte(ids) + body.wpe.weight[: len(ids)]
+    branches = [make(layer) for layer in body.h for make in (attending, feeding)]
     found = relevance(x, branches, lambda x: norm(x, body.ln_f, True), model.lm_head, token)
     return (body.wte(ids) * ratio(found, x)).sum(-1).numpy()

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from huggingface_hub.constants import HF_HOME
 
-from spanwise.workflows.engine.embedded import posing_as_configured, private_environment, variables
+from spanwise.workflows.engine.embedded import private_environment, variables, with_local_config
 from tests.support.processes import environment, free_port
 
 
@@ -21,8 +21,11 @@ class Nodes:
     """`variables` are what a client needs. The nodes themselves are given no keys to the object store."""
 
     def __init__(self, process):
-        self.process, about = process, json.loads(process.stdout.readline())
-        self.address, self.url, self.folder = about["address"], about["url"], Path(about["folder"])
+        self.process = process
+        about = json.loads(process.stdout.readline())
+        self.address = about["address"]
+        self.url = about["url"]
+        self.folder = Path(about["folder"])
         self.variables = about["variables"]
         self.nodes = {}
 
@@ -81,9 +84,10 @@ def _serve():
 
         ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
         head = {"num_cpus": 0, "include_dashboard": True, "temp_dir": str(folder), **ports}
-        with posing_as_configured(folder), _own_folder(folder / "head"), variables({"RAY_TMPDIR": str(folder)}):
+        with with_local_config(folder), _own_folder(folder / "head"), variables({"RAY_TMPDIR": str(folder)}):
             (folder / "ray").mkdir()
-            cluster, nodes = Cluster(initialize_head=True, head_node_args=head), {}
+            cluster = Cluster(initialize_head=True, head_node_args=head)
+            nodes = {}
         # As `ray start` does. Without it, a job would join whichever Ray on this machine was started last.
         (folder / "ray_current_cluster").write_text(cluster.address)
         shared = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}

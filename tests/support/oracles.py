@@ -40,7 +40,8 @@ def exact(context):
 
 
 def gim(documents, context):
-    corpus, own = infinigram(documents, context), exact(context)
+    corpus = infinigram(documents, context)
+    own = exact(context)
     return ("corpus", *corpus) if corpus[0] > own[0] else ("context", *own)
 
 

@@ -41,14 +41,16 @@ def write_texts(folder, sizes=(150, 90, 90)):
 
 def write_photos(folder, count=60, size=(64, 48)):
     """Grey noise, with a square of each colour in half of the photos, and a mask for each. Return the squares."""
-    random, boxes = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    boxes = {}
     for name in ("images", *(f"masks/{concept}" for concept in COLOURS)):
         (folder / name).mkdir(parents=True)
     for number in range(count):
         pixels = random.integers(100, 156, (size[1], size[0], 3), np.uint8)
         for side, (concept, colour) in enumerate(COLOURS.items()):
             if random.random() < 0.5:
-                left, top = 32 * side + 16 * int(random.integers(2)), 12 * int(random.integers(4))
+                left = 32 * side + 16 * int(random.integers(2))
+                top = 12 * int(random.integers(4))
                 mask = np.zeros(pixels.shape[:2], bool)
                 mask[top : top + 12, left : left + 16] = True
                 pixels[mask] = colour
@@ -70,12 +72,13 @@ def stored_part(folder, states, token_labels, lengths, sample_labels=None):
     directions = (every / norms[:, None]).astype(np.float16)
     if sample_labels is None:
         sample_labels = np.maximum.reduceat(token_labels, starts[:-1])
-    shard, labelled = attempt_in(folder, "shard"), attempt_in(folder, "labels")
+    shard = attempt_in(folder, "shard")
+    labelled = attempt_in(folder, "labels")
     shard.write_array(activations.STARTS, starts)
     shard.write_array(activations.directions_file(1), directions)
     shard.write_array(activations.norms_file(1), norms)
     labelled.write_array(labels.MEMBERS, np.arange(len(lengths)))
     labelled.write_array(labels.SAMPLES, sample_labels.astype(np.int8))
     labelled.write_array(labels.TOKENS, token_labels.astype(np.int8))
-    part = labels.Part({1: shard.commit({})}, labelled.commit({"samples": len(lengths), "tokens": len(states)}))
+    part = labels.Part({1: shard.commit({})}, labelled.commit(labels.LabelsSummary(len(lengths), len(states), 0)))
     return part, (directions * norms[:, None])[: len(states)]

@@ -18,7 +18,11 @@ KEYS = {"AWS_ACCESS_KEY_ID": "key-of-the-tests", "AWS_SECRET_ACCESS_KEY": "secre
 
 class Server:
     def __init__(self, command, port, folder, variables, is_ready=lambda: True):
-        self.command, self.port, self.folder, self.variables, self.is_ready = command, port, folder, variables, is_ready
+        self.command = command
+        self.port = port
+        self.folder = folder
+        self.variables = variables
+        self.is_ready = is_ready
         self.url = f"http://127.0.0.1:{port}"
 
     def __enter__(self):

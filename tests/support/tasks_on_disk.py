@@ -42,8 +42,10 @@ class Bench:
 
     def __init__(self, task, model, folder, dtype="float32", stated=None, **limits):
         self.model, tokenizer = resolve_model(str(model), dtype, encoders=True)
-        self.vocabulary, self.store = Vocabulary.of(self.model), UnitStore(Location.parse(folder))
-        limits, attempt = replace(Limits(1024, None, 6, None, None), **limits), self.store.attempt("data")
+        self.vocabulary = Vocabulary.of(self.model)
+        self.store = UnitStore(Location.parse(folder))
+        limits = replace(Limits(1024, None, 6, None, None), **limits)
+        attempt = self.store.attempt("data")
         arguments = find_splits(str(task), None), stated or Stated(), limits, self.vocabulary
         self.data = attempt.commit(prepare(*arguments, tokenizer.save(self.store.root), attempt))
 

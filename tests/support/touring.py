@@ -7,9 +7,9 @@ import spanwise
 from spanwise.storage.readers.settings import as_yaml
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.demo import inputs
+from spanwise.workflows.demo.config import DemoConfig
 from spanwise.workflows.demo.run import tour
-from spanwise.workflows.managing import DemoConfig
-from spanwise.workflows.registry import COMMANDS
+from spanwise.workflows.registry import find_command
 from tests.support.processes import command
 
 FILES = 12
@@ -39,6 +39,6 @@ def take_tour(folder, model):
     study = tour(DemoConfig(teacher=str(model), encoder=str(model)), corpus, Workspace.at(workspace).inputs / "demo")
     steps = study.relocated(lambda path, _: path)["steps"]
     for values in steps.values():  # A cluster with GPUs would otherwise train in bfloat16.
-        values |= {"dtype": "float32"} if "dtype" in COMMANDS[values["command"]].config.model_fields else {}
+        values |= {"dtype": "float32"} if "dtype" in find_command(values["command"]).config.model_fields else {}
     rows = spanwise.sql("select step, step_run_id from study_steps", workspace=workspace).to_pydict()
     return Toured(workspace, printed, steps, dict(zip(*rows.values(), strict=True)))

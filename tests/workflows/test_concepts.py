@@ -179,7 +179,8 @@ def test_long_documents_are_windowed_warned_of_and_can_be_recalibrated(fitted, h
     assert (
         cli.main([*map(str, arguments), "--workspace", str(home / "workspace"), "--json"], standalone_mode=False) == 0
     )
-    result, detector = json.loads(capsys.readouterr().out), spanwise.load_detector("planted", home / "workspace")
+    result = json.loads(capsys.readouterr().out)
+    detector = spanwise.load_detector("planted", home / "workspace")
     expected = np.sort(detector.scores(texts[:20])["score"].to_numpy().reshape(20, 3), axis=0)[18]
     assert [row["threshold"] for row in result["concepts"]] == pytest.approx(expected, abs=1e-4)
     assert list(detector.recalibrate(texts[:20], 0.1).thresholds.values()) == pytest.approx(expected)
@@ -207,7 +208,8 @@ def test_mistakes_come_before_any_run(fitted, fit, home):
     "gpus", [0, pytest.param(1, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 )
 def test_squares_in_photos_are_detected_with_their_boxes(tmp_path, workspace, gpus):
-    boxes, model = planted.write_photos(tmp_path / "photos"), models.tiny_vision(tmp_path / "model", "vit")
+    boxes = planted.write_photos(tmp_path / "photos")
+    model = models.tiny_vision(tmp_path / "model", "vit")
     (tmp_path / "photos/images/broken.png").write_bytes(b"not an image")
     settings = {"workspace": workspace, "gpus": gpus, "skip_bad_records": True}
     fitting = {"model": model, "name": "squares", "layers": 1, "vectors": "linear,kmeans", "clusters": 8}

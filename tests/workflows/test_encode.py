@@ -19,7 +19,8 @@ from tests.support.tracked import rows
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
-VOLUMES, DRIVEN = 120, {(1, 2, 0): slice(0, 4), (3, 0, 2): slice(4, 16)}
+VOLUMES = 120
+DRIVEN = {(1, 2, 0): slice(0, 4), (3, 0, 2): slice(4, 16)}
 QUICK = {"permutations": 999, "weightings": 3}
 
 
@@ -30,17 +31,22 @@ def correlations(predicted, observed):
 @pytest.fixture(scope="module")
 def brain(tmp_path_factory):
     """A simulated BIDS folder: one voxel follows the word rate, one the words' vectors, and the others nothing."""
-    folder, random = tmp_path_factory.mktemp("bids"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("bids")
+    random = np.random.default_rng(0)
     vectors = dict(zip(simulated.VOCABULARY, random.normal(size=(30, 3)), strict=True))
     (folder / "vectors.txt").write_text("".join(f"{word} {' '.join(map(str, own))}\n" for word, own in vectors.items()))
-    weights, mask = random.normal(size=16), np.ones((4, 3, 3), np.uint8)
+    weights = random.normal(size=16)
+    mask = np.ones((4, 3, 3), np.uint8)
     mask[0] = 0
     for seed, task in ((0, "a"), (1, "b"), (2, "c"), (3, "d_run-1"), (3, "d_run-2")):
-        words, stem = simulated.story_words(seed, VOLUMES), f"data/sub-7/func/sub-7_task-{task}"
-        features, values = simulated.slow_features(words, VOLUMES, vectors), random.normal(size=(4, 3, 3, VOLUMES)) / 3
+        words = simulated.story_words(seed, VOLUMES)
+        stem = f"data/sub-7/func/sub-7_task-{task}"
+        features = simulated.slow_features(words, VOLUMES, vectors)
+        values = random.normal(size=(4, 3, 3, VOLUMES)) / 3
         for voxel, columns in DRIVEN.items():
             values[voxel] += features[:, columns] @ weights[columns]
-        values[1, 0, 0], values[1, 0, 1, 5] = 1, np.nan if task == "b" else 0
+        values[1, 0, 0] = 1
+        values[1, 0, 1, 5] = np.nan if task == "b" else 0
         drift = np.linspace(-9, 9, VOLUMES)
         simulated.write_nifti(folder / f"{stem}_bold.nii.gz", (values + drift + 500).astype(np.float32), 2000, "msec")
         simulated.write_events(folder / f"{stem}_events.tsv", words)
@@ -66,10 +72,12 @@ def test_planted_weights_come_back_at_their_voxels(brain, workspace, gpus):
         [np.mean([row["r"] for voxel, row in scores.items() if voxel[0] == 3])]
     )
     (mapped,) = rows(run, "brain_maps", measure="r")
-    image, model = nibabel.load(workspace / mapped["path"]), spanwise.load_encoding("7", workspace)
+    image = nibabel.load(workspace / mapped["path"])
+    model = spanwise.load_encoding("7", workspace)
     assert (image.get_data_dtype(), image.affine.tolist()) == (np.float32, simulated.AFFINE.tolist())
     for (voxel, columns), feature in zip(DRIVEN.items(), ("rate", "embedding"), strict=True):
-        row, expected = scores[voxel], np.zeros(16)
+        row = scores[voxel]
+        expected = np.zeros(16)
         expected[columns] = weights[columns]
         assert np.corrcoef(model.weights[:, row["voxel"]], expected)[0, 1] > 0.98
         assert (image.get_fdata()[voxel], row["r_normalised"]) == (pytest.approx(row["r"]), pytest.approx(1, abs=0.06))
@@ -145,7 +153,8 @@ def test_a_forecast_reads_only_the_past_and_does_not_beat_its_control_on_noise(n
     assert against["ci_low"] < 0 < against["ci_high"]
     assert min(row["lag"] for row in rows(run, "induction_matches")) == 4
 
-    model, changed = spanwise.load_encoding("S1", workspace), observed.copy()
+    model = spanwise.load_encoding("S1", workspace)
+    changed = observed.copy()
     changed[70:] = 100
     before, after = (model.predict(folder / "words/e.tsv", responses=each) for each in (observed, changed))
     assert correlations(before, observed) == pytest.approx(

@@ -14,7 +14,8 @@ from tests.support.tracked import tracked_runs, tracking_client
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
-CORPUS, HELD_OUT = random_documents(0, 12, 60, 6), [*random_documents(1, 3, 70, 6), [1]]
+CORPUS = random_documents(0, 12, 60, 6)
+HELD_OUT = [*random_documents(1, 3, 70, 6), [1]]
 
 
 @pytest.fixture
@@ -37,9 +38,12 @@ def test_every_row_equals_brute_force(here, tmp_path, monkeypatch):
     places = [(f"h{number}", at) for number, document in enumerate(HELD_OUT) for at in range(1, len(document))]
     assert Counter((row["document"], row["position"]) for row in rows) == dict.fromkeys(places, 6)
 
-    hits, tokens = Counter(), Counter()
+    hits = Counter()
+    tokens = Counter()
     for row in rows:
-        document, at, window = HELD_OUT[int(row["document"][1:])], row["position"], row["context_length"]
+        document = HELD_OUT[int(row["document"][1:])]
+        at = row["position"]
+        window = row["context_length"]
         context = document[next(start for start in range(0, at, window // 2) if at < start + window) : at]
         source, length, counts = {
             "infinigram": lambda context: ("corpus", *oracles.infinigram(CORPUS, context)),
@@ -83,7 +87,8 @@ def test_a_rerun_reuses_its_units_until_the_index_changes(here, words, tmp_path)
         (timing,) = (row for row in done.table("timings").to_pylist() if row["stage"] == "score")
         return timing["reused"], len(done.table("predictions")), done.summary["scores"], done.warnings
 
-    first, second = run(), run()
+    first = run()
+    second = run()
     assert (first[0], second[0], first[1:]) == (0, 1, second[1:])
     spanwise.index(file, name="test", tokenizer=words, workspace=here["workspace"])
     reused, _, scores, (warning,) = run()
@@ -135,7 +140,8 @@ def test_a_text_with_nothing_to_score_is_named(here, tmp_path):
 
 @pytest.mark.parametrize(("folder", "keep"), [("seed=7/it's w[1] ?%41#*", False), ("copy", True)])
 def test_a_moved_or_copied_workspace_shows_old_and_new_rows_and_figures(here, tmp_path, folder, keep):
-    file, old = write_jsonl(tmp_path / "a$b$.jsonl", HELD_OUT), here["workspace"]
+    file = write_jsonl(tmp_path / "a$b$.jsonl", HELD_OUT)
+    old = here["workspace"]
     first = spanwise.evaluate(file, **here)
     new = tmp_path / folder
     shutil.copytree(old, new)
@@ -160,7 +166,8 @@ def test_a_moved_or_copied_workspace_shows_old_and_new_rows_and_figures(here, tm
 
 
 def test_real_books(real_data, workspace):
-    corpus, here = real_data / "corpus", {"workspace": workspace}
+    corpus = real_data / "corpus"
+    here = {"workspace": workspace}
     built = spanwise.index(corpus / "reference", name="books", **here)
     assert built.summary["documents"] == 98
     assert built.summary["bytes"] <= 6.1 * built.summary["tokens"]

@@ -14,11 +14,13 @@ from safetensors.numpy import load_file
 import spanwise
 from spanwise.storage.results.tracking import mirror
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.engine.cluster import workers_on
-from spanwise.workflows.engine.config import WorkflowConfig
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.trainee import Training
 from spanwise.workflows.engine.training import share_out, train
+from spanwise.workflows.finetune import ADAPTER
+from spanwise.workflows.registry import results_in
 from tests.support.processes import alive, start, wait_until
 from tests.support.tasks_on_disk import write_task
 from tests.support.tracked import tracked_runs, tracking_client
@@ -44,7 +46,7 @@ def rows(run, query):
 
 def weights(run):
     (name,) = run.summary["adapters"]
-    files = Workspace.at(run.workspace).artifacts("adapter").open(name).parts[0]
+    files = Workspace.at(run.workspace).artifacts(ADAPTER).open(name).parts[0]
     return load_file(files.local("adapter_model.safetensors")) | load_file(files.local("twikers.safetensors"))
 
 
@@ -86,10 +88,12 @@ def test_scores_and_the_comparison_follow_from_the_predictions(sweep):
 
 
 def test_mlflow_has_a_child_with_curves_for_each_trial_also_after_a_replay(sweep):
-    run, folder = sweep[0], sweep[2]["workspace"]
-    client, parent = tracking_client(folder), run.table("runs")["mlflow_run_id"][0].as_py()
+    run = sweep[0]
+    folder = sweep[2]["workspace"]
+    client = tracking_client(folder)
+    parent = run.table("runs")["mlflow_run_id"][0].as_py()
     client.delete_tag(parent, "spanwise.status")
-    mirror(Workspace.at(folder))
+    mirror(results_in(Workspace.at(folder)))
     children = [each for each in tracked_runs(folder) if each.data.tags.get("mlflow.parentRunId") == parent]
     assert sorted(child.info.status for child in children) == ["FAILED"] * 20 + ["FINISHED"] * 20
     (child,) = (each for each in children if each.info.run_name == "quiz-large-seed1-lr0.02")
@@ -170,17 +174,15 @@ def test_a_full_disk_ends_a_training_at_its_first_try(workspace, tmp_path):
         Path("/dev/full").write_text("x")
 
     job = Job("test", WorkflowConfig(workspace=str(workspace)))
-    with pytest.raises(OSError, match="No space left"), job.running("test"):
-        train(job, [Training("0", begin, 1, None)], job.workspace.units("train"), 1, 0)
+    with pytest.raises(OSError, match="No space left"):
+        job.run(lambda *_: train(job, [Training("0", begin, 1, None)], job.workspace.units("train"), 1, 0))
     assert len(list(tmp_path.glob("tried-*"))) == 1
 
 
 @pytest.mark.long
 def test_two_workers_with_uneven_shares_train_and_score_as_one_does(tiny_model, workspace, tmp_path):
-    task, settings = (
-        write_task(tmp_path / "task", training=9, scored=5),
-        QUICK | {"model": tiny_model, "variants": "large"},
-    )
+    task = write_task(tmp_path / "task", training=9, scored=5)
+    settings = QUICK | {"model": tiny_model, "variants": "large"}
     alone = spanwise.finetune(task, workspace=workspace, **settings)
     shared = spanwise.finetune(task, workspace=tmp_path / "other", train_workers=2, **settings)
     assert shared.table("finetune_predictions")["example"].to_pylist() == [f"dev.jsonl:{n}" for n in range(1, 6)]

@@ -37,7 +37,8 @@ def study(cluster, tmp_path_factory, tiny_model, words, empty_mlflow_store):
     """A workspace with the index `test`, the matcher `small`, and their fuzzy index."""
     folder = tmp_path_factory.mktemp("study")
     (folder / "mlflow.db").write_bytes(empty_mlflow_store)
-    corpus, here = write_jsonl(tmp_path_factory.mktemp("texts") / "corpus.jsonl", CORPUS), {"workspace": folder}
+    corpus = write_jsonl(tmp_path_factory.mktemp("texts") / "corpus.jsonl", CORPUS)
+    here = {"workspace": folder}
     spanwise.index(corpus, name="test", tokenizer=words, **here)
     distilled = spanwise.distill(corpus, name="small", teacher=tiny_model, **RECIPE, **here)
     embedded = spanwise.embed("test", matcher="small", **here)
@@ -46,7 +47,8 @@ def study(cluster, tmp_path_factory, tiny_model, words, empty_mlflow_store):
 
 def test_distill_logs_its_curves_and_a_rerun_trains_nothing(study, tiny_model):
     here, corpus, distilled, _ = study
-    client, (mlflow_id,) = tracking_client(here["workspace"]), distilled.table("runs")["mlflow_run_id"].to_pylist()
+    client = tracking_client(here["workspace"])
+    (mlflow_id,) = distilled.table("runs")["mlflow_run_id"].to_pylist()
     assert sorted(point.step for point in client.get_metric_history(mlflow_id, "train_loss")) == list(range(1, 401))
     assert "loss.png" in {artifact.path for artifact in client.list_artifacts(mlflow_id)}
     again = spanwise.distill(corpus, name="small", teacher=tiny_model, workspace=here["workspace"], **RECIPE)
@@ -72,14 +74,16 @@ def test_a_killed_distillation_resumes_on_two_workers_to_what_one_learns(study, 
 
     resumed = spanwise.distill(corpus, train_workers=2, **settings | {"checkpoint_every": 1000})
     assert 0 < resumed.summary["resumed_at"] < 300
-    expected, found = student(here["workspace"], "small"), student(here["workspace"], "killed")
+    expected = student(here["workspace"], "small")
+    found = student(here["workspace"], "killed")
     for name, weights in expected.items():
         assert found[name] == pytest.approx(weights, abs=2e-4), name
     assert not list(here["workspace"].glob("checkpoints/*"))
 
 
 def test_all_methods_are_scored_with_their_ablations_and_figures(study, tiny_model, tmp_path):
-    here, held_out = study[0], write_jsonl(tmp_path / "held.jsonl", random_documents(1, 3, 200, 12))
+    here = study[0]
+    held_out = write_jsonl(tmp_path / "held.jsonl", random_documents(1, 3, 200, 12))
     run = spanwise.evaluate(held_out, llm=tiny_model, ablate=True, threshold="2,5", context_length=64, **here)
     scores = {(row["method"], row["threshold"]): row for row in run.table("lm_scores").to_pylist()}
     assert set(scores) == {(method, None) for method in METHODS if method != "gim"} | {("gim", 2), ("gim", 5)}
@@ -103,7 +107,8 @@ def test_all_methods_are_scored_with_their_ablations_and_figures(study, tiny_mod
 
 
 def test_positions_are_embedded_once_however_they_are_split_and_windowed(study, tmp_path, monkeypatch):
-    here, held_out = study[0], write_jsonl(tmp_path / "held.jsonl", random_documents(2, 3, 300, 12))
+    here = study[0]
+    held_out = write_jsonl(tmp_path / "held.jsonl", random_documents(2, 3, 300, 12))
 
     def probabilities(**settings):
         run = spanwise.evaluate(held_out, methods="fuzzy", **here | settings)
@@ -136,7 +141,8 @@ def test_a_refitted_gate_suits_its_text_better_and_can_be_used_again(study, tmp_
 def test_search_and_explain_in_a_fresh_process(study, tmp_path):
     here, _, _, embedded = study
     assert embedded.summary["positions"] == sum(map(len, CORPUS))
-    text, where = spell(CORPUS[7][:20]), ("--workspace", here["workspace"])
+    text = spell(CORPUS[7][:20])
+    where = ("--workspace", here["workspace"])
     found = command_json("search", "test", text, "--fuzzy", "--limit", "50", *where)["occurrences"]
     assert ("d7", 20) in [(span["document"], span["position"]) for span in found[:10]]
     assert np.all(np.diff([span["similarity"] for span in found]) <= 0)

@@ -112,7 +112,9 @@ def test_a_prompt_that_is_too_long_is_named_and_one_that_nearly_is_gets_fewer_to
 @pytest.mark.parametrize("shard_tokens", [60, 10**6])
 def test_the_corpus_is_followed_as_a_fresh_search_would(tmp_path, words, shard_tokens):
     index = corpora.build_index(tmp_path, corpora.random_documents(1, 12, 40, alphabet=5), words, shard_tokens)
-    source, text, random = CorpusSource(index), [], np.random.default_rng(0)
+    source = CorpusSource(index)
+    text = []
+    random = np.random.default_rng(0)
     for _ in range(150):
         source.extend(
             new := random.choice(
@@ -120,7 +122,8 @@ def test_the_corpus_is_followed_as_a_fresh_search_would(tmp_path, words, shard_t
             ).tolist()
         )
         text += new
-        expected, found = index.next_tokens([min(token, 298) for token in text]), source.propose(5)
+        expected = index.next_tokens([min(token, 298) for token in text])
+        found = source.propose(5)
         if not expected.match_length or expected.tokens[0] == corpora.END:
             assert found is None
             continue

@@ -57,7 +57,8 @@ def files_in(folder):
 @pytest.mark.usefixtures("cluster")
 def test_a_dry_run_tells_what_is_left_and_writes_nothing(study, workspace):
     def outlook(**settings):
-        before, found = files_in(workspace), spanwise.run(study, dry_run=True, **settings)
+        before = files_in(workspace)
+        found = spanwise.run(study, dry_run=True, **settings)
         assert files_in(workspace) == before
         return [(step.step, step.status) for step in found.steps]
 
@@ -145,7 +146,8 @@ def test_the_full_size_examples_are_valid(file, capsys):
 @pytest.mark.parametrize("paper", ["gim", "twikers", "superactivators"])
 def test_the_laptop_examples_run_cut_down(paper, tmp_path, workspace, tiny_model, tiny_teacher, monkeypatch):
     monkeypatch.chdir(ROOT)
-    data, small = tmp_path / "data", [f"model={tiny_teacher}", "tokens=600"]
+    data = tmp_path / "data"
+    small = [f"model={tiny_teacher}", "tokens=600"]
     if paper == "gim":
         small = [f"model={tiny_model}", "tokens=2k", "positions=1"]
         for seed, name in enumerate(("reference", "eval-books")):
@@ -245,7 +247,8 @@ def test_old_versions_and_runs_are_listed_and_removed_and_the_rest_is_whole(stud
         with pytest.raises(InputError, match=message):
             spanwise.remove(item)
 
-    count, before = spanwise.open_index("books").count("w1 w2"), files_in(workspace / "artifacts")
+    count = spanwise.open_index("books").count("w1 w2")
+    before = files_in(workspace / "artifacts")
     assert cli.main(["remove", "--older-than", "0", "--dry-run"], standalone_mode=False) == 0
     assert (old in (printed := capsys.readouterr().out), new in printed, files_in(workspace / "artifacts")) == (
         True,

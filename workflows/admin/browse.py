@@ -8,27 +8,33 @@ import pyarrow as pa
 
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.results import server, tracking
-from spanwise.storage.results.history import settle, settle_if_writable
+from spanwise.storage.results.files import Results
+from spanwise.storage.results.history import recover_if_writable, recover_workspace
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.workflows.managing import RunsConfig, SqlConfig, UiConfig
+from spanwise.workflows.admin.config import RunsConfig, SqlConfig, UiConfig
+from spanwise.workflows.config import Config
+from spanwise.workflows.registry import results_in
 
 log = logging.getLogger(__name__)
 
 
 def runs(config: RunsConfig) -> pa.Table:
+    """Return the workspace's runs, newest first."""
     columns = "run_id, workflow, name, status, started_at, finished_at, config, mlflow_run_id, error"
-    return query(_settled(config), f"select {columns} from runs order by started_at desc limit ?", [config.limit])
+    return query(_recovered(config), f"select {columns} from runs order by started_at desc limit ?", [config.limit])
 
 
 def sql(config: SqlConfig) -> pa.Table:
-    return query(_settled(config), config.query)
+    """Return the rows of a query."""
+    return query(_recovered(config), config.query)
 
 
 def ui(config: UiConfig) -> dict[str, str]:
+    """Serve the MLflow UI until it is interrupted, and return its URL."""
     workspace = Workspace.at(config.workspace).require()
-    settle(workspace)
-    experiment = tracking.mirror(workspace)
+    recover_workspace(results := results_in(workspace))
+    experiment = tracking.mirror(results)
     if (remote := tracking.server_uri()) and remote.startswith("http"):
         url = f"{re.sub('//[^/@]*@', '//', remote).rstrip('/')}/#/experiments/{experiment}/runs"
         log.info("MLFLOW_TRACKING_URI names a server, which is now up to date: %s", url)
@@ -42,7 +48,7 @@ def ui(config: UiConfig) -> dict[str, str]:
     return {"url": url}
 
 
-def _settled(config: RunsConfig | SqlConfig) -> Workspace:
-    workspace = Workspace.at(config.workspace).require()
-    settle_if_writable(workspace)
-    return workspace
+def _recovered(config: Config) -> Results:
+    results = results_in(Workspace.at(config.workspace).require())
+    recover_if_writable(results)
+    return results

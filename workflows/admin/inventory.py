@@ -17,14 +17,14 @@ from spanwise.storage.results.tables import RUN_RECORDS
 from spanwise.storage.workspace.artifacts import Artifacts, Manifest
 from spanwise.storage.workspace.commits import UnitStore
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.storage.workspace.versions import FORMAT_VERSIONS
-from spanwise.workflows.submit.shipping import OURS
+from spanwise.workflows.registry import artifact_kinds, results_in
+from spanwise.workflows.submit.shipping import MARKER_FILE
 
 _KEY = re.compile(r"[0-9a-f]{16,}")
 
 
 @dataclass(frozen=True)
-class Holding:
+class StoredItem:
     item: str
     bytes: int  # The versions of an artifact may share parts, which each of them counts.
     modified: datetime
@@ -32,11 +32,11 @@ class Holding:
     remove: Callable[[], None] = field(repr=False, compare=False)
 
 
-def holdings(workspace: Workspace) -> Iterator[Holding]:
-    """Only what Spanwise wrote is listed, since a user may keep files of their own in the same folder."""
-    kinds = [workspace.artifacts(kind) for kind in workspace.kinds() if kind in FORMAT_VERSIONS]
+def stored_items(workspace: Workspace) -> Iterator[StoredItem]:
+    """Yield what can be removed. Only what Spanwise wrote is listed: a user may keep files in the same folder."""
+    kinds = [workspace.artifacts(kind) for kind in artifact_kinds()]
     pins = " ".join(
-        str(each.details) for own in kinds for name in own.names() for each in _in_use(workspace, own, name)
+        str(each.details) for of_kind in kinds for name in of_kind.names() for each in _in_use(workspace, of_kind, name)
     )
     for artifacts in kinds:
         for entry in artifacts.root.entries():
@@ -46,47 +46,50 @@ def holdings(workspace: Workspace) -> Iterator[Holding]:
     files: dict[str, list[Entry]] = defaultdict(list)
     for entry in workspace.results.files_below():
         files[entry.location.name.partition(".")[0]].append(entry)
-    for run in read_runs(workspace):
+    for run in read_runs(results_in(workspace)):
         folders = [workspace.figures(run.run_id), workspace.maps(run.run_id), workspace.scratch(run.run_id)]
-        own = [*files[run.run_id], *(entry for folder in folders for entry in folder.files_below())]
+        entries = [*files[run.run_id], *(entry for folder in folders for entry in folder.files_below())]
         # On a full disk, the end of a run cannot be recorded.
         status = "interrupted" if run.status == "running" and driver_is_gone(run.environment) else run.status
         remove = partial(_remove_run, workspace, run.run_id, folders, files[run.run_id])
-        yield _holding(f"runs/{run.run_id}", own, f"{status}: {run.workflow} {run.name}", remove)
+        yield _item(f"runs/{run.run_id}", entries, f"{status}: {run.workflow} {run.name}", remove)
 
     reusable = {f"units/{stage}": "reused by a rerun" for stage in workspace.stages()}
     for item, note in (reusable | {"checkpoints": "unfinished trainings"}).items():
         units = [entry.location for entry in (workspace.root / item).entries() if _KEY.fullmatch(entry.location.name)]
-        if own := [entry for unit in units for entry in unit.files_below()]:
-            yield _holding(item, own, note, partial(_remove_units, UnitStore(workspace.root / item), units))
+        if entries := [entry for unit in units for entry in unit.files_below()]:
+            yield _item(item, entries, note, partial(_remove_units, UnitStore(workspace.root / item), units))
     for folder in (entry.location for entry in workspace.inputs.entries()):
-        if (folder / OURS).is_file():
-            yield _holding(f"inputs/{folder.name}", folder.files_below(), "copies of inputs", folder.remove)
+        if (folder / MARKER_FILE).is_file():
+            yield _item(f"inputs/{folder.name}", folder.files_below(), "copies of inputs", folder.remove)
 
 
 def _in_use(workspace: Workspace, artifacts: Artifacts, name: str) -> list[Manifest]:
-    """Return the current version. A fuzzy index has one for each matcher, all in use while their index is current."""
-    current, index = artifacts.current_version(name), workspace.artifacts("index").current_version(name)
-    fuzzy = artifacts.kind == "fuzzy"
+    """Return the current version, and each that extends the current version of another artifact."""
+    current = artifacts.current_version(name)
+    base = artifacts.kind.extends
+    extended = workspace.artifacts(base).current_version(name) if base else None
     return [
         each
         for each in artifacts.versions(name)
-        if each.version == current or (fuzzy and each.details["index_version"] == index)
+        if each.version == current or (base and each.details[f"{base.name}_version"] == extended)
     ]
 
 
-def _versions(workspace: Workspace, artifacts: Artifacts, folder: Location, pins: str) -> Iterator[Holding]:
-    name, item = folder.name, f"{artifacts.kind}/{folder.name}"
+def _versions(workspace: Workspace, artifacts: Artifacts, folder: Location, pins: str) -> Iterator[StoredItem]:
+    name = folder.name
+    item = f"{artifacts.kind.name}/{folder.name}"
     if (current := artifacts.current_version(name)) is None:
         note = "damaged" if (folder / "versions").entries() else "unfinished"
-        yield _holding(item, folder.files_below(), note, folder.remove)
+        yield _item(item, folder.files_below(), note, folder.remove)
         return
     used = {manifest.version for manifest in _in_use(workspace, artifacts, name)}
     for manifest in artifacts.versions(name):
-        version, size = manifest.version, manifest.size_in_bytes
+        version = manifest.version
+        size = manifest.size_in_bytes
         note = "current" if version == current else "in use" if version in used or version in pins else "older"
         remove = partial(artifacts.remove, name, None if version == current else version)
-        yield Holding(
+        yield StoredItem(
             f"{item}@{version}", size, _time((folder / f"versions/{version}.json").files_below()), note, remove
         )
 
@@ -96,8 +99,8 @@ def _remove_units(store: UnitStore, units: Sequence[Location]) -> None:
         store.remove(unit.name)
 
 
-def _holding(item: str, files: Sequence[Entry], note: str, remove: Callable[[], None]) -> Holding:
-    return Holding(item, sum(entry.size for entry in files), _time(files), note, remove)
+def _item(item: str, files: Sequence[Entry], note: str, remove: Callable[[], None]) -> StoredItem:
+    return StoredItem(item, sum(entry.size for entry in files), _time(files), note, remove)
 
 
 def _time(files: Sequence[Entry]) -> datetime:

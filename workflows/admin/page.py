@@ -10,18 +10,13 @@ from typing import Any
 
 import jinja2
 
-from spanwise.storage.results.files import table_files
+from spanwise.storage.results.files import Results, table_files
 from spanwise.storage.results.history import RecordedRun, read_runs
-from spanwise.storage.results.tables import INPUT_FILES, RESULT_TABLES, TIMINGS, Table
+from spanwise.storage.results.tables import INPUT_FILES, SHARED_TABLES, TIMINGS, Table
 from spanwise.storage.results.views import query
-from spanwise.storage.workspace.layout import Workspace
-from spanwise.workflows.evidence import Evidence, evidence_of
+from spanwise.workflows.evidence import Evidence, StoredRun
+from spanwise.workflows.registry import all_commands
 
-# The table that a workflow is known by. It is open when the page loads.
-_HEADLINES = (
-    *("study_steps", "lm_scores", "trace_scores", "generation_scores", "agreement_scores"),
-    *("finetune_comparison", "style_scores", "concept_averages", "encoding_scores"),
-)
 _LONGEST_CELL = 160
 
 
@@ -42,42 +37,49 @@ class Section:
     tables: list[Excerpt]
 
 
-def report_page(workspace: Workspace, run: RecordedRun, rows: int) -> str:
-    """A study's page has a section for each of its steps."""
-    steps = {step["step_run_id"]: None for step in run.summary.get("steps", ()) if run.workflow == "run"}
-    recorded = {each.run_id: each for each in read_runs(workspace)} if steps else {}
-    runs = [run, *(recorded[run_id] for run_id in steps if run_id in recorded)]
-    stored = {
-        table.name: {e.location.name.partition(".")[0] for e in table_files(workspace, table)}
-        for table in RESULT_TABLES
+def report_page(results: Results, run: RecordedRun, rows: int) -> str:
+    """Return a run's page, with the first `rows` of each table. A study's has a section for each of its steps."""
+    steps = query(results, "select step_run_id from study_steps where run_id = ?", [run.run_id])[0].to_pylist()
+    recorded = {each.run_id: each for each in read_runs(results)} if steps else {}
+    runs = [run, *(recorded[run_id] for run_id in dict.fromkeys(steps) if run_id in recorded)]
+    run_ids = {
+        table: {entry.location.name.partition(".")[0] for entry in table_files(results.workspace, table)}
+        for table in results.tables
     }
     sections = [
-        _section(workspace, each, [t for t in RESULT_TABLES if each.run_id in stored[t.name]], rows) for each in runs
+        _section(StoredRun(results, each), [table for table in run_ids if each.run_id in run_ids[table]], rows)
+        for each in runs
     ]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["cell"] = _cell
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text())
-    return template.render(sections=sections, workspace=workspace.root.uri)
+    return template.render(sections=sections, workspace=results.workspace.root.uri)
 
 
-def _section(workspace: Workspace, run: RecordedRun, tables: list[Table], rows: int) -> Section:
-    files = [
-        entry.location for entry in workspace.figures(run.run_id).entries() if entry.location.name.endswith(".png")
-    ]
-    figures = {file.name.removesuffix(".png"): base64.b64encode(file.read_bytes()).decode() for file in files}
-    ordered = sorted(tables, key=lambda table: (table.name not in _HEADLINES, table in (TIMINGS, INPUT_FILES)))
-    excerpts = [excerpt for table in ordered if (excerpt := _excerpt(workspace, run, table, rows)).count]
-    return Section(run, figures, evidence_of(workspace, run), excerpts)
-
-
-def _excerpt(workspace: Workspace, run: RecordedRun, table: Table, rows: int) -> Excerpt:
-    own = f"from {table.name} where run_id = $1"
-    found = query(
-        workspace, f"select * exclude (run_id), (select count(*) {own}) as _rows {own} limit $2", [run.run_id, rows]
+def _section(run: StoredRun, tables: list[Table], rows: int) -> Section:
+    spec = all_commands().get(run.record.workflow)  # Its package may have been uninstalled.
+    headline = spec.headline if spec else None
+    files = [entry.location for entry in run.results.workspace.figures(run.record.run_id).entries()]
+    figures = {
+        file.name.removesuffix(".png"): base64.b64encode(file.read_bytes()).decode()
+        for file in files
+        if file.name.endswith(".png")
+    }
+    ordered = sorted(
+        tables, key=lambda table: (table is not headline, table in (TIMINGS, INPUT_FILES), table in SHARED_TABLES)
     )
-    columns = [name for name in found.column_names[:-1] if found[name].null_count < len(found)]
-    listed = [list(row.values()) for row in found.select(columns).to_pylist()]
-    return Excerpt(table.name, found["_rows"][0].as_py() if listed else 0, columns, listed, table.name in _HEADLINES)
+    excerpts = [excerpt for table in ordered if (excerpt := _excerpt(run, table, rows, table is headline)).count]
+    evidence = spec.load(spec.evidence)(run) if spec and spec.evidence else None
+    return Section(run.record, figures, evidence if evidence and evidence.exhibits else None, excerpts)
+
+
+def _excerpt(run: StoredRun, table: Table, rows: int, is_headline: bool) -> Excerpt:
+    source = f"from {table.name} where run_id = $1"
+    sql = f"select * exclude (run_id), (select count(*) {source}) as _rows {source} limit $2"
+    first = query(run.results, sql, [run.record.run_id, rows])
+    columns = [name for name in first.column_names[:-1] if first[name].null_count < len(first)]
+    listed = [list(row.values()) for row in first.select(columns).to_pylist()]
+    return Excerpt(table.name, first["_rows"][0].as_py() if listed else 0, columns, listed, is_headline)
 
 
 def _cell(value: Any) -> str:

@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.results.history import settle_if_writable
+from spanwise.storage.results.history import recover_if_writable
 from spanwise.storage.results.tables import RUN_RECORDS
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.workflows.admin.inventory import Holding, holdings
-from spanwise.workflows.managing import RemoveConfig, UsageConfig
+from spanwise.workflows.admin.config import RemoveConfig, UsageConfig
+from spanwise.workflows.admin.inventory import StoredItem, stored_items
+from spanwise.workflows.registry import artifact_kinds, results_in
 
 _KEPT = ("current", "in use", "damaged")
 
@@ -23,18 +24,20 @@ class Removal:
 
 
 def usage(config: UsageConfig) -> pa.Table:
-    return _table(list(holdings(_opened(config.workspace))))
+    """Return a row for each stored item: its name, its size in bytes, when it last changed, and a note."""
+    return _table(list(stored_items(_opened(config.workspace))))
 
 
 def remove(config: RemoveConfig) -> Removal:
+    """Remove the items that the config names, and return them with the bytes that were freed."""
     workspace = _opened(config.workspace)
-    held = list(holdings(workspace))
-    running = [each for each in held if each.note.startswith("running:")]
+    stored = list(stored_items(workspace))
+    running = [each for each in stored if each.note.startswith("running:")]
     if config.older_than is None:
-        chosen = list({each.item: each for item in config.items for each in _named(item, held)}.values())
+        chosen = list({each.item: each for item in config.items for each in _named(item, stored)}.values())
     else:
         limit = datetime.now(UTC).replace(tzinfo=None) - timedelta(days=min(config.older_than, 1e5))
-        chosen = [each for each in held if each.modified < limit and each.note not in _KEPT and each not in running]
+        chosen = [each for each in stored if each.modified < limit and each.note not in _KEPT and each not in running]
     if config.dry_run:
         return Removal(_table(chosen), None)
     if running and any(each in running or not each.item.startswith("runs/") for each in chosen):
@@ -42,7 +45,7 @@ def remove(config: RemoveConfig) -> Removal:
     before = _size(workspace)
     for each in sorted(chosen, key=lambda each: each.note == "current"):
         each.remove()
-    settle_if_writable(workspace)
+    recover_if_writable(results_in(workspace))
     return Removal(_table(chosen), max(0, before - _size(workspace)))
 
 
@@ -53,24 +56,26 @@ def _opened(where: str | None) -> Workspace:
     return workspace
 
 
-def _named(item: str, held: Sequence[Holding]) -> list[Holding]:
-    """A name stands for all its versions, and an index's also for its fuzzy index, which is useless without it."""
+def _named(item: str, stored: Sequence[StoredItem]) -> list[StoredItem]:
+    """A name stands for all its versions, and for the artifacts that extend it."""
     item = item.rstrip("/")
-    names = {item, f"runs/{item}"} | ({f"fuzzy/{item.removeprefix('index/')}"} if item.startswith("index/") else set())
-    found = [each for each in held if names & {each.item, each.item.partition("@")[0]}]
-    if not found:
-        known = {name for each in held for name in (each.item, each.item.partition("@")[0])}
+    base, _, name = item.partition("/")
+    extensions = [f"{kind.name}/{name}" for kind in artifact_kinds() if kind.extends and kind.extends.name == base]
+    names = {item, f"runs/{item}", *extensions}
+    matches = [each for each in stored if names & {each.item, each.item.partition("@")[0]}]
+    if not matches:
+        known = {name for each in stored for name in (each.item, each.item.partition("@")[0])}
         raise InputError(f"the workspace has no {item!r}.\n{suggest(item, known, 'See `spanwise usage`.')}")
     whole = item.partition("@")[0]
-    if "@" in item and found[0].note == "current" and sum(each.item.startswith(f"{whole}@") for each in held) > 1:
+    if "@" in item and matches[0].note == "current" and sum(each.item.startswith(f"{whole}@") for each in stored) > 1:
         raise InputError(f"{item} is the current version, and there are others.\nRemove {whole} to remove them all.")
-    return found
+    return matches
 
 
 def _size(workspace: Workspace) -> int:
     return sum(entry.size for entry in workspace.root.files_below())
 
 
-def _table(held: Sequence[Holding]) -> pa.Table:
+def _table(stored: Sequence[StoredItem]) -> pa.Table:
     types = {"item": pa.string(), "bytes": pa.int64(), "modified": pa.timestamp("us"), "note": pa.string()}
-    return pa.table({name: [getattr(each, name) for each in held] for name in types}, pa.schema(types))
+    return pa.table({name: [getattr(each, name) for each in stored] for name in types}, pa.schema(types))

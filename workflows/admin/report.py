@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.results import tracking
-from spanwise.storage.results.history import RecordedRun, read_runs, settle_if_writable
+from spanwise.storage.results.history import RecordedRun, read_runs, recover_if_writable
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.workflows.admin.config import ReportConfig
 from spanwise.workflows.admin.page import report_page
-from spanwise.workflows.managing import ReportConfig
+from spanwise.workflows.registry import results_in
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,11 @@ class Report:
 
 
 def report(config: ReportConfig) -> Report:
+    """Write a run's page, and return where it is."""
     workspace = Workspace.at(config.workspace).require()
-    settle_if_writable(workspace)
-    run = _find(read_runs(workspace), config.run)
-    page = report_page(workspace, run, config.rows).encode(errors="backslashreplace")
+    recover_if_writable(results := results_in(workspace))
+    run = _find(read_runs(results), config.run)
+    page = report_page(results, run, config.rows).encode(errors="backslashreplace")
     kept = workspace.figures(run.run_id) / "report.html"  # Among the figures, which MLflow mirrors.
     # A browser cannot open a page on an object store.
     copy = config.out or (None if kept.is_local else f"report-{run.run_id}.html")
@@ -30,7 +32,7 @@ def report(config: ReportConfig) -> Report:
         Location.parse(copy).write_bytes(page)
     try:
         kept.write_bytes(page)
-        tracking.try_to_attach(workspace, run.run_id)
+        tracking.try_to_attach(results, run.run_id)
     except OSError as error:  # Someone else's workspace, most likely.
         if not copy:
             raise InputError(f"{kept} cannot be written ({error}).\nPass --out.") from None

@@ -1,1 +1,16 @@
 """`agreement`: GIM's spans against a model's attributions."""
+
+from spanwise.workflows.agreement.config import AgreementConfig
+from spanwise.workflows.agreement.tables import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS
+from spanwise.workflows.distill import MATCHER
+from spanwise.workflows.spec import Reference, Workflow
+
+SPEC = Workflow(
+    "agreement",
+    AgreementConfig,
+    run="run:agreement",
+    view="view:show",
+    tables=[AGREEMENT_SCORES, AGREEMENT_POSITIONS, ATTRIBUTIONS],
+    headline=AGREEMENT_SCORES,
+    needs=[Reference(MATCHER, ["matcher"])],
+)

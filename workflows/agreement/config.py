@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from spanwise.workflows.configs import DEFAULT_THRESHOLD
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Paths, PathText, Text
-from spanwise.workflows.settings import FILES, MODEL, DeviceConfig, Seed, TextsConfig
+from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Paths, PathText, Text
+from spanwise.workflows.settings import DEFAULT_THRESHOLD, FILES, MODEL, DeviceConfig, Seed, TextsConfig
 
 
 class AgreementConfig(DeviceConfig, TextsConfig):

@@ -5,102 +5,104 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.corpus.packing import by_dataset, pack_by_content
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.results.tables import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.agreement import cases, figures, measuring
 from spanwise.tasks.gim.agreement.cases import Case
-from spanwise.tasks.gim.agreement.measuring import Setup
+from spanwise.tasks.gim.agreement.measuring import MeasuredCase, Setup
 from spanwise.tasks.gim.agreement.scores import BASELINES, score_agreement
-from spanwise.tasks.twikers.kernels.design import DECODERS
+from spanwise.tasks.models.architectures import DECODERS
 from spanwise.workflows.agreement.config import AgreementConfig
-from spanwise.workflows.configs import SourcesConfig
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.agreement.tables import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS, AgreementSummary
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.reading import PACK_TOKENS, find_pieces, run_name, tokenise
+from spanwise.workflows.settings import SourcesConfig
 from spanwise.workflows.sources import resolve_sources, tuning_of
 
 _LONGEST_EXAMPLE = 256
 
 
-def agreement(config: AgreementConfig) -> Run:
-    job = Job("agreement", config)
+def agreement(job: Job, config: AgreementConfig) -> AgreementSummary:
+    """Explain a sample of positions both ways, and return how far the two agree."""
     files = find_files(config.texts, job.workspace.root)
-    setup = _set_up(job, config)
-
-    with job.running(config.name or run_name(files)):
-        chosen = _sample(job, config, files, setup)
-        units = [
-            Unit(
-                content_key(setup.key, case.dataset, case.document, case.position, case.context),
-                partial(measuring.measure_case, setup, case),
-            )
-            for case in chosen
-        ]
-        outputs = job.compute("attribute", units, gpus=config.gpus, actors=True)
-        job.publish_outputs(ATTRIBUTIONS, outputs, measuring.FILE)
-        _report(job, config, setup, chosen, outputs)
-    return job.result()
+    setup = _set_up(job, config, run_name(files))
+    chosen = _sample(job, config, files, setup)
+    units = [
+        Unit(
+            unit_key(setup, case.dataset, case.document, case.position, case.context),
+            partial(measuring.measure_case, setup, case),
+        )
+        for case in chosen
+    ]
+    outputs = job.compute("attribute", units, gpus=config.gpus, actors=True)
+    job.publish_outputs(ATTRIBUTIONS, outputs, measuring.FILE)
+    return _report(job, config, setup, chosen, outputs)
 
 
-def _set_up(job: Job, config: AgreementConfig) -> Setup:
+def _set_up(job: Job, config: AgreementConfig, default_name: str) -> Setup:
     wanted = SourcesConfig.parse(config.model_dump(include={"matcher", "dtype"}))
     sources = resolve_sources(job.workspace, wanted, config.model)
-    model, matcher = sources.llm, sources.matcher
+    model = sources.llm
+    matcher = sources.matcher
     assert model
-    own = model.config().get_text_config()
-    if "attnlrp" in config.methods and own.model_type not in DECODERS:
+    architecture = model.config().get_text_config()
+    if "attnlrp" in config.methods and architecture.model_type not in DECODERS:
         raise InputError(
-            f"AttnLRP has no rules for this {own.model_type!r} model, only for {', '.join(DECODERS)}.\n"
+            f"AttnLRP has no rules for this {architecture.model_type!r} model, only for {', '.join(DECODERS)}.\n"
             "Pass --methods integrated-gradients,occlusion."
         )
     if config.context_length >= model.max_positions:
         raise InputError(
             f"{model.name!r} reads {model.max_positions - 1:,} tokens after its start.\nLower --context-length."
         )
+
+    job.start(config.name or default_name)
     job.inputs |= {"model": model.reference} | ({"matcher": matcher.reference} if matcher else {})
-    start = getattr(own, "bos_token_id", None)
-    reader = (
-        model,
-        sources.tokenizer.save(job.workspace.tokenizers),
-        model.tokenizer.end_of_text if start is None else start,
+    start = getattr(architecture, "bos_token_id", None)
+    return config.fill(
+        Setup,
+        model=model,
+        tokenizer=job.store_tokenizer(sources.tokenizer),
+        start_token=model.tokenizer.end_of_text if start is None else start,
+        methods=tuple(config.methods),
+        matcher=matcher,
+        temperature=tuning_of(wanted, matcher).temperature,
     )
-    fuzzy = matcher, config.threshold, tuning_of(wanted, matcher).temperature
-    return Setup(*reader, tuple(config.methods), config.steps, *fuzzy, config.seed)
 
 
 def _sample(job: Job, config: AgreementConfig, files: Sequence[InputFile], setup: Setup) -> list[Case]:
     pieces = find_pieces(job, files, config.reading, setup.tokenizer, PACK_TOKENS)
-    packs = [pack for own in by_dataset(pieces).values() for pack in pack_by_content(own, PACK_TOKENS)]
+    packs = [pack for of_dataset in by_dataset(pieces).values() for pack in pack_by_content(of_dataset, PACK_TOKENS)]
     units = []
     for pack, texts in zip(packs, tokenise(job, packs, setup.tokenizer), strict=True):
         settings = pack[0].file.dataset, config.context_length, config.positions, config.seed
-        key = content_key(cases.ALGORITHM_VERSION, texts.key, settings)
-        units += [Unit(key, partial(cases.sample_cases, texts, *settings))] if texts.summary["tokens"] else []
+        key = unit_key(cases.CASE_SAMPLING, texts, settings)
+        units += [Unit(key, partial(cases.sample_cases, texts, *settings))] if texts.summary.tokens else []
     samples = (output.summary for output in job.compute("positions", units))
     if not (chosen := cases.merge_samples(samples, config.positions, unmatched=bool(setup.matcher))):
         raise InputError(
             f"no position in {', '.join(config.texts)} has a match in {config.context_length} tokens before it.\n"
             "Pass longer documents, or lower --context-length."
         )
-    found = Counter(case.matches for case in chosen)
+    counts = Counter(case.matches for case in chosen)
     if scarce := [
-        f"{found[name]} of length {name}" for name in list(cases.MATCHES)[1:] if found[name] < config.positions
+        f"{counts[name]} of length {name}" for name in list(cases.MATCHES)[1:] if counts[name] < config.positions
     ]:
         job.warn(f"fewer than {config.positions} matches were found: {', '.join(scarce)}.")
     return chosen
 
 
-def _report(job: Job, config: AgreementConfig, setup: Setup, chosen: Sequence[Case], outputs: Sequence[Output]) -> None:
-    positions = [row for output in outputs for row in output.summary["rows"]]
+def _report(
+    job: Job, config: AgreementConfig, setup: Setup, chosen: Sequence[Case], outputs: Sequence[Output[MeasuredCase]]
+) -> AgreementSummary:
+    positions = [row for output in outputs for row in output.summary.rows]
     scores = list(score_agreement(positions, config.seed))
     job.publish(AGREEMENT_POSITIONS, positions)
     job.publish(AGREEMENT_SCORES, scores, model=setup.model.name)
     overall = [row for row in scores if row["matches"] == row["predictions"] == "all"]
-    alike = sum(output.summary["alike"] for output in outputs)
-    job.summary |= {"positions": len(chosen), "alike": alike, "scores": overall}
     for row in overall:
         for spans in ("gim", *BASELINES):
             job.metric(row["measure"], row["scope"], spans, value=row[spans])
@@ -111,3 +113,4 @@ def _report(job: Job, config: AgreementConfig, setup: Setup, chosen: Sequence[Ca
         job.figure(
             "examples", figures.examples([each.read_table(measuring.FILE).to_pylist() for each in firsts.values()])
         )
+    return AgreementSummary(len(chosen), sum(output.summary.alike for output in outputs), overall)

@@ -1,26 +1,23 @@
-"""The settings of `concepts` and `detect`."""
+"""The settings of `concepts`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.storage.readers.concepts.sample import Reading
-from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, DetectorName, Explainer, TailDetector, Vector
-from spanwise.workflows.engine.config import (
+from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, DetectorName, Explainer, Vector
+from spanwise.workflows.config import (
     COMMA_SEPARATED,
     WITHOUT_REPEATS,
     Amount,
-    Config,
-    DataPath,
     Paths,
     PathText,
     Text,
 )
-from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Dtype, Encoding, Names, Seed, TextsConfig
+from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, Seed
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
-_ALPHA = "The share of negatives on which a conformal threshold may fire."
+ALPHA_HELP = "The share of negatives on which a conformal threshold may fire."
 _FITTED: list[DetectorName] = ["superactivator", "sweep", "conformal", "max", "mean", "last", "random", "cls"]
 
 
@@ -45,7 +42,7 @@ class ConceptsConfig(DeviceConfig):
     sparsities: Annotated[list[Share], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)] = Field(
         list(SPARSITIES), description="The shares of in-concept tokens to try. Default: 14, from 0.005 to 0.95."
     )
-    alpha: Share = Field(0.05, description=_ALPHA)
+    alpha: Share = Field(0.05, description=ALPHA_HELP)
     penalty: float = Field(1.0, gt=0, description="The L2 penalty of linear vectors: 1 / C in scikit-learn.")
     clusters: int = Field(1000, ge=2, le=1 << 16, description="The clusters of tokens, for the two k-means vectors.")
     sae: PathText | None = Field(None, description="A sparse autoencoder's folder, as SAELens saves it.")
@@ -83,38 +80,3 @@ class ConceptsConfig(DeviceConfig):
         if self.question and "{concept}" not in self.question:
             raise ValueError("--question does not name the concept.\nPut {concept} in it.")
         return self
-
-    @property
-    def reading(self) -> Reading:
-        columns = self.text_column, self.id_column, tuple(self.label_columns)
-        return Reading(self.encoding, *columns, self.supercategories, self.skip_bad_records)
-
-    @property
-    def fitting(self) -> dict[str, Any]:
-        settings = self.model_dump(include={"alpha", "penalty", "clusters", "seed"})
-        return settings | {"sparsities": tuple(sorted(self.sparsities))}
-
-
-class SavedConfig(Config):
-    """Which parts of a saved detector to apply."""
-
-    saved: Text = Field(description="A detector: NAME, or NAME@VERSION.")
-    concepts: Names = Field([], description="The concepts to look for. Default: all.")
-    vector: Vector | None = Field(None, description="The kind of vector. Default: the first that was fitted.")
-    detector: TailDetector | None = Field(None, description="Whose thresholds. Default: superactivator, or else sweep.")
-    model: PathText | None = Field(None, description="Where the detector's model is now, if it has moved.")
-    dtype: Dtype | None = Field(
-        None, description="The model's precision. Default: the one that the detector was fitted in."
-    )
-
-
-class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):
-    """Apply a saved detector to new texts or images, and write the spans or boxes that it finds."""
-
-    arguments = ("saved", "data")
-    data: Paths = Field(description="Text, JSONL, Parquet, CSV, CoNLL or images: files, folders or globs.")
-    negatives: Annotated[list[DataPath], COMMA_SEPARATED] = Field(
-        [], description="Documents like yours that have none of the concepts, to choose new thresholds on."
-    )
-    alpha: Share = Field(0.05, description=_ALPHA)
-    name: Text | None = Field(None, description="What to call the run. Default: after its data.")

@@ -1,29 +1,31 @@
 """From labelled files to splits of embedded, labelled shards."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import Algorithm, UnitKey, unit_key
 from spanwise.storage.readers.concepts.datasets import Dataset
 from spanwise.storage.readers.concepts.folders import inspect_image, inspected
 from spanwise.storage.readers.concepts.sample import SPLITS, Reading, Sample, Split
-from spanwise.storage.results.tables import CONCEPT_SPLITS
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.datasets import labels
 from spanwise.tasks.concepts.datasets.labels import Concept, Part
 from spanwise.tasks.concepts.datasets.splitting import assign_splits, identity
 from spanwise.tasks.concepts.encoders import activations
+from spanwise.tasks.concepts.encoders.activations import cut_shards
 from spanwise.tasks.concepts.encoders.encoder import Encoder
 from spanwise.tasks.concepts.encoders.vision import ImageEncoder
-from spanwise.workflows.engine.job import Job, Unit
+from spanwise.tasks.rows import Row
+from spanwise.workflows.concepts.tables import CONCEPT_SPLITS
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 
 STAGE = "activations"
+INSPECTION = Algorithm("inspecting images", 0)
 
-_SHARD_TOKENS = 16384
-_CHARACTERS_IN_A_TOKEN = 4
 _IMAGES_TO_INSPECT = 256
 
 Files = Sequence[Sequence[Sample]]
@@ -37,39 +39,47 @@ class Embedding:
     files: Files
     concepts: Sequence[Concept]
     parts: dict[Split, list[Part]]
+    gpus: float | None  # Of each worker that runs the encoder, or fits to its states.
 
     @property
     def has_images(self) -> bool:
+        """Whether the samples are images, and not texts."""
         return isinstance(self.encoder, ImageEncoder)
 
     def samples(self, split: Split) -> list[Sample]:
+        """Return the samples of one split, in the files' order."""
         return [sample for file in self.files for sample in file if sample.split == split]
 
-    def key(self, *splits: Split) -> object:
-        """Identifies the states and the labels of `splits`, whichever layers were embedded together."""
-        return [part.labels.key for split in splits for part in self.parts[split]]
+
+@dataclass(frozen=True)
+class _Inspected:
+    images: list[Row | None]
 
 
 def inspect_images(job: Job, dataset: Dataset, reading: Reading) -> Files:
-    """Give each image its checksum and its size, and each mask file its concepts."""
+    """Return the samples with each image's checksum and size, and with each mask file's concepts."""
     samples = [sample for file in dataset.files for sample in file]
     batches = [samples[start : start + _IMAGES_TO_INSPECT] for start in range(0, len(samples), _IMAGES_TO_INSPECT)]
     units = [
         Unit(
-            content_key(reading.skip_bad_records, list(map(_file_versions, batch))),
+            unit_key(INSPECTION, reading.skip_bad_records, list(map(_file_versions, batch))),
             partial(_inspect, batch, reading.skip_bad_records),
         )
         for batch in batches
     ]
-    found = iter(each for output in job.compute("images", units) for each in output.summary["images"])
-    files = [[inspected(s, read, dataset.mask_names) for s in file if (read := next(found))] for file in dataset.files]
+    results = iter(each for output in job.compute("images", units) for each in output.summary.images)
+    files = [
+        [inspected(s, read, dataset.mask_names) for s in file if (read := next(results))] for file in dataset.files
+    ]
     reading.left_out.update(["bad"] * (len(samples) - sum(map(len, files))))
     return files
 
 
 def make_splits(job: Job, files: Files, seed: int) -> Files:
+    """Return `files` with every sample in a split, and publish which that is."""
     samples = [sample for file in files for sample in file]
-    splits, given = assign_splits(samples, seed), {sample.split for sample in samples}
+    splits = assign_splits(samples, seed)
+    given = {sample.split for sample in samples}
     counts = Counter(splits)
     if empty := [split for split in SPLITS if not counts[split]]:
         raise InputError(
@@ -89,23 +99,24 @@ def make_splits(job: Job, files: Files, seed: int) -> Files:
         {"document": s.id, "split": split, "given": split == s.split} for s, split in zip(samples, splits, strict=True)
     )
     job.publish(CONCEPT_SPLITS, rows)
-    job.summary["samples"] = {split: counts[split] for split in SPLITS}
     assigned = iter(splits)
     return [[replace(sample, split=next(assigned)) for sample in file] for file in files]
 
 
 def concept_names(files: Files, wanted: Sequence[str]) -> list[str]:
-    there = {name for file in files for sample in file for name in (*sample.concepts, *(sample.judged or ()))}
-    if not there:
+    """Return the `wanted` concepts, or else all that are labelled, in order of name."""
+    labelled = {name for file in files for sample in file for name in (*sample.concepts, *(sample.judged or ()))}
+    if not labelled:
         raise InputError("no sample has a label.\nCheck the files, or name the columns with --label-columns.")
-    if absent := [name for name in wanted if name not in there]:
-        raise InputError(f"no sample has the concept {absent[0]!r}.\n{suggest(absent[0], there)}")
-    return sorted(wanted or there)
+    if absent := [name for name in wanted if name not in labelled]:
+        raise InputError(f"no sample has the concept {absent[0]!r}.\n{suggest(absent[0], labelled)}")
+    return sorted(wanted or labelled)
 
 
 def find_concepts(files: Files, names: Sequence[str], sample_labels: bool) -> tuple[list[Concept], dict[str, str]]:
     """Return the concepts that can be fitted, and for each other one the reason why not."""
-    concepts, reasons = [], {}
+    concepts = []
+    reasons = {}
     train, calibration = ([s for file in files for s in file if s.split == split] for split in SPLITS[:2])
     located = set[str]().union(*(sample.located for sample in train))
     earlier, later = (Counter(name for sample in split for name in sample.concepts) for split in (train, calibration))
@@ -125,62 +136,55 @@ def find_concepts(files: Files, names: Sequence[str], sample_labels: bool) -> tu
 def embed(
     job: Job, encoder: Encoder, files: Files, concepts: Sequence[Concept], layers: Sequence[int], gpus: float | None
 ) -> Embedding:
-    """Embed the layers that no earlier run has, and label each split's share of each shard."""
+    """Return the samples' states at `layers`, with their labels. Only what no earlier run has is embedded."""
     shards = [shard for file in files for shard in cut_shards(file, encoder)]
-    keys = [content_key(activations.ALGORITHM_VERSION, encoder.key, [s.content for s in shard]) for shard in shards]
-    units, splits, sources = [], [], _activations(job, encoder, dict(zip(keys, shards, strict=True)), layers, gpus)
+    keys = [unit_key(activations.ACTIVATIONS, encoder, [s.content for s in shard]) for shard in shards]
+    units = []
+    splits = []
+    sources = _activations(job, encoder, dict(zip(keys, shards, strict=True)), layers, gpus)
     for key, shard in zip(keys, shards, strict=True):
         for split in SPLITS:
             if members := {number: sample for number, sample in enumerate(shard) if sample.split == split}:
                 described = [(number, labels.describe(sample)) for number, sample in members.items()]
                 work = partial(labels.write_labels, encoder, members, concepts, sources[key][layers[0]])
-                units.append(
-                    Unit(content_key(labels.ALGORITHM_VERSION, key, described, list(map(vars, concepts))), work)
-                )
+                units.append(Unit(unit_key(labels.LABELLING, key, described, concepts), work))
                 splits.append((split, key))
     parts: dict[Split, list[Part]] = {split: [] for split in SPLITS}
     for (split, key), output in zip(splits, job.compute("labels", units), strict=True):
         parts[split].append(Part(sources[key], output))
-    return Embedding(encoder, files, concepts, parts)
+    return Embedding(encoder, files, concepts, parts, gpus)
 
 
 def _activations(
-    job: Job, encoder: Encoder, shards: dict[str, list[Sample]], layers: Sequence[int], gpus: float | None
+    job: Job, encoder: Encoder, shards: Mapping[str, list[Sample]], layers: Sequence[int], gpus: float | None
 ) -> dict[str, dict[int, Output]]:
     """A unit's key is its shard's, and then a bit for each of its layers. So a listing shows what there is."""
-    store, stored = job.workspace.units(STAGE), dict[str, list[int]]()
+    store = job.workspace.units(STAGE)
+    stored: dict[str, list[int]] = {}
     for entry in store.root.entries():
         key, _, bits = entry.location.name.partition("-")
-        if key in shards and store.sound(entry.location.name):
+        if key in shards and store.valid_output(entry.location.name):
             stored.setdefault(key, []).append(int(bits, 16))
-    units, owners = [], []
+    units = []
+    owners = []
     for key, shard in shards.items():
         needed = sum(1 << layer for layer in layers)
-        for held in [*sorted(stored.get(key, ()), key=int.bit_count, reverse=True), None]:
-            held = held or needed
-            if held & needed:
-                own = [layer for layer in range(held.bit_length()) if held >> layer & 1]
-                units.append(Unit(f"{key}-{held:x}", partial(activations.write_activations, encoder, shard, own)))
-                owners.append((key, own))
-                needed &= ~held
-    found: dict[str, dict[int, Output]] = {key: {} for key in shards}
-    for (key, own), output in zip(owners, job.compute(STAGE, units, gpus=gpus, actors=True), strict=True):
-        found[key] |= dict.fromkeys(own, output)
-    return found
-
-
-def cut_shards(samples: Sequence[Sample], encoder: Encoder) -> Iterator[list[Sample]]:
-    shard, size = list[Sample](), 0.0
-    for sample in samples:
-        shard.append(sample)
-        size += (
-            encoder.most_patches if isinstance(encoder, ImageEncoder) else 1 + len(sample.text) / _CHARACTERS_IN_A_TOKEN
-        )
-        if size >= _SHARD_TOKENS:
-            yield shard
-            shard, size = [], 0
-    if shard:
-        yield shard
+        for stored_layers in [*sorted(stored.get(key, ()), key=int.bit_count, reverse=True), None]:
+            stored_layers = stored_layers or needed
+            if stored_layers & needed:
+                embedded = [layer for layer in range(stored_layers.bit_length()) if stored_layers >> layer & 1]
+                units.append(
+                    Unit(
+                        UnitKey(f"{key}-{stored_layers:x}"),
+                        partial(activations.write_activations, encoder, shard, embedded),
+                    )
+                )
+                owners.append((key, embedded))
+                needed &= ~stored_layers
+    by_layer: dict[str, dict[int, Output]] = {key: {} for key in shards}
+    for (key, embedded), output in zip(owners, job.compute(STAGE, units, gpus=gpus, actors=True), strict=True):
+        by_layer[key] |= dict.fromkeys(embedded, output)
+    return by_layer
 
 
 def _file_versions(sample: Sample) -> object:
@@ -188,5 +192,5 @@ def _file_versions(sample: Sample) -> object:
     return sample.size, [file.version for file in files if file]
 
 
-def _inspect(samples: Sequence[Sample], skip_bad: bool, _: Attempt) -> Summary:
-    return {"images": [inspect_image(sample, skip_bad) for sample in samples]}
+def _inspect(samples: Sequence[Sample], skip_bad: bool, _: Attempt) -> _Inspected:
+    return _Inspected([inspect_image(sample, skip_bad) for sample in samples])

@@ -1,118 +1,113 @@
 """From the stages of `concepts` to its tables, metrics, warnings and figures."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from statistics import fmean
 
-from spanwise.storage.results import tables as schemas
-from spanwise.storage.workspace.commits import Output, Summary
+from matplotlib.figure import Figure
+
 from spanwise.tasks.concepts.diagnostics import figures, gallery
+from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
 from spanwise.tasks.concepts.fitting.recipe import Choice, leading
-from spanwise.tasks.rows import Row, grouped
+from spanwise.tasks.rows import Row, Rows, grouped
+from spanwise.workflows.concepts import tables
 from spanwise.workflows.concepts.data import Embedding
 from spanwise.workflows.engine.job import Job
 
-_TABLES = {
-    "scores": schemas.CONCEPT_SCORES,
-    "averages": schemas.CONCEPT_AVERAGES,
-    "curves": schemas.CONCEPT_CURVES,
-    "tails": schemas.CONCEPT_TAILS,
-    "histograms": schemas.CONCEPT_HISTOGRAMS,
-    "sinks": schemas.CONCEPT_SINKS,
-    "overlaps": schemas.CONCEPT_OVERLAPS,
-    "errors": schemas.CONCEPT_ERRORS,
-    "examples": schemas.CONCEPT_EXAMPLES,
-    "shifts": schemas.CONCEPT_SHIFTS,
-    "localisation": schemas.LOCALISATION_SCORES,
-}
+
+def report(
+    job: Job, embedding: Embedding, choices: Sequence[Choice], unfit: Mapping[str, str], rows: ConceptRows, vector: str
+) -> tuple[list[Row], list[Row] | None]:
+    """Publish `rows`, draw those of one `vector`, and return the detectors' and the explainers' mean scores."""
+    _warn(job, embedding, choices, unfit, rows.scores)
+    model = {"model": embedding.encoder.model.name}
+    notes = [{"concept": name, "note": reason} for name, reason in unfit.items()]
+    chosen = {(choice.concept, choice.vector, choice.layer) for choice in leading(choices)}
+    rows = replace(
+        rows,
+        scores=[model | row for row in rows.scores + notes],
+        averages=sorted((model | row for row in rows.averages), key=lambda row: row["supervision"], reverse=True),
+        tails=[row | {"chosen": (row["concept"], row["vector"], row["layer"]) in chosen} for row in rows.tails],
+    )
+    for table, of_table in (
+        (tables.CONCEPT_SCORES, rows.scores),
+        (tables.CONCEPT_AVERAGES, rows.averages),
+        (tables.CONCEPT_CURVES, rows.curves),
+        (tables.CONCEPT_TAILS, rows.tails),
+        (tables.CONCEPT_HISTOGRAMS, rows.histograms),
+        (tables.CONCEPT_SINKS, rows.sinks),
+        (tables.CONCEPT_OVERLAPS, rows.overlaps),
+        (tables.CONCEPT_ERRORS, rows.errors),
+        (tables.CONCEPT_EXAMPLES, rows.examples),
+        (tables.CONCEPT_SHIFTS, rows.shifts),
+        (tables.LOCALISATION_SCORES, rows.localisation),
+    ):
+        if of_table:
+            job.publish(table, of_table)
+
+    for row in rows.averages:
+        job.metric("f1", *filter(None, (row["supervision"], row["vector"], row["detector"])), value=row["f1"])
+    led = {(choice.concept, choice.detector) for choice in leading(choices) if choice.vector == vector}
+    for row in rows.scores:
+        if row.get("vector") == vector and (row["concept"], row["detector"]) in led:
+            job.metric("concept_f1", row["concept"], value=row["f1"])
+    if localisation := _mean_over_concepts(rows.localisation):
+        job.figure("localisation", figures.localisation(localisation))
+    for row in localisation:
+        job.metric("token_f1", row["explainer"], row["target"], value=row["f1"])
+    _draw(job, rows, vector, embedding.has_images)
+    return rows.averages, localisation or None
 
 
-class Report:
-    """Gathers the rows that each stage returns, under the keys of `_TABLES`."""
+def _warn(job: Job, embedding: Embedding, choices: Sequence[Choice], unfit: Mapping[str, str], scores: Rows) -> None:
+    untested = {row["concept"]: row["note"] for row in scores if row["vector"] and "note" in row}
+    if unscored := {**unfit, **untested}:
+        listed = "; ".join(f"{name!r} has {reason}" for name, reason in list(unscored.items())[:5])
+        job.warn(f"concepts not scored: {len(unscored)}. {listed}{'; ...' * (len(unscored) > 5)}.")
+    if silent := sorted({choice.concept for choice in choices if choice.threshold is None}):
+        job.warn(f"conformal never fires for {', '.join(silent[:5])}: too few calibration negatives for --alpha.")
+    if unseen := sum(part.labels.summary.unseen for part in chain(*embedding.parts.values())):
+        cause = " The model's crop leaves them out: try --whole-image." if embedding.has_images else ""
+        job.warn(f"{unseen:,} labels touch no token, and still count for their samples.{cause}")
 
-    def __init__(self, job: Job, embedding: Embedding, choices: Sequence[Choice], unfit: Mapping[str, str]) -> None:
-        self._job, self._embedding, self._choices, self._unfit = job, embedding, choices, unfit
-        self._rows = defaultdict[str, list[Row]](list)
 
-    def add(self, results: Iterable[Output | Summary]) -> None:
-        for result in results:
-            for name, rows in (result.summary if isinstance(result, Output) else result).items():
-                self._rows[name] += rows
+def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
+    rank = {row["concept"]: -row.get("positives", 0) for row in reversed(rows.scores)}
 
-    def publish(self, vector: str) -> None:
-        """vector: the one to draw."""
-        job, rows, model = self._job, self._rows, {"model": self._embedding.encoder.model.name}
-        self._warn()
-        rows["scores"] += [{"concept": name, "note": reason} for name, reason in self._unfit.items()]
-        rows["scores"], rows["averages"] = ([model | row for row in rows[name]] for name in ("scores", "averages"))
-        rows["averages"].sort(key=lambda row: row["supervision"], reverse=True)
-        chosen = {(choice.concept, choice.vector, choice.layer) for choice in leading(self._choices)}
-        rows["tails"] = [
-            row | {"chosen": (row["concept"], row["vector"], row["layer"]) in chosen} for row in rows["tails"]
+    def shown(all_rows: Rows) -> Rows:
+        """Return the rows of `vector`, and of a transferred detector, the most frequent concept first."""
+        kept = [
+            row
+            for row in all_rows
+            if row["vector"] == vector or row.get("condition") not in (None, "plain", "preamble")
         ]
-        for name, table in _TABLES.items():
-            if rows[name]:
-                job.publish(table, rows[name])
-        job.summary["averages"] = rows["averages"]
-        for row in rows["averages"]:
-            job.metric("f1", *filter(None, (row["supervision"], row["vector"], row["detector"])), value=row["f1"])
-        led = {(choice.concept, choice.detector) for choice in leading(self._choices) if choice.vector == vector}
-        for row in rows["scores"]:
-            if row.get("vector") == vector and (row["concept"], row["detector"]) in led:
-                job.metric("concept_f1", row["concept"], value=row["f1"])
-        if rows["localisation"]:
-            job.summary["localisation"] = _mean_over_concepts(rows["localisation"])
-            job.figure("localisation", figures.localisation(job.summary["localisation"]))
-            for row in job.summary["localisation"]:
-                job.metric("token_f1", row["explainer"], row["target"], value=row["f1"])
-        self._draw(vector)
+        return sorted(kept, key=lambda row: rank[row["concept"]])
 
-    def _warn(self) -> None:
-        untested = {row["concept"]: row["note"] for row in self._rows["scores"] if row["vector"] and "note" in row}
-        if unscored := {**self._unfit, **untested}:
-            listed = "; ".join(f"{name!r} has {reason}" for name, reason in list(unscored.items())[:5])
-            self._job.warn(f"concepts not scored: {len(unscored)}. {listed}{'; ...' * (len(unscored) > 5)}.")
-        if mute := sorted({choice.concept for choice in self._choices if choice.threshold is None}):
-            self._job.warn(
-                f"conformal never fires for {', '.join(mute[:5])}: too few calibration negatives for --alpha."
-            )
-        parts = chain(*self._embedding.parts.values())
-        if unseen := sum(part.labels.summary["unseen"] for part in parts):
-            cause = " The model's crop leaves them out: try --whole-image." if self._embedding.has_images else ""
-            self._job.warn(f"{unseen:,} labels touch no token, and still count for their samples.{cause}")
-
-    def _draw(self, vector: str) -> None:
-        rank = {row["concept"]: -row.get("positives", 0) for row in reversed(self._rows["scores"])}
-        own = defaultdict[str, list[Row]](list)
-        for name in self._rows.keys() - {"averages", "scores"}:
-            kept = (row for row in self._rows[name] if row["vector"] == vector or name == "shifts")
-            own[name] = sorted(kept, key=lambda row: rank[row["concept"]])
-        own["shifts"] = [
-            r for r in own["shifts"] if r["vector"] == vector or r["condition"] not in ("plain", "preamble")
-        ]
-        own["averages"] = [row for row in self._rows["averages"] if row["f1"] is not None]
-        for name, draw, tables in (
-            ("detectors", figures.detectors, ["averages"]),
-            ("distributions", figures.distributions, ["histograms", "tails"]),
-            ("sparsity", figures.sparsity, ["curves"]),
-            ("tails", figures.tails, ["tails"]),
-            ("sinks", figures.sinks, ["sinks"]),
-            ("overlaps", figures.overlaps, ["overlaps"]),
-            ("errors", figures.errors, ["errors"]),
-            ("shifts", figures.shifts, ["shifts"]),
-            ("gallery", gallery.photos if self._embedding.has_images else gallery.sentences, ["gallery"]),
-        ):
-            if own[tables[0]]:
-                self._job.figure(name, draw(*(own[table] for table in tables)))
+    drawings: list[tuple[str, Callable[[Rows], Figure], Rows]] = [
+        ("detectors", figures.detectors, [row for row in rows.averages if row["f1"] is not None]),
+        ("distributions", partial(figures.distributions, tails=shown(rows.tails)), shown(rows.histograms)),
+        ("sparsity", figures.sparsity, shown(rows.curves)),
+        ("tails", figures.tails, shown(rows.tails)),
+        ("sinks", figures.sinks, shown(rows.sinks)),
+        ("overlaps", figures.overlaps, shown(rows.overlaps)),
+        ("errors", figures.errors, shown(rows.errors)),
+        ("shifts", figures.shifts, shown(rows.shifts)),
+        ("gallery", gallery.photos if images else gallery.sentences, shown(rows.gallery)),
+    ]
+    for name, draw, drawn in drawings:
+        if drawn:
+            job.figure(name, draw(drawn))
 
 
-def _mean_over_concepts(rows: Sequence[Row]) -> list[Row]:
+def _mean_over_concepts(rows: Rows) -> list[Row]:
     means = []
-    for explainer, some in grouped(rows, "explainer").items():
-        for target, own in grouped(some, "target").items():
-            known = {name: [r[name] for r in own if r[name] is not None] for name in ("f1", "insertion", "deletion")}
-            means.append(
-                {"explainer": explainer, "target": target} | {n: fmean(v) if v else None for n, v in known.items()}
-            )
+    for explainer, of_explainer in grouped(rows, "explainer").items():
+        for target, of_target in grouped(of_explainer, "target").items():
+            mean: Row = {"explainer": explainer, "target": target}
+            for measure in ("f1", "insertion", "deletion"):
+                known = [row[measure] for row in of_target if row[measure] is not None]
+                mean[measure] = fmean(known) if known else None
+            means.append(mean)
     return means

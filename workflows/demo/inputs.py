@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from spanwise.storage.filesystem.location import Location
-from spanwise.workflows.submit.shipping import OURS
+from spanwise.workflows.submit.shipping import MARKER_FILE
 
 HELD_OUT = ("calendar.py", "fractions.py", "textwrap.py")
 PACKAGES = ("asyncio", "email", "logging")
@@ -26,14 +26,17 @@ STORIES = tuple(f"page{number}" for number in range(1, 7))
 
 # Tests, installed packages, and tables that a program wrote.
 _NOT_THE_LIBRARY = {"test", "tests", "idle_test", "site-packages", "dist-packages", "encodings", "pydoc_data"}
-_WORDS_IN_A_VOLUME, _VOXELS = 4, 40
+_WORDS_IN_A_VOLUME = 4
+_VOXELS = 40
 
 
 def library(*parts: str) -> Path:
+    """Return a path in the running Python's standard library."""
     return Path(sysconfig.get_path("stdlib"), *parts)
 
 
 def standard_library() -> list[Path]:
+    """Return the standard library's modules, less its tests and its generated tables."""
     files = []
     for folder, inner, names in os.walk(library()):
         inner[:] = sorted(set(inner) - _NOT_THE_LIBRARY)
@@ -51,7 +54,7 @@ def write_inputs(folder: Location, corpus: Sequence[Path]) -> None:
         ),
         "docstrings/train.jsonl": _jsonl(_docstring_pairs([file for n, file in enumerate(modules) if n % 4], 1200)),
         "docstrings/dev.jsonl": _jsonl(_docstring_pairs(modules[::4], 200)),
-        OURS: b"",
+        MARKER_FILE: b"",
         "new-lines.jsonl": _jsonl({"text": line["text"]} for line in _labelled_lines(held_out, 100)),
     }
     for number, (split, count) in enumerate({"train": 500, "dev": 250, "test": 250}.items()):
@@ -86,13 +89,13 @@ def _short_functions(files: Sequence[Path]) -> list[str]:
 
 def _docstring_pairs(files: Sequence[Path], count: int) -> Iterator[dict[str, Any]]:
     """Does a docstring's first line belong to this function? Every second one is another function's."""
-    found = [(node, text.partition("\n")[0]) for node in _functions(files) if (text := ast.get_docstring(node))]
-    random.Random(0).shuffle(found)
-    for number, (node, text) in enumerate(found[:count]):
+    documented = [(node, text.partition("\n")[0]) for node in _functions(files) if (text := ast.get_docstring(node))]
+    random.Random(0).shuffle(documented)
+    for number, (node, text) in enumerate(documented[:count]):
         signature = f"{node.name}({', '.join(argument.arg for argument in node.args.args[:4])})".replace("_", " ")
         yield {
             "sentence1": signature,
-            "sentence2": found[number - 1][1] if number % 2 else text,
+            "sentence2": documented[number - 1][1] if number % 2 else text,
             "label": 1 - number % 2,
         }
 
@@ -102,7 +105,8 @@ def _labelled_lines(files: Sequence[Path], count: int) -> Iterator[dict[str, Any
     lines: dict[str, set[tuple[int, int, str]]] = {}
     for file in files:
         for token in tokenize.generate_tokens(io.StringIO(_source(file)).readline):
-            text, indent = token.line.strip(), len(token.line) - len(token.line.lstrip())
+            text = token.line.strip()
+            indent = len(token.line) - len(token.line.lstrip())
             label = {tokenize.NUMBER: "number", tokenize.STRING: "string", tokenize.COMMENT: "comment"}.get(token.type)
             if 12 < len(text) < 80 and "\n" not in text and token.start[0] == token.end[0]:
                 spans = lines.setdefault(text, set())
@@ -116,14 +120,15 @@ def _simulated_listening() -> Iterator[tuple[str, bytes]]:
     """Pages of Python's own manual, read aloud to a simulated brain whose voxels each follow a few common words."""
     from pydoc_data.topics import topics
 
-    common, generator = ["the", "is", "a", "of", "in", "and", "to", "an"], np.random.default_rng(0)
+    common = ["the", "is", "a", "of", "in", "and", "to", "an"]
+    generator = np.random.default_rng(0)
     tuning = generator.normal(size=(len(common), _VOXELS)) * np.linspace(0, 1, _VOXELS)
     for story, text in zip(STORIES, sorted(topics.values(), key=len)[-len(STORIES) :], strict=True):
         words = re.findall(r"[a-z]+", text.lower())[: 200 * _WORDS_IN_A_VOLUME]
         volumes = [words[start : start + _WORDS_IN_A_VOLUME] for start in range(0, len(words), _WORDS_IN_A_VOLUME)]
-        neural = np.array([[own.count(word) for word in common] for own in volumes]) @ tuning
+        neural = np.array([[in_volume.count(word) for word in common] for in_volume in volumes]) @ tuning
         slow = np.apply_along_axis(np.convolve, 0, neural, [0, 0.3, 1, 0.7, 0.2])[: len(volumes)]
         np.save(stored := io.BytesIO(), (slow + generator.normal(size=slow.shape)).astype(np.float32))
         yield f"simulated-brain/{story}.npy", stored.getvalue()
-        rows = "".join(f"{row}\t{' '.join(own)}\n" for row, own in enumerate(volumes))
+        rows = "".join(f"{row}\t{' '.join(in_volume)}\n" for row, in_volume in enumerate(volumes))
         yield f"words/{story}.tsv", f"row\ttext\n{rows}".encode()

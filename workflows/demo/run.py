@@ -12,12 +12,14 @@ from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.gim.predict.explanation import Explanation
+from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.demo import inputs
-from spanwise.workflows.engine.config import WorkflowConfig
-from spanwise.workflows.managing import DemoConfig
-from spanwise.workflows.registry import COMMANDS
+from spanwise.workflows.demo.config import DemoConfig
+from spanwise.workflows.dispatch import run_command
+from spanwise.workflows.registry import find_command
 from spanwise.workflows.study.plan import Step, Study
-from spanwise.workflows.study.run import run_study
+from spanwise.workflows.study.steps import run_study
+from spanwise.workflows.study.tables import StudySummary
 
 PROMPT = "def read_config(path):\n    try:\n        return load(path)\n    except FileNotFoundError:\n        raise"
 QUERY = """select dataset, method, tokens, round(100 * accuracy, 1) as percent,
@@ -40,25 +42,32 @@ class Tour:
 
 
 def demo(config: DemoConfig) -> Tour:
+    """Run the tour, and return what its end shows."""
     workspace = Workspace.at(config.workspace or os.environ.get("SPANWISE_WORKSPACE") or "spanwise-demo")
-    here, folder = {"workspace": workspace.root.uri}, workspace.inputs / "demo"
+    shared = {"workspace": workspace.root.uri}
+    folder = workspace.inputs / "demo"
     library = [file for file in inputs.standard_library() if file not in map(inputs.library, inputs.HELD_OUT)]
     log.info("Making the inputs from Python's standard library, in %s. The brain's responses are simulated.", folder)
     inputs.write_inputs(folder, library)
-    run = run_study(tour(config, library[: config.max_files], folder), WorkflowConfig.parse(here), parallel=1)
+    run = run_study(tour(config, library[: config.max_files], folder), WorkflowConfig.parse(shared), parallel=1)
+    steps = run.summary_as(StudySummary).steps
     if not run.ok:
-        raise SpanwiseError(next(f"{step['step']}: {step['error']}" for step in run.summary["steps"] if step["error"]))
+        raise SpanwiseError(next(f"{step['step']}: {step['error']}" for step in steps if step["error"]))
     sources = {"index": "stdlib", "matcher": "small"}
-    explanation = COMMANDS["explain"].run(here | sources | {"text": PROMPT, "top": 2, "spans": 2})
-    scores, page = COMMANDS["sql"].run(here | {"query": QUERY}), COMMANDS["report"].run(here | {"run": run.run_id})
-    run_ids = [step["step_run_id"] for step in run.summary["steps"]]
+    explanation = run_command(find_command("explain"), shared | sources | {"text": PROMPT, "top": 2, "spans": 2})
+    scores = run_command(find_command("sql"), shared | {"query": QUERY})
+    page = run_command(find_command("report"), shared | {"run": run.run_id})
+    run_ids = [step["step_run_id"] for step in steps]
     return Tour(workspace.root.uri, run_ids, explanation, QUERY, scores, page.path)
 
 
 def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
-    held_out, sources = list(map(inputs.library, inputs.HELD_OUT)), {"index": "stdlib", "matcher": "small"}
+    """Return the study that runs every workflow, on `corpus` and the inputs in `folder`."""
+    held_out = list(map(inputs.library, inputs.HELD_OUT))
+    sources = {"index": "stdlib", "matcher": "small"}
     fraction = min(1, _EMBEDDED_BYTES / sum(file.stat().st_size for file in corpus))
-    teacher, encoder = config.teacher, config.encoder
+    teacher = config.teacher
+    encoder = config.encoder
 
     def step(name: str, command: str, **values: Any) -> Step:
         return Step(name, command, {key: str(v) if isinstance(v, Location) else v for key, v in values.items()})

@@ -1,1 +1,16 @@
-"""`detect`."""
+"""`detect`: apply a saved detector to new texts or images."""
+
+from spanwise.workflows.concepts import DETECTOR
+from spanwise.workflows.detect.config import DetectConfig
+from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS
+from spanwise.workflows.spec import Reference, Workflow
+
+SPEC = Workflow(
+    "detect",
+    DetectConfig,
+    run="run:detect",
+    view="view:show",
+    tables=[DETECTIONS, DETECTION_SCORES],
+    evidence="view:evidence",
+    needs=[Reference(DETECTOR, ["saved"])],
+)

@@ -8,31 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
-from spanwise.storage.readers.concepts.datasets import has_own_reader, is_note, read_samples
+from spanwise.storage.keys import unit_key
+from spanwise.storage.readers.concepts.datasets import is_note, needs_sample_reader, read_samples
 from spanwise.storage.readers.concepts.images import IMAGE_SUFFIXES, ImageFinder
 from spanwise.storage.readers.concepts.sample import Reading
 from spanwise.storage.readers.corpus.packing import pack_by_content
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.readers.formats.tables import describe_file
-from spanwise.storage.results.tables import DETECTION_SCORES, DETECTIONS, INPUT_FILES
+from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.concepts.encoders.activations import cut_shards
 from spanwise.tasks.concepts.inference import detection
 from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.models.causal import tokenizer_of
-from spanwise.workflows.concepts.config import DetectConfig, SavedConfig
-from spanwise.workflows.concepts.data import cut_shards
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
-from spanwise.workflows.reading import (
-    compute_packs,
-    count_left_out,
-    file_batches,
-    find_pieces,
-    report_left_out,
-    run_name,
-)
+from spanwise.workflows.concepts import DETECTOR
+from spanwise.workflows.detect.config import DetectConfig, SavedConfig
+from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS, DetectSummary
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.reading import compute_packs, file_batches, find_pieces, run_name
 
 STAGE = "detections"
 
@@ -40,35 +35,35 @@ _UNIT_TOKENS = 50_000
 _IMAGES_IN_A_UNIT = 64
 
 
-def detect(config: DetectConfig) -> Run:
-    job, scanner = Job("detect", config), open_scanner(config)
+def detect(job: Job, config: DetectConfig) -> DetectSummary:
+    """Scan every document, and return in how many each concept was detected."""
+    scanner = open_scanner(config)
     files = _find(job, config.data, scanner)
     negatives = _find(job, config.negatives, scanner) if config.negatives else []
 
-    with job.running(config.name or run_name(files)):
-        job.inputs["detector"] = job.summary["detector"] = scanner.reference
-        if negatives:
-            scored = _scan(job, config, scanner, negatives)
-            columns = ["score", "tokens"]
-            scores = pa.concat_tables(output.read_table(detection.SCORES, columns) for output in scored)
-            scanner = scanner.recalibrated(scores, config.alpha)
-        outputs = _scan(job, config, scanner, files)
-        name = scanner.reference.partition("@")[0]
-        job.publish_outputs(DETECTIONS, outputs, detection.DETECTIONS, detector_name=name)
-        job.publish_outputs(DETECTION_SCORES, outputs, detection.SCORES, detector_name=name)
-        _summarise(job, scanner, outputs)
-    return job.result()
+    job.start(config.name or run_name(files))
+    job.inputs["detector"] = scanner.reference
+    if negatives:
+        scored = _scan(job, config, scanner, negatives)
+        scores = pa.concat_tables(output.read_table(detection.SCORES, ["score", "tokens"]) for output in scored)
+        scanner = scanner.recalibrated(scores, config.alpha)
+    outputs = _scan(job, config, scanner, files)
+    name = scanner.reference.partition("@")[0]
+    job.publish_outputs(DETECTIONS, outputs, detection.DETECTIONS, detector_name=name)
+    job.publish_outputs(DETECTION_SCORES, outputs, detection.SCORES, detector_name=name)
+    return _summarise(job, scanner, outputs)
 
 
 def open_scanner(config: SavedConfig) -> Scanner:
-    chosen = config.model_dump(include={"concepts", "vector", "detector", "model", "dtype"})
-    return Scanner(Workspace.at(config.workspace), config.saved, **chosen)
+    """Return the parts of a saved detector that `config` chooses, ready to apply."""
+    manifest = Workspace.at(config.workspace).artifacts(DETECTOR).open(config.saved).require_valid()
+    return Scanner(manifest, **config.model_dump(include={"concepts", "vector", "detector", "model", "dtype"}))
 
 
 def _find(job: Job, arguments: Sequence[str], scanner: Scanner) -> list[InputFile]:
     """Take the files of the detector's own kind. A folder's notes are not documents."""
-    found = find_files(arguments, job.workspace.root)
-    files = [file for file in found if (file.suffix in IMAGE_SUFFIXES) == scanner.reads_images]
+    listed = find_files(arguments, job.workspace.root)
+    files = [file for file in listed if (file.suffix in IMAGE_SUFFIXES) == scanner.reads_images]
     if not files:
         kind = "images" if scanner.reads_images else "texts"
         raise InputError(f"{scanner.reference} reads {kind}, and {arguments[0]} has none.\nPass {kind}.")
@@ -76,32 +71,34 @@ def _find(job: Job, arguments: Sequence[str], scanner: Scanner) -> list[InputFil
     return records if records and all(file.suffix not in (".txt", ".md") for file in records) else files
 
 
-def _scan(job: Job, config: DetectConfig, scanner: Scanner, files: Sequence[InputFile]) -> list[Output]:
-    settings = detection.ALGORITHM_VERSION, scanner.key
+def _scan(
+    job: Job, config: DetectConfig, scanner: Scanner, files: Sequence[InputFile]
+) -> list[Output[detection.DetectionCounts]]:
+    settings = detection.DETECTION, scanner
     if scanner.reads_images:
         units = [
             Unit(
-                content_key(
-                    settings, config.skip_bad_records, [(f.location.uri, f.name, f.fingerprint) for f in batch]
-                ),
+                unit_key(settings, config.skip_bad_records, [(f.location.uri, f.name, f.fingerprint) for f in batch]),
                 partial(detection.detect_images, scanner, batch, config.skip_bad_records),
             )
             for batch in file_batches(files, _IMAGES_IN_A_UNIT)
         ]
-        report_left_out(job, outputs := job.compute(STAGE, units, gpus=config.gpus, actors=True))
+        outputs = job.compute(STAGE, units, gpus=config.gpus, actors=True)
+        job.leave_out(*(output.summary.left_out for output in outputs))
         return outputs
 
-    reading = Reading(config.encoding, config.text_column, config.id_column, (), False, config.skip_bad_records, False)
-    own, units = [file for file in files if config.format == "auto" and has_own_reader(file, reading)], []
-    for file in own:
+    reading = config.fill(Reading, labelled=False)
+    annotated = [file for file in files if config.format == "auto" and needs_sample_reader(file, reading)]
+    units = []
+    for file in annotated:
         for shard in cut_shards(read_samples(file, reading, ImageFinder([], None)), scanner.encoder):
             items = [(sample.id, sample.text) for sample in shard]
-            units.append(Unit(content_key(settings, items), partial(detection.detect_items, scanner, items)))
+            units.append(Unit(unit_key(settings, items), partial(detection.detect_items, scanner, items)))
         job.publish(INPUT_FILES, [describe_file(file, config.encoding)])
-    count_left_out(job, reading.left_out)
+    job.leave_out(reading.left_out)
     outputs = job.compute(STAGE, units, gpus=config.gpus, actors=True)
-    if corpus := [file for file in files if file not in own]:
-        tokenizer = tokenizer_of(scanner.encoder.model).save(job.workspace.tokenizers)
+    if corpus := [file for file in files if file not in annotated]:
+        tokenizer = job.store_tokenizer(tokenizer_of(scanner.encoder.model))
         packs = pack_by_content(find_pieces(job, corpus, config.reading, tokenizer, _UNIT_TOKENS), _UNIT_TOKENS)
         outputs += compute_packs(
             job,
@@ -112,25 +109,26 @@ def _scan(job: Job, config: DetectConfig, scanner: Scanner, files: Sequence[Inpu
             gpus=config.gpus,
             actors=True,
         )
-    if not any(output.summary["lengths"] for output in outputs):
+    if not any(output.summary.lengths for output in outputs):
         raise InputError(f"there is no text in {files[0].location}.\nCheck the paths and --text-column.")
     return outputs
 
 
-def _summarise(job: Job, scanner: Scanner, outputs: Sequence[Output]) -> None:
-    detected, lengths = Counter[str](), Counter[int]()
+def _summarise(job: Job, scanner: Scanner, outputs: Sequence[Output[detection.DetectionCounts]]) -> DetectSummary:
+    detected = Counter[str]()
+    lengths = Counter[int]()
     for output in outputs:
-        detected.update(output.summary["detected"])
-        lengths.update(dict(output.summary["lengths"]))
+        detected.update(output.summary.detected)
+        lengths.update(dict(output.summary.lengths))
     if not lengths:
         raise InputError("no image could be read.\nRun without --skip-bad-records to see the first fault.")
     if shift := scanner.length_shift(np.repeat(list(lengths), list(lengths.values()))):
         job.warn(shift)
-    job.summary["documents"] = lengths.total()
-    job.summary["concepts"] = [
+    concepts = [
         {"concept": choice.concept, "threshold": choice.threshold, "detected": detected[choice.concept]}
         for choice in scanner.choices
     ]
     job.metric("documents", value=lengths.total())
     for choice in scanner.choices:
         job.metric("detected_share", choice.concept, value=detected[choice.concept] / lengths.total())
+    return DetectSummary(scanner.reference, lengths.total(), concepts)

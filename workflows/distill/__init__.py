@@ -1,1 +1,11 @@
-"""`distill`."""
+"""`distill`: train a small matcher to rank positions as a language model does."""
+
+from spanwise.storage.workspace.artifacts import ArtifactKind
+from spanwise.workflows.distill.config import DistillConfig
+from spanwise.workflows.spec import Reference, Workflow
+
+MATCHER = ArtifactKind("matcher")
+
+SPEC = Workflow(
+    "distill", DistillConfig, run="run:distill", view="view:show", artifacts=[MATCHER], makes=[Reference(MATCHER)]
+)

@@ -6,22 +6,24 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.corpus.packing import pack
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.results.tables import CURVES
 from spanwise.storage.workspace.commits import Output
-from spanwise.tasks.gim.matcher import matcher
 from spanwise.tasks.gim.matcher.figures import loss_curves
-from spanwise.tasks.gim.matcher.matcher import Matcher
-from spanwise.tasks.gim.matcher.recipe import Recipe
-from spanwise.tasks.gim.matcher.targets import sample_windows, write_targets
+from spanwise.tasks.gim.matcher.matcher import EMBEDDING, Matcher, StudentSummary
+from spanwise.tasks.gim.matcher.recipe import DISTILLATION, Recipe
+from spanwise.tasks.gim.matcher.targets import TargetsSummary, sample_windows, write_targets
+from spanwise.tasks.gim.ngram.texts import TextsSummary
 from spanwise.tasks.models.causal import Model, resolve_model
-from spanwise.workflows.configs import DistillConfig
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.distill import MATCHER
+from spanwise.workflows.distill.config import DistillConfig
+from spanwise.workflows.distill.tables import DistillSummary
+from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
+from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.reading import PACK_TOKENS, find_pieces, tokenise
 
 _UNIT_TOKENS = 4096
@@ -29,49 +31,38 @@ _UNIT_TOKENS = 4096
 _TOKENS_FROM_A_PACK = 5000
 
 
-def distill(config: DistillConfig) -> Run:
-    job = Job("distill", config)
-    matchers = job.workspace.artifacts(matcher.KIND)
+def distill(job: Job, config: DistillConfig) -> DistillSummary:
+    """Have the teacher read a sample of the corpus, train the student on that, and return how it went."""
+    matchers = job.workspace.artifacts(MATCHER)
     parts = matchers.parts(config.name)
     files = find_files(config.corpus, job.workspace.root)
     teacher, loaded = resolve_model(config.teacher, config.dtype)
     student = _student(config, teacher)
 
-    with job.running(config.name):
-        job.inputs |= {"teacher": teacher.reference, "student": student.reference}
-        tokenizer = loaded.save(job.workspace.tokenizers)
-        packs = pack(find_pieces(job, files, config.reading, tokenizer, PACK_TOKENS), PACK_TOKENS)
-        packs = packs[:: math.ceil(len(packs) * _TOKENS_FROM_A_PACK / config.tokens) or 1]
-        targets = _targets(job, config, Matcher.of_model(teacher), tokenise(job, packs, tokenizer))
+    job.start(config.name)
+    job.inputs |= {"teacher": teacher.reference, "student": student.reference}
+    tokenizer = job.store_tokenizer(loaded)
+    packs = pack(find_pieces(job, files, config.reading, tokenizer, PACK_TOKENS), PACK_TOKENS)
+    packs = packs[:: math.ceil(len(packs) * _TOKENS_FROM_A_PACK / config.tokens) or 1]
+    targets = _targets(job, config, Matcher.of_model(teacher), tokenise(job, packs, tokenizer))
 
-        windows = sum(output.summary["windows"] for output in targets)
-        steps = config.steps or math.ceil(config.epochs * windows / config.batch_size)
-        shape = config.layers, config.dimensions, config.window
-        recipe = Recipe(
-            student,
-            *shape,
-            config.loss,
-            steps,
-            config.batch_size,
-            config.learning_rate,
-            config.train_layers,
-            config.seed,
-        )
-        key = content_key(recipe.key, [output.key for output in targets])
-        training = Training(key, partial(_begin, recipe, targets), steps, config.checkpoint_every)
-        (output,) = train(job, [training], parts, config.train_workers, config.gpus)
-        if isinstance(output, SpanwiseError):
-            raise output
+    windows = sum(output.summary.windows for output in targets)
+    steps = config.steps or math.ceil(config.epochs * windows / config.batch_size)
+    recipe = config.fill(Recipe, student=student, steps=steps)
+    key = unit_key((DISTILLATION, recipe), targets)
+    training = Training(key, partial(_begin, recipe, targets), steps, config.checkpoint_every)
+    (output,) = train(job, [training], parts, config.train_workers, config.gpus)
+    if isinstance(output, SpanwiseError):
+        raise output
 
-        details = {"tokenizer": asdict(tokenizer.identity), "window": config.window, "dimensions": config.dimensions}
-        loaded.save(matchers.tokenizers(config.name))
-        manifest = matchers.publish(config.name, [output], details | job.inputs)
-        curves = (output.folder / "curves.json").read_json()
-        job.publish(CURVES, curves)
-        job.figure("loss", loss_curves(curves, config.loss))
-        job.summary |= {"version": manifest.version, "tokens": windows * config.window, "steps": steps}
-        job.summary |= {key: output.summary[key] for key in ("validation_loss", "resumed_at")}
-    return job.result()
+    details = {"tokenizer": asdict(tokenizer.identity), "window": config.window, "dimensions": config.dimensions}
+    job.store_tokenizer(loaded, matchers.tokenizers(config.name))
+    manifest = job.save_artifact(MATCHER, config.name, [output], details | job.inputs)
+    curves = (output.folder / "curves.json").read_json()
+    job.publish(CURVES, curves)
+    job.figure("loss", loss_curves(curves, config.loss))
+    trained = output.typed(StudentSummary).summary
+    return DistillSummary(manifest.version, windows * config.window, steps, trained.validation_loss, trained.resumed_at)
 
 
 def _student(config: DistillConfig, teacher: Model) -> Model:
@@ -84,7 +75,9 @@ def _student(config: DistillConfig, teacher: Model) -> Model:
     return student
 
 
-def _targets(job: Job, config: DistillConfig, teacher: Matcher, packs: Sequence[Output]) -> list[Output]:
+def _targets(
+    job: Job, config: DistillConfig, teacher: Matcher, packs: Sequence[Output[TextsSummary]]
+) -> list[Output[TargetsSummary]]:
     places = list(sample_windows(packs, config.window, max(2, config.tokens // config.window)))
     if len(places) < 2:
         raise InputError(
@@ -92,18 +85,12 @@ def _targets(job: Job, config: DistillConfig, teacher: Matcher, packs: Sequence[
         )
     size = max(1, _UNIT_TOKENS // config.window)
     groups = [places[first : first + size] for first in range(0, len(places), size)]
-    settings = matcher.ALGORITHM_VERSION, teacher.key, config.window
-    units = [
-        Unit(
-            content_key(settings, [(texts.key, start) for texts, start in group]),
-            partial(write_targets, teacher, group, config.window),
-        )
-        for group in groups
-    ]
+    settings = EMBEDDING, teacher, config.window
+    units = [Unit(unit_key(settings, group), partial(write_targets, teacher, group, config.window)) for group in groups]
     return job.compute("teacher", units, gpus=config.gpus)
 
 
-def _begin(recipe: Recipe, targets: Sequence[Output], rank: int, workers: int) -> Trainee:
+def _begin(recipe: Recipe, targets: Sequence[Output[TargetsSummary]], rank: int, workers: int) -> Trainee:
     from spanwise.tasks.gim.matcher.training import Distillation
 
     return Distillation(recipe, targets, rank, workers)

@@ -1,1 +1,19 @@
-"""`embed`."""
+"""`embed`: add a fuzzy index to an index."""
+
+from spanwise.storage.workspace.artifacts import ArtifactKind
+from spanwise.workflows.distill import MATCHER
+from spanwise.workflows.embed.config import EmbedConfig
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.spec import Reference, Workflow
+
+FUZZY_INDEX = ArtifactKind("fuzzy", extends=INDEX)
+
+SPEC = Workflow(
+    "embed",
+    EmbedConfig,
+    run="run:embed",
+    view="view:show",
+    artifacts=[FUZZY_INDEX],
+    needs=[Reference(INDEX, ["index"]), Reference(MATCHER, ["matcher"])],
+    makes=[Reference(FUZZY_INDEX, ["index", "matcher"])],
+)

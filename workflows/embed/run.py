@@ -7,15 +7,20 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.workspace.artifacts import Artifacts
 from spanwise.storage.workspace.commits import Output, UnitStore
 from spanwise.tasks.gim.matcher import fuzzy_index
+from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyPartSummary
 from spanwise.tasks.gim.matcher.matcher import Matcher
+from spanwise.tasks.gim.matcher.vectors import VectorsSummary
 from spanwise.tasks.gim.ngram.index import Index
-from spanwise.workflows.configs import EmbedConfig
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.embed import FUZZY_INDEX
+from spanwise.workflows.embed.config import EmbedConfig
+from spanwise.workflows.embed.tables import EmbedSummary
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.index import INDEX
 from spanwise.workflows.sources import resolve_matcher
 from spanwise.workflows.vectors import vector_unit
 
@@ -34,38 +39,35 @@ _GROWTH = 4
 @dataclass(frozen=True)
 class Part:
     shard: Output
-    units: Sequence[Unit]
+    units: Sequence[Unit[VectorsSummary]]
     positions: int
 
 
-def embed(config: EmbedConfig) -> Run:
-    job = Job("embed", config)
-    index = Index(job.workspace, config.index)
+def embed(job: Job, config: EmbedConfig) -> EmbedSummary:
+    """Embed and compress the parts that are missing, and return the fuzzy index's size."""
+    index = Index(job.workspace.artifacts(INDEX), config.index)
     matcher, _ = resolve_matcher(job.workspace, config.matcher, config.dtype)
     index.stored_tokenizer.identity.require_same(
         matcher.tokenizer, f"the index {index.name!r}", f"the matcher {matcher.name!r}"
     )
-    fuzzy = job.workspace.artifacts(fuzzy_index.KIND)
+    fuzzy = job.workspace.artifacts(FUZZY_INDEX)
     store = fuzzy.parts(index.name)
 
-    with job.running(index.name):
-        job.inputs |= {"index": index.reference, "matcher": matcher.reference}
-        parts = list(plan_parts(index, matcher, config.fraction))
-        purpose = _purpose(parts, matcher, config.seed)
-        earlier = _earlier_quantiser(fuzzy, index.name, purpose)
-        quantiser, purpose = earlier or (_train_quantiser(job, config, parts, store), purpose)
-        outputs = [output for wave in _waves(parts) for output in _build(job, config, wave, quantiser, store)]
+    job.start(index.name)
+    job.inputs |= {"index": index.reference, "matcher": matcher.reference}
+    parts = list(plan_parts(index, matcher, config.fraction))
+    purpose = _purpose(parts, matcher, config.seed)
+    earlier = _earlier_quantiser(fuzzy, index.name, purpose)
+    quantiser, purpose = earlier or (_train_quantiser(job, config, parts, store), purpose)
+    outputs = [output for wave in _waves(parts) for output in _build(job, config, wave, quantiser, store)]
 
-        sizes = {"positions": sum(output.summary["positions"] for output in outputs)}
-        covered = {"index_version": index.version, "fraction": config.fraction, "quantiser": purpose}
-        embedder = {"matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
-        manifest = fuzzy.publish(index.name, [quantiser, *outputs], sizes | covered | embedder)
-        sizes["bytes"] = manifest.size_in_bytes
-        for name, value in sizes.items():
-            job.metric(name, value=value)
-        job.summary |= sizes | {"parts": len(outputs), "parts_reused": job.reused("compress")}
-        job.summary["version"] = manifest.version
-    return job.result()
+    positions = sum(output.summary.positions for output in outputs)
+    covered = {"positions": positions, "index_version": index.version, "fraction": config.fraction}
+    embedder = {"quantiser": purpose, "matcher": matcher.locator, "matcher_key": matcher.key, "dtype": config.dtype}
+    manifest = job.save_artifact(FUZZY_INDEX, index.name, [quantiser, *outputs], covered | embedder)
+    job.metric("positions", value=positions)
+    job.metric("bytes", value=manifest.size_in_bytes)
+    return EmbedSummary(positions, manifest.size_in_bytes, len(outputs), job.reused("compress"), manifest.version)
 
 
 def plan_parts(index: Index, matcher: Matcher, fraction: float) -> Iterator[Part]:
@@ -76,26 +78,27 @@ def plan_parts(index: Index, matcher: Matcher, fraction: float) -> Iterator[Part
         starts = [number * count // wanted * _RUN_TOKENS for number in range(wanted)]
         runs = [(start, min(start + _RUN_TOKENS, shard.size)) for start in starts]
         step = _RUNS_IN_A_UNIT * _UNITS_IN_A_PART
-        for own in (runs[first : first + step] for first in range(0, len(runs), step)):
-            groups = (own[first : first + _RUNS_IN_A_UNIT] for first in range(0, len(own), _RUNS_IN_A_UNIT))
+        for part in (runs[first : first + step] for first in range(0, len(runs), step)):
+            groups = (part[first : first + _RUNS_IN_A_UNIT] for first in range(0, len(part), _RUNS_IN_A_UNIT))
             units = [vector_unit(matcher, shard.output, group) for group in groups]
-            yield Part(shard.output, units, sum(stop - start for start, stop in own))
+            yield Part(shard.output, units, sum(stop - start for start, stop in part))
 
 
 def _purpose(parts: Sequence[Part], matcher: Matcher, seed: int) -> dict[str, Any]:
     """Describe what a quantiser is trained for."""
     corpus = {"positions": sum(part.positions for part in parts), "shards": sorted({part.shard.key for part in parts})}
-    return corpus | {"matcher": matcher.key, "seed": seed, "algorithm": fuzzy_index.ALGORITHM_VERSION}
+    return corpus | {"matcher": matcher.key, "seed": seed, "algorithm": fuzzy_index.COMPRESSION.version}
 
 
-def _earlier_quantiser(fuzzy: Artifacts, name: str, now: dict[str, Any]) -> tuple[Output, dict[str, Any]] | None:
+def _earlier_quantiser(fuzzy: Artifacts, name: str, purpose: dict[str, Any]) -> tuple[Output, dict[str, Any]] | None:
     """Return a quantiser, with what it was trained for, whose shards are mostly still there and not far outgrown."""
     for manifest in fuzzy.versions(name):
-        then, quantiser = manifest.details["quantiser"], fuzzy.parts(name).sound(manifest.parts[0].key)
-        alike = all(then[key] == now[key] for key in ("matcher", "seed", "algorithm"))
-        kept = 2 * len({*then["shards"]} & {*now["shards"]}) >= len(then["shards"])
-        if quantiser and alike and kept and 1 / _GROWTH <= now["positions"] / then["positions"] <= _GROWTH:
-            return quantiser, then
+        trained_for = manifest.details["quantiser"]
+        quantiser = fuzzy.parts(name).valid_output(manifest.parts[0].key)
+        alike = all(trained_for[key] == purpose[key] for key in ("matcher", "seed", "algorithm"))
+        kept = 2 * len({*trained_for["shards"]} & {*purpose["shards"]}) >= len(trained_for["shards"])
+        if quantiser and alike and kept and 1 / _GROWTH <= purpose["positions"] / trained_for["positions"] <= _GROWTH:
+            return quantiser, trained_for
     return None
 
 
@@ -103,8 +106,8 @@ def _train_quantiser(job: Job, config: EmbedConfig, parts: Sequence[Part], store
     units = [unit for part in parts for unit in part.units]
     sample = units[:: math.ceil(len(units) / _UNITS_TO_TRAIN_ON)]
     lists = fuzzy_index.lists_for(sum(part.positions for part in parts))
-    key = content_key(fuzzy_index.ALGORITHM_VERSION, [unit.key for unit in sample], lists, config.seed)
-    embedded = [] if store.sound(key) else job.compute(STAGE, sample, gpus=config.gpus, actors=True)
+    key = unit_key(fuzzy_index.COMPRESSION, sample, lists, config.seed)
+    embedded = [] if store.valid_output(key) else job.compute(STAGE, sample, gpus=config.gpus, actors=True)
     unit = Unit(key, partial(fuzzy_index.train_quantiser, embedded, lists, config.seed))
     return job.compute("quantiser", [unit], store)[0]
 
@@ -118,18 +121,19 @@ def _waves(parts: Sequence[Part]) -> list[list[Part]]:
     return list(waves.values())
 
 
-def _build(job: Job, config: EmbedConfig, parts: Sequence[Part], quantiser: Output, store: UnitStore) -> list[Output]:
+def _build(
+    job: Job, config: EmbedConfig, parts: Sequence[Part], quantiser: Output, store: UnitStore
+) -> list[Output[FuzzyPartSummary]]:
     """Embed the parts that are missing, compress them, and drop their vectors."""
-    settings = fuzzy_index.ALGORITHM_VERSION, quantiser.key
-    keyed = {content_key(*settings, [unit.key for unit in part.units]): part for part in parts}
-    needed = {key: part.units for key, part in keyed.items() if config.keep_vectors or not store.sound(key)}
+    by_key = {unit_key(fuzzy_index.COMPRESSION, quantiser, part.units): part for part in parts}
+    needed = {key: part.units for key, part in by_key.items() if config.keep_vectors or not store.valid_output(key)}
     embedded = iter(job.compute(STAGE, list(chain(*needed.values())), gpus=config.gpus, actors=True))
     units = [
         Unit(key, partial(fuzzy_index.compress, quantiser, part.shard, [next(embedded) for _ in needed.get(key, ())]))
-        for key, part in keyed.items()
+        for key, part in by_key.items()
     ]
     outputs = job.compute("compress", units, store)
     if not config.keep_vectors:
         for unit in chain(*(part.units for part in parts)):
-            job.workspace.units(STAGE).remove(unit.key)
+            job.write(job.workspace.units(STAGE).remove, unit.key)
     return outputs

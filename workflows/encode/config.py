@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.configs import DEFAULT_THRESHOLD
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, DataPath, PathText, Text
+from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, DataPath, PathText, Text
 from spanwise.workflows.settings import (
+    DEFAULT_THRESHOLD,
     ENCODING,
     GPT2,
     MODEL,
@@ -92,7 +92,7 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
                 self.forecast and 0 in self.delays,
                 "a forecast with no delay would read its own answer.\nStart --delays at 1.",
             ),
-            (len(self.own_arrays) < len(self.arrays), "--arrays has one name twice.\nGive each its own."),
+            (len(self.user_arrays) < len(self.arrays), "--arrays has one name twice.\nGive each its own."),
             (not all("=" in each.strip("=") for each in self.arrays), "--arrays lacks a name.\nWrite NAME=FOLDER."),
         ):
             if wrong:
@@ -100,34 +100,40 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
         return self
 
     def relocated(self, place: Callable[[str, bool], str]) -> dict[str, Any]:
-        arrays = [f"{name}={place(folder, True)}" for name, folder in self.own_arrays.items()]
+        """Return the settings with their paths replaced, those in `arrays` too."""
+        arrays = [f"{name}={place(folder, True)}" for name, folder in self.user_arrays.items()]
         return super().relocated(place) | ({"arrays": arrays} if arrays else {})
 
     @property
     def forecast(self) -> bool:
+        """Whether the models read a story's own past responses."""
         return self.setting == "forecast"
 
     @property
-    def own_arrays(self) -> dict[str, str]:
+    def user_arrays(self) -> dict[str, str]:
+        """The folder of each of the user's features, by its name."""
         return {name: folder for name, _, folder in (each.partition("=") for each in self.arrays)}
 
     @property
     def groups(self) -> tuple[str, ...]:
         """Induction comes last, and a forecast always has it."""
         words = [name for name in self.features if name != "induction"]
-        return (*words, *self.own_arrays, *["induction"] * (self.forecast or "induction" in self.features))
+        return (*words, *self.user_arrays, *["induction"] * (self.forecast or "induction" in self.features))
 
     @property
     def trimmed(self) -> tuple[int, int]:
+        """The volumes to drop from the start and from the end of each scan."""
         return self.trim[0], self.trim[-1]
 
     @property
     def stated_timing(self) -> tuple[float | None, float | None]:
+        """The TR and the audio's onset in seconds, as far as the flags or the preset give them."""
         tr, onset = _PRESETS.get(self.preset or "", (None, None))
         return self.tr or tr, onset if self.audio_onset is None else self.audio_onset
 
     @property
     def word_reading(self) -> dict[str, Any]:
+        """The fields of a `WordReading`, which a saved model keeps."""
         return self.model_dump(include={"encoding", "tier", "milliseconds", "skip_bad_records"}) | {
             "column": self.word_column
         }

@@ -8,60 +8,72 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Floats
-from spanwise.storage.results import tables as schemas
 from spanwise.storage.workspace.artifacts import as_name
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import figures, results
 from spanwise.tasks.fmri.plan import Models, model_name
 from spanwise.tasks.plotting import MOST_PANELS
-from spanwise.tasks.rows import Row, grouped
+from spanwise.tasks.rows import Row, Rows, grouped
+from spanwise.workflows.encode import tables
+from spanwise.workflows.encode.tables import EncodeSummary, TimingSummary
 from spanwise.workflows.engine.job import Job
 
 _FILES = {
-    results.VOXELS: schemas.VOXEL_SCORES,
-    results.SHARES: schemas.FEATURE_SHARES,
-    results.REGIONS: schemas.REGION_SCORES,
-    results.MATCHES: schemas.INDUCTION_MATCHES,
+    results.VOXELS: tables.VOXEL_SCORES,
+    results.SHARES: tables.FEATURE_SHARES,
+    results.REGIONS: tables.REGION_SCORES,
+    results.MATCHES: tables.INDUCTION_MATCHES,
 }
 _AVERAGED = ("r", "cv_r2", "r_normalised")
 
 
-def report(job: Job, models: Models, fits: Sequence[tuple[str, Output]]) -> None:
-    """fits: each subject's name with what `write_results` wrote, once for each of its splits."""
+def report(
+    job: Job,
+    models: Models,
+    fits: Sequence[tuple[str, Output[results.FitResults]]],
+    timings: list[TimingSummary],
+    saved: list[str] | None,
+) -> EncodeSummary:
+    """Publish each subject's results, which come once for each of its splits, and return the run's summary."""
     for file, table in _FILES.items():
         job.publish_outputs(table, [output for _, output in fits if file in output.files], file)
-    job.publish(schemas.BRAIN_MAPS, [row for subject, output in fits for row in _copy_maps(job, subject, output)])
-    job.summary["maps"] = str(job.workspace.maps(job.run_id))
+    job.publish(tables.BRAIN_MAPS, [row for subject, output in fits for row in _copy_maps(job, subject, output)])
 
-    scores, differences, subjects = list[Row](), list[Row](), dict[str, list[Output]]()
+    subjects: dict[str, list[Output[results.FitResults]]] = {}
     for subject, output in fits:
         subjects.setdefault(subject, []).append(output)
-    job.summary |= {"scores": [], "differences": [], "voxels_left_out": {}}
+    summary = EncodeSummary(timings, str(job.workspace.maps(job.run_id)), [], [], {}, saved)
+    all_scores = []
+    all_differences = []
     for subject, outputs in subjects.items():
         for means, resampled in _stories(outputs):
-            own = [row | _interval(drawn) for row, drawn in zip(means, resampled, strict=True)][: len(models.reported)]
-            paired = list(_differences(models, means, resampled))
-            scores, differences = scores + own, differences + paired
+            scores = [row | _interval(drawn) for row, drawn in zip(means, resampled, strict=True)][
+                : len(models.reported)
+            ]
+            differences = list(_differences(models, means, resampled))
+            all_scores += scores
+            all_differences += differences
         # The last are those over all the subject's test stories.
-        job.summary["scores"] += own
-        job.summary["differences"] += paired
-        job.summary["voxels_left_out"][subject] = count = outputs[0].summary["left_out"]
+        summary.scores.extend(scores)
+        summary.differences.extend(differences)
+        summary.voxels_left_out[subject] = count = outputs[0].summary.left_out
         if count:
             job.warn(f"{subject}: voxels left out, as NaN or constant in some story: {count:,}.")
-    job.publish(schemas.ENCODING_SCORES, scores)
-    job.publish(schemas.ENCODING_DIFFERENCES, differences)
-    for row in job.summary["scores"]:
+    job.publish(tables.ENCODING_SCORES, all_scores)
+    job.publish(tables.ENCODING_DIFFERENCES, all_differences)
+
+    for row in summary.scores:
         job.metric("subject_r", row["subject"], row["model"].replace("+", "-"), value=row["r"])
     for name in ("r", "cv_r2"):
-        job.metric(
-            name, value=fmean(row[name] for row in grouped(job.summary["scores"], "model")[model_name(models.main)])
-        )
-    _draw(job, models, {subject: outputs[0] for subject, outputs in list(subjects.items())[:MOST_PANELS]})
+        job.metric(name, value=fmean(row[name] for row in grouped(summary.scores, "model")[model_name(models.main)]))
+    drawn = {subject: outputs[0] for subject, outputs in list(subjects.items())[:MOST_PANELS]}
+    _draw(job, models, drawn, summary.scores)
+    return summary
 
 
-def _stories(outputs: Sequence[Output]) -> Iterator[tuple[list[Row], Floats]]:
+def _stories(outputs: Sequence[Output[results.FitResults]]) -> Iterator[tuple[list[Row], Floats]]:
     """Yield each test story's means by model, with their (models, resamples); then, if there are several, of all."""
-    stories = list(grouped((row for output in outputs for row in output.summary["means"]), "story").values())
+    stories = list(grouped((row for output in outputs for row in output.summary.means), "story").values())
     resampled = np.concatenate([np.load(output.local(results.RESAMPLED)) for output in outputs], axis=1)
     yield from zip(stories, resampled.swapaxes(0, 1), strict=True)
     if len(stories) > 1:
@@ -77,37 +89,37 @@ def _stories(outputs: Sequence[Output]) -> Iterator[tuple[list[Row], Floats]]:
 def _differences(models: Models, means: Sequence[Row], resampled: Floats) -> Iterator[Row]:
     for first, second in (map(models.fitted.index, pair) for pair in models.comparisons):
         about = {name: means[first][name] for name in ("subject", "setting", "story", "model")}
-        found = {"against": means[second]["model"], "difference": means[first]["r"] - means[second]["r"]}
-        yield about | found | _interval(resampled[first] - resampled[second])
+        difference = {"against": means[second]["model"], "difference": means[first]["r"] - means[second]["r"]}
+        yield about | difference | _interval(resampled[first] - resampled[second])
 
 
 def _interval(drawn: Floats) -> Row:
     return dict(zip(("ci_low", "ci_high"), np.quantile(drawn, [0.025, 0.975]).tolist(), strict=True))
 
 
-def _copy_maps(job: Job, subject: str, output: Output) -> Iterator[Row]:
-    for row in output.summary["maps"]:
+def _copy_maps(job: Job, subject: str, output: Output[results.FitResults]) -> Iterator[Row]:
+    for row in output.summary.maps:
         folder = job.workspace.maps(job.run_id) / as_name(subject) / as_name(row["story"])
         name = f"{as_name(row['model'].replace('+', '_'))}.{as_name(row['measure'])}.{row['file'].partition('.')[2]}"
-        (output.folder / row["file"]).copy_to(folder / name)
+        job.write((output.folder / row["file"]).copy_to, folder / name)
         path = (folder / name).uri.removeprefix(f"{job.workspace.root}/")
         yield {"subject": subject, "path": path} | {name: row[name] for name in ("story", "model", "measure")}
 
 
-def _draw(job: Job, models: Models, fits: Mapping[str, Output]) -> None:
+def _draw(job: Job, models: Models, fits: Mapping[str, Output[results.FitResults]], means: Rows) -> None:
     """Draw each subject's first test story."""
     words = model_name(models.words)
     short = {name: name.replace(f"{words}+", "words+", bool(words)) for name in map(model_name, models.reported)}
-    job.figure("mean_r", figures.means(job.summary["scores"], short))
+    job.figure("mean_r", figures.means(means, short))
     scores = {}
     for subject, output in fits.items():
         table = output.read_table(results.VOXELS, ["story", "model", "r"]).to_pandas()
         scores[f"{subject}, {table.story[0]}"] = {
-            short[name]: own.r.to_numpy()
-            for name, own in table[table.story == table.story[0]].groupby("model", sort=False)
+            short[name]: of_model.r.to_numpy()
+            for name, of_model in table[table.story == table.story[0]].groupby("model", sort=False)
         }
     job.figure("histograms", figures.histograms(scores))
-    joined = {name: np.concatenate([own[name] for own in scores.values()]) for name in short.values()}
+    joined = {name: np.concatenate([by_model[name] for by_model in scores.values()]) for name in short.values()}
     pairs = [(short.get(model_name(first)), short.get(model_name(second))) for first, second in models.comparisons]
     if shown := {(first, second): (joined[first], joined[second]) for first, second in pairs if first and second}:
         job.figure("model_against_model", figures.model_against_model(shown))
@@ -118,7 +130,7 @@ def _draw(job: Job, models: Models, fits: Mapping[str, Output]) -> None:
     ]:
         job.figure("match_lags", figures.lags(pa.concat_tables(matched)["lag"].to_numpy()))
     for subject, output in fits.items():
-        if (file := output.summary["maps"][0]["file"]).endswith(".nii.gz"):
+        if (file := output.summary.maps[0]["file"]).endswith(".nii.gz"):
             import nibabel
 
             image = nibabel.Nifti1Image.from_bytes(gzip.decompress((output.folder / file).read_bytes()))

@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.storage.readers.fmri.names import stem
 from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES
 from spanwise.storage.readers.fmri.words import Words
@@ -18,11 +19,14 @@ from spanwise.tasks.fmri import features
 from spanwise.tasks.fmri.expectations import Expectations
 from spanwise.tasks.fmri.features import Feature, Story
 from spanwise.tasks.fmri.plan import CONTROLS, INDUCTION
-from spanwise.tasks.fmri.saved import KIND, EncodingModel
+from spanwise.tasks.fmri.saved import EncodingModel
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import resolve_model
-from spanwise.workflows.configs import SourcesConfig
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
+from spanwise.workflows.concepts import DETECTOR
+from spanwise.workflows.encode import ENCODING_MODEL
 from spanwise.workflows.encode.config import EncodeConfig, FeaturesConfig
+from spanwise.workflows.settings import SourcesConfig
 from spanwise.workflows.sources import resolve_sources, tuning_of
 
 log = logging.getLogger(__name__)
@@ -30,6 +34,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Opened:
+    """What a model's features are computed from."""
+
     features: dict[str, Feature]
     expectations: Expectations | None
     pinned: dict[str, Any]  # The settings that open exactly these again.
@@ -43,41 +49,48 @@ class Opened:
         return {name: content_key(source.key(nothing)) for name in known if (source := sources.get(name))}
 
 
-def open_features(workspace: Workspace, config: FeaturesConfig, groups: Collection[str]) -> Opened:
-    found, expectations = dict[str, Feature](rate=features.Rate()), None
+def open_features(
+    workspace: Workspace, config: FeaturesConfig, groups: Collection[str], store: Callable[[Tokenizer], StoredTokenizer]
+) -> Opened:
+    """Return the sources of `groups`. `store` puts a tokenizer where it can be loaded from."""
+    by_name = dict[str, Feature](rate=features.Rate())
+    expectations = None
     pinned = config.model_dump(include=FeaturesConfig.model_fields.keys() - {"workspace"})
     if "embedding" in groups and Location.parse(config.embeddings).is_file():
-        found["embedding"] = features.VectorTable(find_files([config.embeddings])[0])
+        by_name["embedding"] = features.VectorTable(find_files([config.embeddings])[0])
         pinned["embeddings"] = Location.parse(config.embeddings).uri
     elif "embedding" in groups:
         model = resolve_model(config.embeddings, encoders=True)[0]
-        found["embedding"], pinned["embeddings"] = features.InputEmbedding(model), model.locator
+        by_name["embedding"] = features.InputEmbedding(model)
+        pinned["embeddings"] = model.locator
     if "llm" in groups:
         model = resolve_model(config.llm, config.dtype)[0]
         layer = round(model.layers * 2 / 3) if config.layer is None else config.layer
         if layer > model.layers:
             raise InputError(f"{config.llm!r} has no layer {layer}.\nChoose from 0 to {model.layers}.")
-        found["llm"] = features.HiddenState(model, layer, min(config.context, model.max_positions - 1))
+        by_name["llm"] = features.HiddenState(model, layer, min(config.context, model.max_positions - 1))
         pinned["llm"] = model.locator
     if "concepts" in groups:
         from spanwise.tasks.concepts.inference.scanner import Scanner
 
-        scanner = Scanner(workspace, str(config.detector))
+        scanner = Scanner(workspace.artifacts(DETECTOR).open(str(config.detector)).require_valid())
         if scanner.reads_images:
             raise InputError(f"{config.detector!r} reads images.\nPass a detector of texts.")
-        found["concepts"], pinned["detector"] = features.ConceptScores(scanner), scanner.reference
+        by_name["concepts"] = features.ConceptScores(scanner)
+        pinned["detector"] = scanner.reference
     if INDUCTION in groups:
         settings = SourcesConfig.parse({"matcher": config.matcher, "dtype": config.dtype})
         sources = resolve_sources(workspace, settings)
-        stored = sources.pinned(sources.tokenizer.save(workspace.tokenizers))
+        stored = sources.pinned(store(sources.tokenizer))
         expectations = Expectations(stored, tuning_of(settings, sources.matcher), config.threshold)
         pinned["matcher"] = sources.matcher and sources.matcher.locator
-    return Opened({name: feature for name, feature in found.items() if name in groups}, expectations, pinned)
+    return Opened({name: feature for name, feature in by_name.items() if name in groups}, expectations, pinned)
 
 
 def open_arrays(config: EncodeConfig, stories: Collection[str]) -> Mapping[str, Feature]:
-    found = {}
-    for name, folder in config.own_arrays.items():
+    """Return the user's features by name, each with a file for every one of `stories`."""
+    by_name = {}
+    for name, folder in config.user_arrays.items():
         if name in ("rate", "embedding", "llm", "concepts", INDUCTION, *CONTROLS) or "+" in name:
             raise InputError(f"your own feature cannot be called {name!r}.\nChoose another name, with no plus sign.")
         files = {
@@ -87,16 +100,17 @@ def open_arrays(config: EncodeConfig, stories: Collection[str]) -> Mapping[str, 
         }
         if absent := [story for story in stories if story.casefold() not in files]:
             raise InputError(f"{folder} has no {absent[0]}.npy.\nGive it an array for every story.")
-        found[name] = features.OwnArrays({story: files[story.casefold()] for story in stories})
-    return found
+        by_name[name] = features.UserArrays({story: files[story.casefold()] for story in stories})
+    return by_name
 
 
 def open_saved(name: str, where: str | os.PathLike[str] | None, moved: Mapping[str, Any]) -> EncodingModel:
+    """Return a saved encoding model with its features' sources. `moved` says where any of those is now."""
     workspace = Workspace.at(where)
-    manifest = workspace.artifacts(KIND).open(name).require_sound()
-    opened = open_features(
-        workspace, FeaturesConfig.parse(manifest.details["sources"] | dict(moved)), manifest.details["features"]
-    )
-    for changed in (own for own, key in opened.versions.items() if key != manifest.details["versions"][own]):
+    manifest = workspace.artifacts(ENCODING_MODEL).open(name).require_valid()
+    config = FeaturesConfig.parse(manifest.details["sources"] | dict(moved))
+    store = partial(Tokenizer.save, folder=workspace.tokenizers)
+    opened = open_features(workspace, config, manifest.details["features"], store)
+    for changed in (group for group, key in opened.versions.items() if key != manifest.details["versions"][group]):
         log.warning("what %s is computed from has been changed, moved or copied since %s was fitted.", changed, name)
     return EncodingModel(manifest, opened.features, opened.expectations)

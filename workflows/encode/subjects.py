@@ -1,28 +1,29 @@
 """From a user's files to subjects: paired, decoded once, and timed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from statistics import fmean
-from typing import Any
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.fmri import names
 from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
 from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.readers.formats.tables import describe_file
-from spanwise.storage.results.tables import INPUT_FILES, STORY_TIMINGS
+from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import responses
 from spanwise.tasks.fmri.features import Story
 from spanwise.tasks.fmri.plan import Split
-from spanwise.tasks.fmri.timing import Timing, settle_tr
+from spanwise.tasks.fmri.timing import Timing, agreed_tr
+from spanwise.tasks.rows import Row
 from spanwise.workflows.encode.config import EncodeConfig
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.reading import count_left_out
+from spanwise.workflows.encode.tables import STORY_TIMINGS, TimingSummary
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 
 _EACH = ["each"]
 
@@ -43,12 +44,14 @@ class Inputs:
 class Subject:
     name: str
     stories: Mapping[str, Story]
-    responses: Mapping[str, Output]
+    responses: Mapping[str, responses.Responses]
     splits: Sequence[Split]
     atlas: Sequence[InputFile]
+    timing: TimingSummary
 
 
 def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[Inputs]:
+    """Return each subject's files, paired with their words."""
     read = cache(partial(read_words, reading=WordReading(**config.word_reading), left_out=left_out))
     if config.pairs:
         recordings = pair_by_table(
@@ -67,60 +70,72 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
     )
     stories = sorted({story for name in chosen or subjects for story in subjects[name]})
     test, train, exclude = (
-        _known(own, stories, "story") for own in (config.test * (config.test != _EACH), config.train, config.exclude)
+        _known(named, stories, "story")
+        for named in (config.test * (config.test != _EACH), config.train, config.exclude)
     )
 
-    found = []
+    inputs = []
     for name in chosen or subjects:
-        kept = {s: own for s, own in subjects[name].items() if s not in exclude and (not train or s in (*train, *test))}
+        kept = {
+            story: repeats
+            for story, repeats in subjects[name].items()
+            if story not in exclude and (not train or story in (*train, *test))
+        }
         tests = [_known(test, list(kept), f"story of {name}")] if test else [[story] for story in kept]
         if len(kept) - len(tests[0] if tests else ()) < 1 + ("induction" in config.groups and not config.forecast):
             raise InputError(f"{name} has too few stories left to train on.\nPass more: induction in `text` needs two.")
-        every = [recording for own in kept.values() for recording in own]
-        _require_companions(every, config)
-        masks = _for_subject(config.mask, name) or find_files([mask.uri for mask in find_masks(every)])
-        words = {story: _same_words([read(each.words) for each in own]) for story, own in kept.items()}
-        _require_unheard(words, tests)
-        found.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name)))
-    return found
+        used = [recording for repeats in kept.values() for recording in repeats]
+        _require_companions(used, config)
+        masks = _for_subject(config.mask, name) or find_files([mask.uri for mask in find_masks(used)])
+        words = {story: _same_words([read(each.words) for each in repeats]) for story, repeats in kept.items()}
+        _require_distinct_test_stories(words, tests)
+        inputs.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name)))
+    return inputs
 
 
-def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs], left_out: Counter[str]) -> list[Subject]:
-    count_left_out(job, left_out)
+def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs]) -> list[Subject]:
+    """Decode and clean each subject's scans, and return the subjects with their stories timed and split."""
     units = {
-        own.name: Unit(content_key(_versions(own.masks)), partial(responses.write_mask, own.masks))
-        for own in inputs
-        if own.masks
+        subject.name: Unit(
+            unit_key(responses.MASKING, _versions(subject.masks)), partial(responses.write_mask, subject.masks)
+        )
+        for subject in inputs
+        if subject.masks
     }
     masks = dict(zip(units, job.compute("masks", list(units.values())), strict=True))
-    work = [_response_unit(config, repeats, masks.get(own.name)) for own in inputs for repeats in own.repeats.values()]
+    work = [
+        _response_unit(config, repeats, masks.get(subject.name))
+        for subject in inputs
+        for repeats in subject.repeats.values()
+    ]
     outputs = job.compute("responses", work)
-    texts = {recording.words for own in inputs for repeats in own.repeats.values() for recording in repeats}
+    texts = {recording.words for subject in inputs for repeats in subject.repeats.values() for recording in repeats}
     described = [describe_file(file, config.encoding) for file in texts if file]
-    job.publish(INPUT_FILES, [*(file for output in outputs for file in output.summary["files"]), *described])
+    job.publish(INPUT_FILES, [*(file for output in outputs for file in output.summary.files), *described])
 
-    subjects, remaining = [], iter(outputs)
-    for own in inputs:
-        decoded = {story: next(remaining) for story in own.repeats}
-        _check_space(job, own, decoded)
-        stories = {story.name: story for story in _timed(job, config, own, decoded)}
+    subjects = []
+    remaining = iter(outputs)
+    for subject in inputs:
+        decoded = {story: next(remaining) for story in subject.repeats}
+        _check_space(job, subject, decoded)
+        stories, timing = _timed(job, config, subject, decoded)
         splits = [
             Split(
                 [story for name, story in stories.items() if name not in test],
                 [stories[name] for name in test],
                 config.folds,
             )
-            for test in own.tests
+            for test in subject.tests
         ]
-        subjects.append(Subject(own.name, stories, decoded, splits, own.atlas))
+        subjects.append(Subject(subject.name, stories, decoded, splits, subject.atlas, timing))
     return subjects
 
 
-def _known(wanted: Sequence[str], there: Sequence[str], kind: str) -> list[str]:
+def _known(wanted: Sequence[str], known: Sequence[str], kind: str) -> list[str]:
     """Return `wanted` as the files spell them."""
-    spelled = {name.casefold(): name for name in there} | {name: name for name in there}
+    spelled = {name.casefold(): name for name in known} | {name: name for name in known}
     if absent := [name for name in wanted if name not in spelled and name.casefold() not in spelled]:
-        raise InputError(f"there is no {kind} called {absent[0]!r}.\n{suggest(absent[0], there)}")
+        raise InputError(f"there is no {kind} called {absent[0]!r}.\n{suggest(absent[0], known)}")
     return list(dict.fromkeys(spelled.get(name) or spelled[name.casefold()] for name in wanted))
 
 
@@ -147,7 +162,7 @@ def _same_words(repeats: Sequence[Words]) -> Words:
     return repeats[0]
 
 
-def _require_unheard(words: Mapping[str, Words], tests: Sequence[Sequence[str]]) -> None:
+def _require_distinct_test_stories(words: Mapping[str, Words], tests: Sequence[Sequence[str]]) -> None:
     for held_out, story in ((test, story) for test in tests for story in test):
         if twin := next((name for name in words if name not in held_out and words[name].repeats(words[story])), None):
             raise InputError(
@@ -160,40 +175,48 @@ def _versions(files: Sequence[InputFile]) -> object:
     return [file.version for file in files]
 
 
-def _response_unit(config: EncodeConfig, repeats: Sequence[Recording], mask: Output | None) -> Unit:
+def _response_unit(
+    config: EncodeConfig, repeats: Sequence[Recording], mask: Output[responses.MaskSummary] | None
+) -> Unit[responses.ResponsesSummary]:
     tables = [(r.confounds.uri, r.confounds.fingerprint()) for r in repeats if r.confounds and config.confounds]
-    settings = responses.ALGORITHM_VERSION, mask and mask.key, config.trimmed, config.confounds, tables
+    settings = responses.CLEANING, mask, config.trimmed, config.confounds, tables
     work = partial(responses.write_responses, repeats, mask, config.trimmed, config.confounds)
-    return Unit(content_key(settings, [_versions(recording.files) for recording in repeats]), work)
+    return Unit(unit_key(settings, [_versions(recording.files) for recording in repeats]), work)
 
 
-def _check_space(job: Job, inputs: Inputs, decoded: Mapping[str, Output]) -> None:
+def _check_space(job: Job, inputs: Inputs, decoded: Mapping[str, responses.Responses]) -> None:
     (first, one), *others = ((inputs.repeats[story][0].location, output.summary) for story, output in decoded.items())
     for file, other in others:
-        if other["space"] != one["space"]:
+        if other.space != one.space:
             raise InputError(
-                f"{first} has {one['space']}, but {file} has {other['space']}.\nPass one space for each subject."
+                f"{first} has {one.space}, but {file} has {other.space}.\nPass one space for each subject."
             )
-    if one["is_volume"] and not inputs.masks:
+    if one.is_volume and not inputs.masks:
         job.warn(f"{inputs.name} has no mask, so every voxel that varies is fitted. Pass --mask.")
-    if inputs.masks and not one["is_volume"]:
+    if inputs.masks and not one.is_volume:
         raise InputError(
             f"{first} is not a NIfTI volume, so {inputs.masks[0].location} cannot mask it.\nLeave out --mask."
         )
 
 
-def _timed(job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str, Output]) -> Iterator[Story]:
+def _timed(
+    job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str, responses.Responses]
+) -> tuple[dict[str, Story], TimingSummary]:
     tr, stated_onset = config.stated_timing
     if not tr:
         sources = {
-            f"the header of {file}": own for output in decoded.values() for file, own in output.summary["trs"].items()
+            f"the header of {file}": stated
+            for output in decoded.values()
+            for file, stated in output.summary.trs.items()
         }
         sources |= {words.place: words.tr for words in inputs.words.values()}
-        sidecars = (names.sidecar_tr(each.location) for own in inputs.repeats.values() for each in own)
-        tr = settle_tr(sources | {found[1]: found[0] for found in sidecars if found})
-    rows: list[dict[str, Any]] = []
+        sidecars = (names.sidecar_tr(each.location) for repeats in inputs.repeats.values() for each in repeats)
+        tr = agreed_tr(sources | {file: stated for stated, file in filter(None, sidecars)})
+    stories = {}
+    rows: list[Row] = []
     for name, repeats in inputs.repeats.items():
-        words, summary = inputs.words[name], decoded[name].summary
+        words = inputs.words[name]
+        summary = decoded[name].summary
         onsets = [each.audio_onset for each in repeats if each.audio_onset is not None]
         if onsets and tr and max(onsets) - min(onsets) > tr / 4:
             raise InputError(
@@ -204,9 +227,7 @@ def _timed(job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str,
             job.warn("the audio is taken to start with each file's first volume. If it does not, pass --audio-onset.")
         if onset is not None and words.rows and words.audio_onset not in (None, onset):
             job.warn("words by volume stay in the rows that their tables give, whatever the audio onset.")
-        timing = Timing(
-            tr, (words.audio_onset or 0.0) if words.rows else onset or 0.0, summary["volumes"], config.trimmed
-        )
+        timing = Timing(tr, (words.audio_onset or 0.0) if words.rows else onset or 0.0, summary.volumes, config.trimmed)
         timing.check(words, repeats[0].location.uri, config.slack)
         at = timing.positions(words)
         counts = {"words": len(at), "words_before": int((at < 0).sum()), "words_after": int((at >= timing.rows).sum())}
@@ -218,18 +239,11 @@ def _timed(job: Job, config: EncodeConfig, inputs: Inputs, decoded: Mapping[str,
                 "audio_onset": timing.audio_onset,
                 "volumes": timing.volumes,
             }
-            | {"rows": timing.rows, "repeats": summary["repeats"]}
+            | {"rows": timing.rows, "repeats": summary.repeats}
             | counts
         )
-        yield Story(name, words, timing)
+        stories[name] = Story(name, words, timing)
     job.publish(STORY_TIMINGS, rows)
     totals = {name: sum(row[name] for row in rows) for name in ("rows", "words", "words_before", "words_after")}
     onsets = sorted({row["audio_onset"] for row in rows})
-    timed = {
-        "subject": inputs.name,
-        "stories": len(rows),
-        "tr": tr,
-        "trim": config.trimmed,
-        "audio_onset": [onsets[0], onsets[-1]],
-    }
-    job.summary.setdefault("timing", []).append(timed | totals)
+    return stories, TimingSummary(inputs.name, len(rows), tr, config.trimmed, [onsets[0], onsets[-1]], **totals)

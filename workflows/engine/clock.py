@@ -19,16 +19,20 @@ class Clock:
 
     def __init__(self, stage: str) -> None:
         self._timings = {stage: Timing(stage)}
-        self._current, self._since = self._timings[stage], time.perf_counter()
+        self._current = self._timings[stage]
+        self._since = time.perf_counter()
 
     def switch(self, stage: str) -> Timing:
+        """Charge the time from now on to `stage`, and return its timing."""
         now = time.perf_counter()
         self._current.seconds += now - self._since
-        self._current, self._since = self._timings.setdefault(stage, Timing(stage)), now
+        self._current = self._timings.setdefault(stage, Timing(stage))
+        self._since = now
         return self._current
 
     @contextmanager
     def stage(self, stage: str) -> Iterator[Timing]:
+        """Charge the block's time to `stage`, and yield its timing."""
         outer = self._current.stage
         try:
             yield self.switch(stage)
@@ -36,5 +40,6 @@ class Clock:
             self.switch(outer)
 
     def read(self) -> list[Timing]:
+        """Return each stage's timing so far."""
         self.switch(self._current.stage)
         return list(self._timings.values())

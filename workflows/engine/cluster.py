@@ -31,6 +31,7 @@ class Cluster:
 
     @property
     def address(self) -> str:
+        """The head's HOST:PORT."""
         import ray
 
         return str(ray.get_runtime_context().gcs_address)
@@ -49,11 +50,13 @@ class Cluster:
         return {"num_cpus": 0, "scheduling_strategy": placement, "runtime_env": self.runtime_env}
 
     def on_every_node(self, call: Callable[[], Result]) -> list[Result]:
-        """Run `call` once on each node. One that is lost meanwhile is left out."""
+        """Return what `call` gives on each node. One that is lost meanwhile is left out."""
         import ray
 
-        asked = [ray.remote(_call).options(**self.on_node(node)).remote(call, self.secrets) for node in self.nodes()]
-        return [found for reference in asked if (found := result_of(reference, lost=None)) is not None]
+        references = [
+            ray.remote(_call).options(**self.on_node(node)).remote(call, self.secrets) for node in self.nodes()
+        ]
+        return [result for reference in references if (result := result_of(reference, lost=None)) is not None]
 
     def capacity(self, resource: str) -> float:
         """Return how much of `CPU` or `GPU` the cluster has, or could have by autoscaling."""
@@ -65,11 +68,12 @@ class Cluster:
 
     def require(self, workers: int, gpus: float = 0) -> None:
         """Fail at once if `workers` workers, with a CPU and `gpus` GPUs each, can never run side by side."""
-        cpus_there, gpus_there = self.capacity("CPU"), self.capacity("GPU")
+        total_cpus = self.capacity("CPU")
+        total_gpus = self.capacity("GPU")
         if workers > self.fitting(1, gpus):
             raise InputError(
                 f"the run asks for {workers} CPUs and {workers * gpus:g} GPUs, "
-                f"but the cluster has {cpus_there:g} CPUs and {gpus_there:g} GPUs, "
+                f"but the cluster has {total_cpus:g} CPUs and {total_gpus:g} GPUs, "
                 f"on which {self.fitting(1, gpus)} such workers fit.\n"
                 "Ask for fewer, or pass the --address of a larger cluster."
             )
@@ -119,7 +123,8 @@ class Cluster:
         task = ray.remote(max_calls=int(supervising))(_call).options(
             num_cpus=int(not supervising), max_retries=RETRIES, retry_exceptions=[OSError], runtime_env=self.runtime_env
         )
-        waiting, running = iter(enumerate(calls)), dict[Any, int]()
+        waiting = iter(enumerate(calls))
+        running: dict[Any, int] = {}
         try:
             while True:
                 # Twice the CPUs keeps every worker fed, and shows an autoscaler that more would help.
@@ -155,36 +160,40 @@ class Cluster:
         import ray
 
         actor = ray.remote(_Worker).options(num_cpus=1, num_gpus=gpus, runtime_env=self.runtime_env)
-        pool, idle, losses = list[Any](), list[Any](), Counter[int | None]()
-        waiting, running = deque(range(len(calls))), dict[Any, tuple[Any, int | None]]()
+        pool: list[Any] = []
+        idle: list[Any] = []
+        losses = Counter[int | None]()
+        waiting = deque(range(len(calls)))
+        running: dict[Any, tuple[Any, int | None]] = {}
 
-        def greet(worker: Any) -> None:
+        def ping_actor(worker: Any) -> None:
             """An actor gets work only once it has answered: a busy cluster may never start it, or its node is gone."""
             running[worker.call.remote(int, self.secrets)] = worker, None
 
-        def hire() -> None:
+        def start_actor() -> None:
             pool.append(actor.remote())
-            greet(pool[-1])
+            ping_actor(pool[-1])
 
         try:
             for _ in range(min(workers or len(calls), max(1, self.fitting(1, gpus)), len(calls))):
-                hire()
+                start_actor()
             while waiting or any(index is not None for _, index in running.values()):
                 while idle and waiting:
-                    worker, following = idle.pop(), waiting.popleft()
+                    worker = idle.pop()
+                    following = waiting.popleft()
                     method = worker.call.options(max_task_retries=RETRIES, retry_exceptions=[OSError])
                     running[method.remote(calls[following], self.secrets)] = worker, following
                 for done in self._wait(running, gpus):
                     worker, index = running.pop(done)
-                    patient = losses[index] < RETRIES * (len(pool) if index is None else 1)
-                    if (result := result_of(done, lost=_Worker if patient else _RAISE)) is _Worker:
+                    may_retry = losses[index] < RETRIES * (len(pool) if index is None else 1)
+                    if (result := result_of(done, lost=_Worker if may_retry else _RAISE)) is _Worker:
                         losses[index] += 1
                         waiting.extendleft([] if index is None else [index])
                         pool.remove(worker)
                         ray.kill(worker)
-                        hire()
+                        start_actor()
                         while idle:
-                            greet(idle.pop())
+                            ping_actor(idle.pop())
                         continue
                     idle.append(worker)
                     if index is not None:
@@ -195,10 +204,11 @@ class Cluster:
 
 
 def workers_on(nodes: Sequence[Mapping[str, float]], cpus: int, gpus: float) -> int:
-    """A worker cannot span nodes, and its fraction of a GPU cannot span devices."""
+    """Return how many workers of this size fit. One cannot span nodes, nor its fraction of a GPU devices."""
 
     def on(node: Mapping[str, float]) -> float:
-        by_cpus, devices = node.get("CPU", 0) // cpus, node.get("GPU", 0)
+        by_cpus = node.get("CPU", 0) // cpus
+        devices = node.get("GPU", 0)
         return min(by_cpus, devices // gpus if gpus >= 1 else devices * int(1 / gpus)) if gpus else by_cpus
 
     return int(min(sum(map(on, nodes)), 1 << 30))

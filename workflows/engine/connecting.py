@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.credentials import SECRET_NAMES
-from spanwise.storage.filesystem.location import PATIENT_STORAGE
+from spanwise.storage.filesystem.location import STORAGE_RETRIES
 from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.embedded import QUIET_RAY, WORKERS_HOME, embedded_ray, keeping_signal_handlers, variables
 
@@ -18,7 +18,7 @@ _WORKER_VARIABLES = {
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A unit that reserves no GPU sees none.
-    **PATIENT_STORAGE,
+    **STORAGE_RETRIES,
 }
 FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
 
@@ -31,7 +31,8 @@ def connect(address: str | None = None) -> Iterator[Cluster]:
     connected to Ray, that connection is used and left open.
     """
     address = address or os.environ.get("RAY_ADDRESS")
-    wanted, secrets = _WORKER_VARIABLES | set_variables(FORWARDED), set_variables(SECRET_NAMES)
+    wanted = _WORKER_VARIABLES | set_variables(FORWARDED)
+    secrets = set_variables(SECRET_NAMES)
     if home := os.environ.get(WORKERS_HOME):
         wanted["HOME"] = home
     remote = Cluster({"env_vars": wanted}, secrets)
@@ -50,6 +51,7 @@ def connect(address: str | None = None) -> Iterator[Cluster]:
 
 
 def set_variables(names: Sequence[str]) -> dict[str, str]:
+    """Return those of the environment variables `names` that are set."""
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

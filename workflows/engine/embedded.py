@@ -67,7 +67,7 @@ def private_environment() -> Iterator[Path]:
 
 
 @contextmanager
-def posing_as_configured(folder: Path) -> Iterator[None]:
+def with_local_config(folder: Path) -> Iterator[None]:
     """While a head starts, show it a cluster config in its home folder, so that it does not ask a cloud for one."""
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with variables({"HOME": str(folder)}):
@@ -82,7 +82,7 @@ def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
         import ray
 
         try:
-            with posing_as_configured(folder):
+            with with_local_config(folder):
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -144,12 +144,12 @@ def _janitor(folder: Path) -> Iterator[None]:
 
 def _started(folder: Path) -> list[psutil.Process]:
     """Return the processes of the cluster in `folder`, and no other child of this process."""
-    found = []
+    processes = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if child.environ().get("HOME") == str(folder):
-                found += [child, *child.children(recursive=True)]
-    return found
+                processes += [child, *child.children(recursive=True)]
+    return processes
 
 
 def _kill(processes: list[psutil.Process]) -> None:

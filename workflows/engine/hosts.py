@@ -17,7 +17,7 @@ from functools import lru_cache
 from typing import Any
 
 from spanwise.storage.errors import SpanwiseError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.workflows.engine.cluster import GRACE_SECONDS, Cluster, result_of
 from spanwise.workflows.engine.connecting import check_address, connect
 
@@ -29,7 +29,8 @@ class RayHosts:
     """It can be sent to a worker, which then asks the same actors."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._listed_at = cluster, -float("inf")
+        self._cluster = cluster
+        self._listed_at = -float("inf")
         self._nodes: dict[str, int] = {}
         self._actors: dict[str, Any] = {}
         # Clients with other code or other credentials get other actors.
@@ -39,22 +40,25 @@ class RayHosts:
         return _hosts_of, (pickle.dumps(self._cluster), self._name)
 
     def run(self, calls: Sequence[tuple[str, Callable[[], Any]]]) -> list[Any]:
+        """Return each call's result, from the node that owns its key. A lost node's calls go to the others."""
         answers: dict[int, Any] = {}
         give_up_at = float("inf")
         while time.monotonic() < give_up_at:
-            nodes, shares = self._alive(), dict[str, list[int]]()
+            nodes = self._alive()
+            shares: dict[str, list[int]] = {}
             for number in (number for number in range(len(calls)) if number not in answers):
                 shares.setdefault(_owner(calls[number][0], nodes), []).append(number)
-            # Pickled here because Ray would hand arrays over read-only, and the kernels are compiled for writable ones.
-            asked = {
+            # Pickled because Ray would hand arrays over read-only, and the searches are compiled for writable ones.
+            references = {
                 node: self._actor(node).answer.remote(pickle.dumps([calls[number][1] for number in numbers], 4))
                 for node, numbers in shares.items()
             }
-            for node, reference in asked.items():
-                if (found := result_of(reference, lost=None)) is None:
-                    self._listed_at, _ = -float("inf"), self._actors.pop(node, None)
+            for node, reference in references.items():
+                if (pickled := result_of(reference, lost=None)) is None:
+                    self._listed_at = -float("inf")
+                    self._actors.pop(node, None)
                 else:
-                    answers |= zip(shares[node], pickle.loads(found), strict=True)
+                    answers |= zip(shares[node], pickle.loads(pickled), strict=True)
             if len(answers) == len(calls):
                 return [answers[number] for number in range(len(calls))]
             give_up_at = min(give_up_at, time.monotonic() + GRACE_SECONDS)
@@ -64,8 +68,9 @@ class RayHosts:
     def _alive(self) -> tuple[str, ...]:
         if time.monotonic() - self._listed_at > _NODES_SECONDS:
             nodes = self._cluster.nodes()
-            working = {node: int(own["CPU"]) for node, own in nodes.items() if own.get("CPU", 0) >= 1}
-            self._nodes, self._listed_at = working or dict.fromkeys(nodes, 1), time.monotonic()
+            working = {node: int(resources["CPU"]) for node, resources in nodes.items() if resources.get("CPU", 0) >= 1}
+            self._nodes = working or dict.fromkeys(nodes, 1)
+            self._listed_at = time.monotonic()
         return tuple(sorted(self._nodes))
 
     def _actor(self, node: str) -> Any:
@@ -93,7 +98,8 @@ def hosts_at(address: str | None) -> Iterator[RayHosts | None]:
 class _Host:
     def __init__(self, secrets: dict[str, str]) -> None:
         os.environ.update(secrets)
-        self._busy, self._used_at = list[None](), time.monotonic()
+        self._busy: list[None] = []
+        self._used_at = time.monotonic()
         threading.Thread(target=self._leave_when_idle, daemon=True).start()
 
     def answer(self, calls: bytes) -> bytes:

@@ -12,6 +12,7 @@ import psutil
 
 
 def watch(folder: str, pids: list[int]) -> None:
+    """Wait until the driver is gone, then kill the cluster's processes and remove its folder."""
     family = set()
     for pid in pids:
         with suppress(psutil.Error):

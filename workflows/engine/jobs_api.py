@@ -28,7 +28,7 @@ from spanwise.workflows.engine.embedded import QUIET_RAY, variables
 _OUTPUT = "--- spanwise: standard output ---\n"
 # Ray would kill a stopped job after 3 seconds, before it has closed its run.
 _JOB_VARIABLES = {"RAY_JOB_STOP_WAIT_TIME_S": "30", **QUIET_RAY}
-_PATIENCE_SECONDS = 60
+_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class JobsApi:
 
     def submit(self, module: str, arguments: Sequence[str], files: Mapping[str, str], about: Mapping[str, str]) -> str:
         """Run `python -m module` in a folder with `files`, and return the job's id. Nothing else is uploaded."""
-        own = shlex.quote(sys.executable)  # A cluster that shares this environment may not have it on its PATH.
+        interpreter = shlex.quote(sys.executable)  # A cluster that shares this environment may not have it on its PATH.
         entrypoint = (
-            f"python=python; [ -x {own} ] && python={own}; "
+            f"python=python; [ -x {interpreter} ] && python={interpreter}; "
             """cd "$("$python" -c 'import spanwise_job as job; print(*job.__path__)')" && . ./secrets || exit 1; """
             f'out=$("$python" -P -m {module} {shlex.join(arguments)}); code=$?; '
             f'printf "%s\\n%s\\n" {shlex.quote(_OUTPUT.strip())} "$out"; exit $code'
@@ -76,7 +76,7 @@ class JobsApi:
             for name, text in texts.items():
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_text(text)
-            # As modules: nodes keep the code, with its compiled kernels, from job to job. Ray would also unpack a
+            # As modules: nodes keep the code, with what Numba has compiled, from job to job. Ray would also unpack a
             # working directory anew for each node, from under the processes of any other that shares its disk.
             shown = _JOB_VARIABLES | set_variables([*FORWARDED, "MLFLOW_EXPERIMENT_NAME"])
             environment = {"py_modules": sorted(map(str, folder.iterdir())), "env_vars": shown}
@@ -88,25 +88,29 @@ class JobsApi:
             )
 
     def follow(self, job: str, show: Callable[[str], object]) -> Ended:
-        """Show each line of a job's log until it ends. A dashboard that is briefly away is waited for."""
+        """Show each line of a job's log, and return how it ended. A dashboard that is briefly away is waited for."""
         self._require(job)
-        shown, heard = 0, time.monotonic()
+        shown = 0
+        last_answer = time.monotonic()
         while True:
             try:
-                info, text = self._client.get_job_info(job), self._client.get_job_logs(job)
+                info = self._client.get_job_info(job)
+                text = self._client.get_job_logs(job)
             except (OSError, RuntimeError) as error:
-                if time.monotonic() - heard > _PATIENCE_SECONDS:
+                if time.monotonic() - last_answer > _RETRY_SECONDS:
                     remedy = f"The job may still run: `spanwise jobs --follow {job}` looks again."
                     raise SpanwiseError(f"{self.address} has stopped answering ({error}).\n{remedy}") from None
             else:
                 log, _, output = text.rpartition(_OUTPUT) if _OUTPUT in text else (text, "", "")
-                lines, heard = log.split("\n")[:-1], time.monotonic()
+                lines = log.split("\n")[:-1]
+                last_answer = time.monotonic()
                 for line in lines[shown:]:
                     if "job_manager.py" not in line and not line.startswith("Running entrypoint"):
                         show(line)
                 shown = max(shown, len(lines))
                 if info.status.is_terminal():
-                    status, code = str(info.status.value).lower(), info.driver_exit_code
+                    status = str(info.status.value).lower()
+                    code = info.driver_exit_code
                     if status == "failed" and _OUTPUT not in text:
                         show(str(info.message).partition("\n")[0])
                     return Ended(status, 0 if status == "succeeded" else 2 if code == 2 else 1, output.strip("\n"))
@@ -115,8 +119,8 @@ class JobsApi:
     def listed(self) -> list[dict[str, Any]]:
         """Return the jobs, newest first."""
         with self._answering():
-            found = [job for job in self._client.list_jobs() if job.submission_id]
-        found.sort(key=lambda job: -(job.start_time or math.inf))  # One that has only just been sent has no time yet.
+            jobs = [job for job in self._client.list_jobs() if job.submission_id]
+        jobs.sort(key=lambda job: -(job.start_time or math.inf))  # One that has only just been sent has no time yet.
         return [
             {
                 "job_id": job.submission_id,
@@ -127,10 +131,11 @@ class JobsApi:
                 "command": (job.metadata or {}).get("command") or job.entrypoint,
                 "workspace": (job.metadata or {}).get("workspace"),
             }
-            for job in found
+            for job in jobs
         ]
 
     def stop(self, job: str) -> None:
+        """Ask a job to stop."""
         self._require(job)
         with self._answering():
             self._client.stop_job(job)

@@ -10,19 +10,19 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.workflows.engine.connecting import connect
 
 
-def lacking(paths: Sequence[str]) -> dict[str, str]:
+def unreadable_paths(paths: Sequence[str]) -> dict[str, str]:
     """Return why this node cannot read each path that it cannot."""
-    faults = {}
+    errors = {}
     for location in map(Location, paths):
         try:
             if not (location.is_file() or location.is_folder()):
-                faults[location.uri] = f"the node {socket.gethostname()} does not have it"
+                errors[location.uri] = f"the node {socket.gethostname()} does not have it"
         except OSError as error:
-            faults[location.uri] = f"the node {socket.gethostname()} cannot read it ({error})"
-    return faults
+            errors[location.uri] = f"the node {socket.gethostname()} cannot read it ({error})"
+    return errors
 
 
 if __name__ == "__main__":
     with connect() as cluster:
-        found = cluster.on_every_node(partial(lacking, sys.argv[1:]))
-    print(json.dumps({path: fault for faults in found for path, fault in faults.items()}))
+        by_node = cluster.on_every_node(partial(unreadable_paths, sys.argv[1:]))
+    print(json.dumps({path: error for errors in by_node for path, error in errors.items()}))

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.summaries import Summary, read_summary
+from spanwise.workflows.registry import results_in
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,24 @@ class Run:
 
     @property
     def exit_code(self) -> int:
+        """What the command exits with: 0 if all of it finished."""
         return int(self.summary.get("exit_code", not self.ok))
+
+    def summary_as(self, summary_type: type[Summary]) -> Summary:
+        """Return the summary as the dataclass that the workflow returned."""
+        return read_summary(summary_type, self.summary)
 
     def table(self, name: str) -> pa.Table:
         """Return this run's rows of a result table."""
-        from spanwise.storage.results.tables import RESULT_TABLES
         from spanwise.storage.results.views import query
 
-        names = ["runs", *(table.name for table in RESULT_TABLES)]
+        results = results_in(Workspace.at(self.workspace))
+        names = ["runs", *(table.name for table in results.tables)]
         if name not in names:
             raise InputError(f"there is no table {name!r}.\n{suggest(name, names)}")
-        return query(Workspace.at(self.workspace), f"select * from {name} where run_id = ?", [self.run_id])
+        return query(results, f"select * from {name} where run_id = ?", [self.run_id])
 
     def as_json(self) -> dict[str, Any]:
+        """Return what the command prints with `--json`."""
         about = {"run_id": self.run_id, "workflow": self.workflow, "name": self.name, "workspace": self.workspace}
         return about | self.summary | {"timings": self.timings, "warnings": self.warnings}

@@ -12,14 +12,16 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.workspace.commits import Attempt, Summary, UnitStore
+from spanwise.storage.keys import UnitKey
+from spanwise.storage.workspace.commits import Attempt, UnitStore
+from spanwise.tasks.models.training import Placement, TrainingSummary
 
 _CHECKPOINT_SECONDS = 60
 
@@ -30,17 +32,24 @@ class Trainee(Protocol):
     steps: int
     done: int
 
-    def step(self) -> None: ...
-    def save(self, folder: Path) -> None: ...
-    def restore(self, folder: Path) -> None: ...
-    def finish(self, attempt: Attempt) -> Summary: ...
+    def step(self) -> None:
+        """Train on one batch."""
+
+    def save(self, folder: Path) -> None:
+        """Write a checkpoint to `folder`."""
+
+    def restore(self, folder: Path) -> None:
+        """Go on from the checkpoint in `folder`."""
+
+    def finish(self, attempt: Attempt) -> TrainingSummary:
+        """Write the result, and return its summary."""
 
 
 @dataclass(frozen=True)
 class Training:
     """`key` must hash everything that can change the result. `begin` takes a worker's rank and their number."""
 
-    key: str
+    key: UnitKey
     begin: Callable[[int, int], Trainee]
     steps: int
     checkpoint_every: int | None  # In steps; None is once a minute.
@@ -58,18 +67,22 @@ class Lane:
 
     @property
     def progress(self) -> Location:
+        """The file with the number of steps that the lane has done."""
         return self.notes / "steps"
 
     def pending(self) -> list[Training]:
-        return [each for each in self.trainings if not (self.store.sound(each.key) or self.failure(each))]
+        """Return the trainings that have neither finished nor failed."""
+        return [each for each in self.trainings if not (self.store.valid_output(each.key) or self.failure(each))]
 
     def failure(self, training: Training) -> SpanwiseError | None:
+        """Return why a training was given up, if it was."""
         if not (self.notes / training.key).is_file():
             return None
         note = (self.notes / training.key).read_json()
         return (InputError if note["input"] else SpanwiseError)(note["message"])
 
     def give_up(self, training: Training, error: SpanwiseError) -> None:
+        """Note that a training has failed, so that it is not tried again in this run."""
         (self.notes / training.key).write_json(
             {"input": isinstance(error, InputError), "message": redacted(str(error))}
         )
@@ -83,7 +96,8 @@ def work(lane: Lane, pending: Sequence[Training], threads: int, gpus: float, cre
     os.environ.update(credentials)
     torch.set_num_threads(threads)
     _keep_freed_memory()
-    rank, workers = ray_train.get_context().get_world_rank(), ray_train.get_context().get_world_size()
+    rank = ray_train.get_context().get_world_rank()
+    workers = ray_train.get_context().get_world_size()
     if workers > 1:
         _join_workers(rank, workers, gpus)
     for training in pending:
@@ -104,7 +118,7 @@ def _train(lane: Lane, training: Training, rank: int, workers: int) -> None:
     before = sum(each.steps for each in lane.trainings[: [each.key for each in lane.trainings].index(training.key)])
     started = noted = saved = time.monotonic()
     trainee = training.begin(rank, workers)
-    if checkpoint := lane.checkpoints.sound(training.key):
+    if checkpoint := lane.checkpoints.valid_output(training.key):
         with checkpoint.as_folder() as folder:
             trainee.restore(folder)
     resumed_at = trainee.done
@@ -112,30 +126,33 @@ def _train(lane: Lane, training: Training, rank: int, workers: int) -> None:
         trainee.step()
         if rank or trainee.done == trainee.steps:
             continue
-        now, every = time.monotonic(), training.checkpoint_every
+        now = time.monotonic()
+        interval = training.checkpoint_every
         if now - noted > 1:
             lane.progress.write_json(before + trainee.done)
             noted = now
-        if trainee.done % every == 0 if every else now - saved > _CHECKPOINT_SECONDS:
+        if trainee.done % interval == 0 if interval else now - saved > _CHECKPOINT_SECONDS:
             _checkpoint(trainee, lane.checkpoints, training.key)
             saved = time.monotonic()
     if rank == 0:
         attempt = lane.store.attempt(training.key)
-        summary = trainee.finish(attempt) | {"resumed_at": resumed_at, "seconds": time.monotonic() - started}
-        attempt.commit(summary | {"placement": _placement()})
+        summary = trainee.finish(attempt)
+        seconds = time.monotonic() - started
+        attempt.commit(replace(summary, resumed_at=resumed_at, seconds=seconds, placement=_placement()))
         lane.checkpoints.remove(training.key)
 
 
-def _placement() -> dict[str, object]:
+def _placement() -> Placement:
     import ray
 
     context = ray.get_runtime_context()
-    return {"node": context.get_node_id(), "gpus": context.get_accelerator_ids().get("GPU", [])}
+    return Placement(context.get_node_id(), context.get_accelerator_ids().get("GPU", []))
 
 
-def _checkpoint(trainee: Trainee, checkpoints: UnitStore, key: str) -> None:
+def _checkpoint(trainee: Trainee, checkpoints: UnitStore, key: UnitKey) -> None:
     """Ray Train's own checkpoints belong to a run's name. These belong to a training, whichever run takes it next."""
-    earlier, attempt = checkpoints.committed(key), checkpoints.attempt(key)
+    earlier = checkpoints.committed(key)
+    attempt = checkpoints.attempt(key)
     with tempfile.TemporaryDirectory() as folder:
         trainee.save(Path(folder))
         attempt.write_folder(Path(folder))
@@ -145,9 +162,10 @@ def _checkpoint(trainee: Trainee, checkpoints: UnitStore, key: str) -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and faulting the next one in takes a fifth of a CPU step."""
+    """glibc hands each large tensor back to the system, and faulting the next one in takes a fifth of a CPU step."""
     if platform.libc_ver()[0] == "glibc":
-        most_mappings, trim_threshold = -4, -1  # From malloc.h.
+        most_mappings = -4  # Both are from malloc.h.
+        trim_threshold = -1
         ctypes.CDLL(None).mallopt(most_mappings, 0)
         ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
 

@@ -28,17 +28,21 @@ def train(
     """
     with job.clock.stage("train"):
         distinct = {training.key: training for training in trainings}
-        missing = [training for key, training in distinct.items() if not store.sound(key)]
+        missing = [training for key, training in distinct.items() if not store.valid_output(key)]
         job.announce("train", len(missing), len(distinct) - len(missing))
         lanes = _run(job, missing, store, workers, gpus) if missing else []
         failures = {training.key: lane.failure(training) for lane in lanes for training in lane.trainings}
         lost = SpanwiseError("its output was removed while the run went on.\nRun again.")
-        return [store.sound(training.key) or failures.get(training.key) or lost for training in trainings]
+        return [store.valid_output(training.key) or failures.get(training.key) or lost for training in trainings]
 
 
 def share_out(trainings: Sequence[Training], lanes: int) -> list[list[Training]]:
-    """Give the costliest first to the lane with the least. A lane keeps the given order, so that models are reused."""
-    costs, lane_of = [0.0] * lanes, {}
+    """Return the trainings of each lane.
+
+    Give the costliest first to the lane with the least. A lane keeps the given order, so that models are reused.
+    """
+    costs = [0.0] * lanes
+    lane_of = {}
     for training in sorted(trainings, key=lambda training: -training.cost):
         lane_of[training.key] = costs.index(min(costs))
         costs[lane_of[training.key]] += training.cost
@@ -51,8 +55,9 @@ def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int
     cluster.require(workers, gpus)
     count = min(len(trainings), cluster.fitting(1, gpus) // workers, job.config.workers or len(trainings))
 
-    checkpoints, notes = UnitStore(job.workspace.root / "checkpoints"), job.workspace.scratch(job.run_id)
-    lanes = [Lane(own, store, checkpoints, notes / secrets.token_hex(4)) for own in share_out(trainings, count)]
+    checkpoints = job.workspace.checkpoints
+    notes = job.workspace.scratch(job.run_id)
+    lanes = [Lane(share, store, checkpoints, notes / secrets.token_hex(4)) for share in share_out(trainings, count)]
     calls = [partial(_supervise, lane, cluster, count, workers, gpus) for lane in lanes]
     with _following(lanes):
         # As tasks and not threads, so that Ctrl-C can end every one of them.

@@ -1,1 +1,29 @@
-"""`evaluate`, and the fitting of a gate that it can do first."""
+"""`evaluate`: score next-token prediction, with a gate that it may fit first."""
+
+from spanwise.storage.workspace.artifacts import ArtifactKind
+from spanwise.workflows.distill import MATCHER
+from spanwise.workflows.embed import FUZZY_INDEX
+from spanwise.workflows.evaluate.config import DEFAULT_GATE, EvaluateConfig
+from spanwise.workflows.evaluate.tables import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_SCORES, LM_SOURCES, PREDICTIONS
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.spec import Reference, Workflow
+
+GATE = ArtifactKind("gate")
+
+SPEC = Workflow(
+    "evaluate",
+    EvaluateConfig,
+    run="run:evaluate",
+    view="view:show",
+    tables=[LM_SCORES, LM_MATCH_LENGTHS, LM_SOURCES, LM_ABLATIONS, PREDICTIONS],
+    headline=LM_SCORES,
+    evidence="view:evidence",
+    artifacts=[GATE],
+    needs=[
+        Reference(INDEX, ["index"]),
+        Reference(MATCHER, ["matcher"]),
+        Reference(FUZZY_INDEX, ["index", "matcher"]),
+        Reference(GATE, ["gate"], when=lambda step: not step.get("fit_gate")),
+    ],
+    makes=[Reference(GATE, ["gate"], DEFAULT_GATE, when=lambda step: bool(step.get("fit_gate")))],
+)

@@ -11,11 +11,11 @@ from spanwise.storage.readers.corpus.pieces import Piece
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.matcher.matcher import Matcher
-from spanwise.tasks.gim.ngram.texts import Texts
+from spanwise.tasks.gim.ngram.texts import Texts, TextsSummary
 from spanwise.tasks.gim.predict.assignment import Assignment
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.workflows.configs import EvaluateConfig
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.evaluate.config import EvaluateConfig
 from spanwise.workflows.reading import PACK_TOKENS, find_pieces, tokenise
 from spanwise.workflows.vectors import vector_unit
 
@@ -46,11 +46,12 @@ def assign(
         for _, _, texts, count, _ in wanted
     ]
     embedded = iter(
-        job.compute("vectors", [unit for own in units for unit in own], gpus=config.gpus) if matcher else ()
+        job.compute("vectors", [unit for of_pack in units for unit in of_pack], gpus=config.gpus) if matcher else ()
     )
     plan = []
-    for (name, number, texts, count, total), own in zip(wanted, units, strict=True):
-        vectors, block = [next(embedded) for _ in own], max(1, min(_BLOCK_POSITIONS, total // _FEWEST_BLOCKS))
+    for (name, number, texts, count, total), of_pack in zip(wanted, units, strict=True):
+        vectors = [next(embedded) for _ in of_pack]
+        block = max(1, min(_BLOCK_POSITIONS, total // _FEWEST_BLOCKS))
         for length in config.context_length:
             stride = config.stride or length // 2
             size = max(length, unit_tokens * stride // length)
@@ -63,12 +64,12 @@ def assign(
 
 def _tokenised(
     job: Job, config: EvaluateConfig, files: Sequence[InputFile], tokenizer: StoredTokenizer
-) -> dict[str, list[Output]]:
+) -> dict[str, list[Output[TextsSummary]]]:
     """Return each data set's tokenised texts: all of them, or enough for `max_tokens`."""
     pieces = {file.dataset: list[Piece]() for file in files}
     pieces |= by_dataset(find_pieces(job, files, config.reading, tokenizer, PACK_TOKENS))
-    waiting = {name: pack_by_content(found, PACK_TOKENS) for name, found in pieces.items()}
-    done: dict[str, list[Output]] = {name: [] for name in pieces}
+    waiting = {name: pack_by_content(of_dataset, PACK_TOKENS) for name, of_dataset in pieces.items()}
+    done: dict[str, list[Output[TextsSummary]]] = {name: [] for name in pieces}
     while any(waiting.values()):  # Sizes are estimates, so one round may fall short.
         batch = []
         for name, packs in waiting.items():
@@ -87,8 +88,8 @@ def _tokenised(
     return done
 
 
-def _positions(texts: Output) -> int:
-    return int(texts.summary["tokens"] - texts.summary["documents"])
+def _positions(texts: Output[TextsSummary]) -> int:
+    return texts.summary.tokens - texts.summary.documents
 
 
 def _runs(texts: Output, positions: int) -> Iterator[tuple[int, int]]:

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.storage.workspace.commits import Output
-from spanwise.tasks.gim.predict import gate, gate_fitting
+from spanwise.tasks.gim.predict import gate_fitting
 from spanwise.tasks.gim.predict.gate import Gate
 from spanwise.tasks.gim.predict.sources import Sources
-from spanwise.workflows.configs import EvaluateConfig
-from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.evaluate import GATE
 from spanwise.workflows.evaluate.assignments import assign
+from spanwise.workflows.evaluate.config import EvaluateConfig
 from spanwise.workflows.reading import PACK_TOKENS, survey_files
 from spanwise.workflows.sources import tuning_of
 
@@ -23,24 +26,25 @@ VERBATIM_WARNING = 0.01
 
 def collect_statistics(
     job: Job, config: EvaluateConfig, files: Sequence[InputFile], sources: Sources, never: Sequence[InputFile] = ()
-) -> list[Output]:
+) -> Sequence[Output]:
     """Gather what a gate is fitted on, from `files`. None of them may have the text of a file in `never`."""
-    tokenizer, tuning = sources.tokenizer.save(job.workspace.tokenizers), tuning_of(config, sources.matcher)
-    tested, fitted = (survey_files(job, group, config.reading, tokenizer, PACK_TOKENS) for group in (never, files))
-    if copies := [
-        file for file, found in fitted.items() if found.sha256 in {other.sha256 for other in tested.values()}
-    ]:
+    tokenizer = job.store_tokenizer(sources.tokenizer)
+    tuning = tuning_of(config, sources.matcher)
+    tested = {survey.sha256 for survey in survey_files(job, never, config.reading, tokenizer, PACK_TOKENS).values()}
+    fitted = survey_files(job, files, config.reading, tokenizer, PACK_TOKENS)
+    if copies := [file for file, survey in fitted.items() if survey.sha256 in tested]:
         raise InputError(
             f"{copies[0].location} is both scored and fitted on.\nPass --fit-gate a text that is not a test text."
         )
     capped = config.model_copy(update={"max_tokens": config.fit_tokens})
-    settings = gate_fitting.ALGORITHM_VERSION, sources.key, vars(tuning)
+    settings = gate_fitting.GATE_FITTING, sources.key, tuning
     units = [
-        Unit(content_key(settings, task.key), partial(gate_fitting.collect, sources.pinned(tokenizer), tuning, task))
+        Unit(unit_key(settings, task), partial(gate_fitting.collect, sources.pinned(tokenizer), tuning, task))
         for task in assign(job, capped, files, tokenizer, sources.matcher, _UNIT_TOKENS)
     ]
     outputs = job.compute("statistics", units)
-    verbatim, positions = (sum(output.summary[count] for output in outputs) for count in ("verbatim", "positions"))
+    verbatim = sum(output.summary.verbatim for output in outputs)
+    positions = sum(output.summary.positions for output in outputs)
     if (share := verbatim / positions) >= VERBATIM_WARNING:
         job.warn(
             f"{share:.1%} of the --fit-gate text occurs verbatim in the index, so the gate will trust that too much."
@@ -48,10 +52,9 @@ def collect_statistics(
     return outputs
 
 
-def fit_gate(job: Job, name: str, statistics: Sequence[Output], start: Gate | None, seed: int) -> Gate:
-    """Fit a gate, from `start` or from random weights, and store it as `name`."""
-    gates = job.workspace.artifacts(gate.KIND)
-    key = content_key(gate_fitting.ALGORITHM_VERSION, [output.key for output in statistics], start and start.key, seed)
-    (output,) = job.compute("gate", [Unit(key, partial(gate_fitting.fit, statistics, start, seed))], gates.parts(name))
-    job.summary["gate"] = gates.publish(name, [output], dict(job.inputs)).reference
-    return Gate(name, (output.folder / gate.FILE).read_bytes())
+def fit_gate(job: Job, name: str, statistics: Sequence[Output], start: Gate | None, seed: int) -> Manifest:
+    """Fit a gate, from `start` or from random weights, and return the version that is stored as `name`."""
+    key = unit_key(gate_fitting.GATE_FITTING, statistics, start, seed)
+    unit = Unit(key, partial(gate_fitting.fit, statistics, start, seed))
+    outputs = job.compute("gate", [unit], job.workspace.artifacts(GATE).parts(name))
+    return job.save_artifact(GATE, name, outputs, dict(job.inputs))

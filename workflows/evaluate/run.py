@@ -7,18 +7,26 @@ from functools import partial
 from statistics import fmean
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.formats.files import find_files
-from spanwise.storage.results.tables import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_SCORES, LM_SOURCES, PREDICTIONS
 from spanwise.storage.workspace.artifacts import check_name
 from spanwise.tasks.gim.predict import figures, scoring
+from spanwise.tasks.gim.predict.gate import Gate
 from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.gim.predict.tallies import Scores, summarise
-from spanwise.workflows.configs import EvaluateConfig
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.evaluate.assignments import assign
+from spanwise.workflows.evaluate.config import DEFAULT_GATE, EvaluateConfig
 from spanwise.workflows.evaluate.gates import VERBATIM_WARNING, collect_statistics, fit_gate
+from spanwise.workflows.evaluate.tables import (
+    LM_ABLATIONS,
+    LM_MATCH_LENGTHS,
+    LM_SCORES,
+    LM_SOURCES,
+    PREDICTIONS,
+    EvaluateSummary,
+)
 from spanwise.workflows.reading import run_name
 from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 
@@ -27,39 +35,43 @@ _UNIT_TOKENS = 131_072
 _FEWEST_UNIT_TOKENS = 8192
 
 
-def evaluate(config: EvaluateConfig) -> Run:
-    job = Job("evaluate", config)
-    files, gate_files = (find_files(paths, job.workspace.root) for paths in (config.texts, config.fit_gate))
+def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
+    """Predict every position with every method, and return the scores."""
+    files = find_files(config.texts, job.workspace.root)
+    gate_files = find_files(config.fit_gate, job.workspace.root)
     sources = resolve_sources(job.workspace, config, config.llm, stored_gate=not gate_files)
     methods = sources.check(config.methods)
     _check(config, sources)
     variants = sources.variants(methods, config.threshold, config.ablate)
     tuning = tuning_of(config, sources.matcher, config.llm_weight)
 
-    with job.running(config.name or run_name(files)):
+    job.start(config.name or run_name(files))
+    job.inputs |= sources.versions()
+    if sources.index:
+        job.host(sources.index, sources.fuzzy_index.manifest.size_in_bytes if sources.fuzzy_index else 0)
+    for caveat in caveats(job.workspace, sources, min(config.context_length)):
+        job.warn(caveat)
+    fitted = None
+    if gate_files:
+        statistics = collect_statistics(job, config, gate_files, sources, never=files)
+        fitted = fit_gate(job, config.gate or DEFAULT_GATE, statistics, sources.gate, config.seed)
+        sources = replace(sources, gate=Gate.stored(fitted))
         job.inputs |= sources.versions()
-        if sources.index:
-            job.host(sources.index, sources.fuzzy_index.manifest.size_in_bytes if sources.fuzzy_index else 0)
-        for caveat in caveats(sources, min(config.context_length)):
-            job.warn(caveat)
-        if gate_files:
-            statistics = collect_statistics(job, config, gate_files, sources, never=files)
-            gate = fit_gate(job, config.gate or "fitted", statistics, sources.gate, config.seed)
-            sources = replace(sources, gate=gate)
-            job.inputs |= sources.versions()
-        tokenizer = sources.tokenizer.save(job.workspace.tokenizers)
-        with_model = any(method.startswith("llm") for method in methods)
-        matcher = None if {*methods} <= {"exact", "infinigram", "llm"} else sources.matcher
-        plan = assign(job, config, files, tokenizer, matcher, _unit_tokens(sources, with_model))
-        settings = scoring.ALGORITHM_VERSION, sources.key, sources.gate.key, vars(tuning), list(map(vars, variants))
-        work = partial(scoring.score, sources.pinned(tokenizer), tuning, variants)
-        units = [Unit(content_key(settings, task.key), partial(work, task)) for task in plan]
-        outputs = job.compute("score", units, gpus=config.gpus if with_model else 0)
-        job.publish_outputs(PREDICTIONS, outputs, "predictions.parquet")
-        scores = summarise(plan, outputs, variants, config.seed)
-        _publish(job, scores, sources, config)
-        _track(job, scores)
-    return job.result()
+
+    tokenizer = job.store_tokenizer(sources.tokenizer)
+    with_model = any(method.startswith("llm") for method in methods)
+    matcher = None if {*methods} <= {"exact", "infinigram", "llm"} else sources.matcher
+    plan = assign(job, config, files, tokenizer, matcher, _unit_tokens(sources, with_model))
+    settings = scoring.PREDICTION, sources.key, sources.gate.key, tuning, variants
+    work = partial(scoring.score, sources.pinned(tokenizer), tuning, variants)
+    units = [Unit(unit_key(settings, task), partial(work, task)) for task in plan]
+    outputs = job.compute("score", units, gpus=config.gpus if with_model else 0)
+
+    job.publish_outputs(PREDICTIONS, outputs, "predictions.parquet")
+    scores = summarise(plan, outputs, variants, config.seed)
+    _publish(job, scores, sources, config)
+    _track(job, scores)
+    return EvaluateSummary(scores.overall, scores.ablations, fitted.reference if fitted else None)
 
 
 def _check(config: EvaluateConfig, sources: Sources) -> None:
@@ -92,7 +104,6 @@ def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig)
     job.publish(LM_MATCH_LENGTHS, scores.by_match_length)
     job.publish(LM_SOURCES, scores.by_source)
     job.publish(LM_ABLATIONS, scores.ablations)
-    job.summary |= {"scores": scores.overall, "ablations": scores.ablations}
     for dataset, share in {row["dataset"]: row["verbatim_share"] for row in scores.overall}.items():
         if index and share and share >= VERBATIM_WARNING:
             job.warn(
@@ -102,13 +113,14 @@ def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig)
 
 
 def _track(job: Job, scores: Scores) -> None:
-    name_of, values = figures.namer(scores.overall), defaultdict(list)
+    name_of = figures.namer(scores.overall)
+    values = defaultdict(list)
     for row in scores.overall:
         name = name_of(row).replace("+", "-plus-").split(", ")
         for measure in ("accuracy", "perplexity", "gap_closed"):
             job.metric(f"dataset_{measure}", *name, row["dataset"], value=row[measure])
             values[measure, *name].append(row[measure])
-    for key, found in values.items():
-        job.metric(*key, value=None if None in found else fmean(found))
+    for key, by_dataset in values.items():
+        job.metric(*key, value=None if None in by_dataset else fmean(by_dataset))
     for title, figure in figures.draw(scores):
         job.figure(title, figure)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from spanwise.storage.readers.finetune.layouts import Kind
 from spanwise.tasks.twikers.kernels.design import Causal
-from spanwise.workflows.engine.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
+from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Rates, Seed
 
 Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
@@ -73,5 +73,6 @@ class FinetuneConfig(TrialsConfig):
 
     @property
     def kernels(self) -> dict[str, Any]:
+        """The changes to each variant's design, as `design_for` takes them."""
         layers = "all" if "all" in self.kernel_layers else self.kernel_layers
         return {"layers": layers, "size": self.kernel_size, "share": self.share_kernels, "causal": self.causal}

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key, unit_key
 from spanwise.storage.readers.finetune.layouts import Stated
 from spanwise.storage.readers.finetune.splits import Splits, find_splits
 from spanwise.storage.results.tables import INPUT_FILES
@@ -16,20 +16,22 @@ from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.head.support import require_decoder
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune import preparing
 from spanwise.tasks.twikers.finetune.encoding import Vocabulary
+from spanwise.tasks.twikers.finetune.preparing import PreparedTask
 from spanwise.tasks.twikers.finetune.recipe import SWEPT, variant_parts, varied
 from spanwise.tasks.twikers.kernels.design import design_for
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.finetune.config import FinetuneConfig
 from spanwise.workflows.finetune.report import report_sweep
-from spanwise.workflows.finetune.trials import Planned, on_device, recipe, run_trials
-from spanwise.workflows.reading import report_left_out
+from spanwise.workflows.finetune.tables import FinetuneSummary
+from spanwise.workflows.finetune.trials import PlannedTrial, on_device, recipe, run_trials
 
 
-def finetune(config: FinetuneConfig) -> Run:
-    job = Job("finetune", config)
+def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
+    """Train each trial that is missing, and return the variants' scores."""
     tasks = _find_tasks(job, config)
     model, tokenizer = resolve_model(config.model, config.dtype or "float32", encoders=True)
     parts = {variant: variant_parts(variant) for variant in config.variants}
@@ -40,19 +42,20 @@ def finetune(config: FinetuneConfig) -> Run:
     if config.max_length and config.max_length > model.max_positions:
         raise InputError(f"{model.name!r} reads at most {model.max_positions:,} tokens.\nLower --max-length.")
 
-    with job.running(config.name or ", ".join(tasks)):
-        model = on_device(job, config, model)
-        data = _prepare(job, config, tasks, model, vocabulary, tokenizer.save(job.workspace.tokenizers))
-        axes = {"task": list(data), **{key: getattr(config, key) for key in SWEPT}, "seed": config.seeds}
-        grid = [dict(zip([*axes, "variant"], values, strict=True)) for values in product(*axes.values(), designs)]
-        trials = []
-        for settings in grid:
-            examples, own = data[settings["task"]], {key: settings[key] for key in (*SWEPT, "seed")}
-            variant = settings["variant"]
-            planned = recipe(config, model, examples, designs[variant], gim_head=parts[variant][1], **own)
-            trials.append(Planned(_name(config.name, settings, grid), settings, planned, examples))
-        report_sweep(job, model, trials, run_trials(job, config, trials, vocabulary))
-    return job.result()
+    job.start(config.name or ", ".join(tasks))
+    model = on_device(job, config, model)
+    data = _prepare(job, config, tasks, model, vocabulary, job.store_tokenizer(tokenizer))
+    described = {name: _describe(job, tasks[name], output.summary) for name, output in data.items()}
+    axes = {"task": list(data), **{key: getattr(config, key) for key in SWEPT}, "seed": config.seeds}
+    grid = [dict(zip([*axes, "variant"], values, strict=True)) for values in product(*axes.values(), designs)]
+    trials = []
+    for settings in grid:
+        examples = data[settings["task"]]
+        varying = {key: settings[key] for key in (*SWEPT, "seed")}
+        variant = settings["variant"]
+        planned = recipe(config, model, examples, designs[variant], gim_head=parts[variant][1], **varying)
+        trials.append(PlannedTrial(_name(config.name, settings, grid), settings, planned, examples))
+    return report_sweep(job, model, described, trials, run_trials(job, config, trials, vocabulary))
 
 
 def _find_tasks(job: Job, config: FinetuneConfig) -> dict[str, Splits]:
@@ -70,38 +73,37 @@ def _prepare(
     model: Model,
     vocabulary: Vocabulary,
     tokenizer: StoredTokenizer,
-) -> dict[str, Output]:
-    stated = Stated(
-        config.kind, tuple(config.text_columns), config.label_column, config.encoding, config.skip_bad_records
-    )
-    lengths = model.max_positions, config.max_length, config.max_new_tokens
-    limits = preparing.Limits(*lengths, config.max_examples, config.max_scored or config.max_examples)
-    settings = preparing.ALGORITHM_VERSION, asdict(stated), asdict(limits), asdict(vocabulary)
-
-    def key(splits: Splits) -> str:
-        files = [[file.version for file in each] for each in (splits.training, splits.scored)]
-        return content_key(settings, files)
-
+) -> dict[str, Output[PreparedTask]]:
+    stated = config.fill(Stated, text_columns=tuple(config.text_columns))
+    most_scored = config.max_scored or config.max_examples
+    limits = config.fill(preparing.Limits, positions=model.max_positions, max_scored=most_scored)
+    settings = preparing.PREPARATION, stated, limits, vocabulary
     units = [
-        Unit(key(each), partial(preparing.prepare, each, stated, limits, vocabulary, tokenizer))
-        for each in tasks.values()
+        Unit(
+            unit_key(settings, [[file.version for file in files] for files in (splits.training, splits.scored)]),
+            partial(preparing.prepare, splits, stated, limits, vocabulary, tokenizer),
+        )
+        for splits in tasks.values()
     ]
-    data = dict(zip(tasks, job.compute("examples", units), strict=True))
-    report_left_out(job, data.values())
-    job.publish(INPUT_FILES, (file for output in data.values() for file in output.summary["files"]))
-    job.summary["tasks"] = {}
-    for name, output in data.items():
-        counts = {key: output.summary[key] for key in ("examples", "scored", "cut", "repeated")}
-        job.summary["tasks"][name] = output.summary["task"]["layout"] | counts
-        if not tasks[name].scored:
-            job.warn(f"{name} has no validation file, so a tenth of it is held out and scored.")
-        if ignored := output.summary["task"]["layout"]["ignored"]:
-            job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
-        if counts["repeated"] * 20 > counts["scored"]:
-            job.warn(f"{counts['repeated']:,} scored examples of {name} are trained on too, which flatters its scores.")
-        if counts["cut"] * 20 > counts["examples"] + counts["scored"]:
-            job.warn(f"{counts['cut']:,} examples of {name} were cut short. --max-length keeps more of each.")
-    return data
+    outputs = job.compute("examples", units)
+    job.leave_out(*(output.summary.left_out for output in outputs))
+    job.publish(INPUT_FILES, (file for output in outputs for file in output.summary.files))
+    return dict(zip(tasks, outputs, strict=True))
+
+
+def _describe(job: Job, splits: Splits, prepared: PreparedTask) -> Row:
+    """Return a task's layout and sizes, and warn of what in them might mislead."""
+    name = splits.name
+    if not splits.scored:
+        job.warn(f"{name} has no validation file, so a tenth of it is held out and scored.")
+    if ignored := prepared.task.layout.ignored:
+        job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
+    if prepared.repeated * 20 > prepared.scored:
+        job.warn(f"{prepared.repeated:,} scored examples of {name} are trained on too, which flatters its scores.")
+    if prepared.cut * 20 > prepared.examples + prepared.scored:
+        job.warn(f"{prepared.cut:,} examples of {name} were cut short. --max-length keeps more of each.")
+    sizes = {"examples": prepared.examples, "scored": prepared.scored, "cut": prepared.cut}
+    return asdict(prepared.task.layout) | sizes | {"repeated": prepared.repeated}
 
 
 def _name(prefix: str | None, settings: Mapping[str, Any], grid: Sequence[Mapping[str, Any]]) -> str:

@@ -1,1 +1,18 @@
-"""`generate`, and the same for a model that is already loaded."""
+"""`generate`: speculative decoding, on Ray or with a model that is already loaded."""
+
+from spanwise.workflows.distill import MATCHER
+from spanwise.workflows.generate.config import GenerateConfig
+from spanwise.workflows.generate.tables import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.spec import Reference, Workflow
+
+SPEC = Workflow(
+    "generate",
+    GenerateConfig,
+    run="run:generate",
+    view="view:show",
+    tables=[GENERATIONS, GENERATION_SCORES, DRAFT_SPANS],
+    headline=GENERATION_SCORES,
+    evidence="view:evidence",
+    needs=[Reference(INDEX, ["index"]), Reference(MATCHER, ["matcher"])],
+)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.engine.config import COMMA_SEPARATED, VERBATIM, WITHOUT_REPEATS, Amount, Paths, PathText, Text
+from spanwise.workflows.config import COMMA_SEPARATED, VERBATIM, WITHOUT_REPEATS, Amount, Paths, PathText, Text
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Seed
 
 
@@ -52,7 +52,7 @@ class GenerateConfig(DeviceConfig):
         return self
 
     @property
-    def options(self) -> dict[str, Any]:
+    def decoding(self) -> dict[str, Any]:
         """Return the arguments of transformers' `generate`. The model's own generation config gives the others."""
         options = {"max_new_tokens": self.max_new_tokens, "do_sample": self.temperature > 0, "num_beams": 1}
         sampling = self.model_dump(include={"temperature", "top_p", "top_k"}) if self.temperature else {}

@@ -11,6 +11,7 @@ from spanwise.tasks.gim.generate.prompting import Conversation, encode_prompt
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models.hub import from_loaded
 from spanwise.tasks.models.pretrained import text_positions
+from spanwise.workflows.index import INDEX
 from spanwise.workflows.sources import resolve_matcher
 
 
@@ -24,6 +25,7 @@ def speculate(
     workspace: str | os.PathLike[str] | None,
     options: Mapping[str, Any],
 ) -> Generation:
+    """Return the continuation of a prompt, once the model, the index and the matcher are known to fit together."""
     if model.config.is_encoder_decoder or not model.can_generate():
         raise InputError(
             f"a {type(model).__name__} is not a causal language model.\nLoad it with AutoModelForCausalLM."
@@ -40,7 +42,7 @@ def speculate(
             f"the prompt has {len(ids):,} tokens, which leaves the model room for {max(room, 0):,} more.\n"
             "Shorten it, or lower max_new_tokens."
         )
-    corpus = Index(Workspace.at(workspace), index) if isinstance(index, str) else index
+    corpus = Index(Workspace.at(workspace).artifacts(INDEX), index) if isinstance(index, str) else index
     fuzzy = resolve_matcher(Workspace.at(workspace), matcher, "float32")[0] if matcher else None
     for name, identity in (
         ("index", corpus and corpus.stored_tokenizer.identity),

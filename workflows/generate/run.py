@@ -7,59 +7,62 @@ from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError, bad_record
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.readers.formats.tables import describe_file
 from spanwise.storage.readers.prompts import Prompt, read_prompts
-from spanwise.storage.results.tables import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, INPUT_FILES
+from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.generate import comparison, scores
-from spanwise.tasks.gim.generate.comparison import Draft, Setup
+from spanwise.tasks.gim.generate.comparison import Draft, DraftMeasures, Setup
 from spanwise.tasks.gim.generate.prompting import encode_prompt
 from spanwise.tasks.models.causal import resolve_model
 from spanwise.tasks.rows import Rows
-from spanwise.workflows.configs import SourcesConfig
-from spanwise.workflows.engine.job import Job, Unit
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.generate.config import GenerateConfig
-from spanwise.workflows.reading import count_left_out, run_name
+from spanwise.workflows.generate.tables import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, GenerateSummary
+from spanwise.workflows.reading import run_name
+from spanwise.workflows.settings import SourcesConfig
 from spanwise.workflows.sources import resolve_sources
 
 
-def generate(config: GenerateConfig) -> Run:
-    job, left_out = Job("generate", config), Counter[str]()
-    files, bad = find_files(config.prompts, job.workspace.root), left_out if config.skip_bad_records else None
+def generate(job: Job, config: GenerateConfig) -> GenerateSummary:
+    """Continue each prompt with each draft, and return the drafts' scores."""
+    left_out = Counter[str]()
+    bad = left_out if config.skip_bad_records else None
+    files = find_files(config.prompts, job.workspace.root)
     prompts = read_prompts(files, config.encoding, config.text_column, config.id_column, bad)
     setup = _set_up(job, config)
     if not (encoded := list(_encode(prompts, setup, False if config.no_chat else None, bad))):
         raise InputError("no prompt can be used.\nRun without --skip-bad-records to see the first fault.")
 
-    with job.running(config.name or run_name(files)):
-        job.publish(INPUT_FILES, (describe_file(file, config.encoding) for file in files))
-        count_left_out(job, left_out)
-        if setup.index:
-            job.host(index := setup.index.open())
-            setup = replace(setup, index=index.pinned)
-        if cramped := sum(setup.room(ids) < config.max_new_tokens for _, ids in encoded):
-            job.warn(f"{cramped:,} prompts leave the model room for fewer than {config.max_new_tokens:,} new tokens.")
-        units = [
-            Unit(
-                content_key(setup.key, prompt.dataset, prompt.id, prompt.content, ids),
-                partial(comparison.compare_drafts, setup, prompt, ids),
-            )
-            for prompt, ids in encoded
-        ]
-        outputs = job.compute("generate", units, gpus=config.gpus, actors=True)
-        job.publish_outputs(GENERATIONS, outputs, comparison.TEXTS, model=setup.model.name)
-        job.publish_outputs(DRAFT_SPANS, outputs, comparison.SPANS)
-        _report(job, config, setup, [prompt for prompt, _ in encoded], outputs)
-    return job.result()
+    job.start(config.name or run_name(files))
+    job.publish(INPUT_FILES, (describe_file(file, config.encoding) for file in files))
+    job.leave_out(left_out)
+    if setup.index:
+        job.host(index := setup.index.open())
+        setup = replace(setup, index=index.pinned)
+    if cramped := sum(setup.room(ids) < config.max_new_tokens for _, ids in encoded):
+        job.warn(f"{cramped:,} prompts leave the model room for fewer than {config.max_new_tokens:,} new tokens.")
+    units = [
+        Unit(
+            unit_key(setup, prompt.dataset, prompt.id, prompt.content, ids),
+            partial(comparison.compare_drafts, setup, prompt, ids),
+        )
+        for prompt, ids in encoded
+    ]
+    outputs = job.compute("generate", units, gpus=config.gpus, actors=True)
+    job.publish_outputs(GENERATIONS, outputs, comparison.TEXTS, model=setup.model.name)
+    job.publish_outputs(DRAFT_SPANS, outputs, comparison.SPANS)
+    return _report(job, config, setup, [prompt for prompt, _ in encoded], outputs)
 
 
 def _set_up(job: Job, config: GenerateConfig) -> Setup:
     wanted = SourcesConfig.parse(config.model_dump(include={"index", "matcher", "dtype"}))
     sources = resolve_sources(job.workspace, wanted, config.model)
-    model, assistant = sources.llm, resolve_model(config.assistant, config.dtype)[0] if config.assistant else None
+    model = sources.llm
+    assistant = resolve_model(config.assistant, config.dtype)[0] if config.assistant else None
     assert model
     if assistant:
         model.tokenizer.require_same(assistant.tokenizer, "--model", "--assistant")
@@ -73,7 +76,7 @@ def _set_up(job: Job, config: GenerateConfig) -> Setup:
         for length in (config.lookup_tokens if name == "prompt-lookup" else [None])
     )
     index = sources.index.pinned if sources.index else None
-    return Setup(model, drafts, config.options, config.seed, index, sources.matcher, assistant)
+    return Setup(model, drafts, config.decoding, config.seed, index, sources.matcher, assistant)
 
 
 def _encode(
@@ -95,15 +98,18 @@ def _encode(
 
 
 def _report(
-    job: Job, config: GenerateConfig, setup: Setup, prompts: Sequence[Prompt], outputs: Sequence[Output]
-) -> None:
+    job: Job, config: GenerateConfig, setup: Setup, prompts: Sequence[Prompt], outputs: Sequence[Output[DraftMeasures]]
+) -> GenerateSummary:
     datasets: dict[str, list[Rows]] = {}
     for prompt, output in zip(prompts, outputs, strict=True):
-        datasets.setdefault(prompt.dataset, []).append(output.summary["rows"])
-    rows = [{"dataset": name} | row for name, own in datasets.items() for row in scores.score_drafts(own, config.seed)]
+        datasets.setdefault(prompt.dataset, []).append(output.summary.rows)
+    rows = [
+        {"dataset": name} | row
+        for name, measures in datasets.items()
+        for row in scores.score_drafts(measures, config.seed)
+    ]
     job.publish(GENERATION_SCORES, rows, model=setup.model.name)
-    job.summary["scores"] = rows
-    overall = scores.score_drafts([output.summary["rows"] for output in outputs], config.seed)
+    overall = scores.score_drafts([output.summary.rows for output in outputs], config.seed)
     for measure in ("tokens_per_pass", "tokens_per_second", "speedup"):
         for row in overall:
             job.metric(measure, scores.draft_name(row), value=row.get(measure))
@@ -121,3 +127,4 @@ def _report(
                 f"{differing:,} outputs differ between gim and none. A wider pass rounds otherwise, which can tip "
                 f"a near tie; that is common in 16 bits and rare in float32."
             )
+    return GenerateSummary(rows)

@@ -10,48 +10,49 @@ from spanwise.storage.readers.corpus.packing import pack
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.artifacts import Artifacts, DamagedError
 from spanwise.tasks.gim.ngram.build import build_shard
-from spanwise.tasks.gim.ngram.index import KIND
-from spanwise.tasks.gim.ngram.texts import ALGORITHM_VERSION
+from spanwise.tasks.gim.ngram.texts import TOKENISING, TextsSummary
 from spanwise.tasks.models.hub import load_tokenizer
-from spanwise.workflows.configs import IndexConfig
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.result import Run
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.index.config import IndexConfig
+from spanwise.workflows.index.tables import IndexSummary
 from spanwise.workflows.reading import compute_packs, find_pieces
 
 
-def index(config: IndexConfig) -> Run:
-    job = Job("index", config)
-    indices = job.workspace.artifacts(KIND)
+def index(job: Job, config: IndexConfig) -> IndexSummary:
+    """Build the shards that are missing, point the name to them, and return the index's size."""
+    indices = job.workspace.artifacts(INDEX)
     parts = indices.parts(config.name)
     files = find_files(config.corpus, job.workspace.root)
     loaded = load_tokenizer(config.tokenizer, config.revision)
     earlier = _earlier_shards(indices, config)
 
-    with job.running(config.name):
-        tokenizer = loaded.save(indices.tokenizers(config.name))
-        pieces = find_pieces(job, files, config.reading, tokenizer, config.shard_tokens)
-        packs = pack(pieces, config.shard_tokens, earlier)
-        settings = ALGORITHM_VERSION, tokenizer.identity.key
-        shards = compute_packs(job, "shards", packs, partial(build_shard, tokenizer), lambda _: settings, parts)
+    job.start(config.name)
+    tokenizer = job.store_tokenizer(loaded, indices.tokenizers(config.name))
+    job.inputs["tokenizer"] = tokenizer.identity.reference
+    pieces = find_pieces(job, files, config.reading, tokenizer, config.shard_tokens)
+    packs = pack(pieces, config.shard_tokens, earlier)
+    settings = TOKENISING, tokenizer.identity
+    shards = compute_packs(job, "shards", packs, partial(build_shard, tokenizer), lambda _: settings, parts)
 
-        sizes = {size: sum(shard.summary[size] for shard in shards) for size in ("documents", "tokens")}
-        if not sizes["tokens"]:
-            raise InputError(f"the corpus is empty: there is no text in {', '.join(config.corpus)}.\nCheck the paths.")
-        if (longest := max(shard.summary["longest"] for shard in shards)) > 2 * max(config.shard_tokens, 10_000_000):
-            job.warn(
-                f"one document has {longest:,} tokens, and a document is never split between shards or workers. "
-                "If it is a text file of many, pass --text-documents paragraph or line."
-            )
-        details = sizes | {"tokenizer": asdict(tokenizer.identity), "shard_tokens": config.shard_tokens}
-        manifest = indices.publish(config.name, shards, details)
-
-        sizes |= {"files": len(files), "shards": len(shards), "shards_reused": job.reused("shards")}
-        sizes["bytes"] = manifest.size_in_bytes + tokenizer.file.size()
-        for name, value in sizes.items():
-            job.metric(name, value=value)
-        job.summary |= sizes | {"version": manifest.version}
-        job.inputs["tokenizer"] = tokenizer.identity.reference
-    return job.result()
+    sizes = {
+        "documents": sum(shard.summary.documents for shard in shards),
+        "tokens": sum(shard.summary.tokens for shard in shards),
+    }
+    if not sizes["tokens"]:
+        raise InputError(f"the corpus is empty: there is no text in {', '.join(config.corpus)}.\nCheck the paths.")
+    if (longest := max(shard.summary.longest for shard in shards)) > 2 * max(config.shard_tokens, 10_000_000):
+        job.warn(
+            f"one document has {longest:,} tokens, and a document is never split between shards or workers. "
+            "If it is a text file of many, pass --text-documents paragraph or line."
+        )
+    details = sizes | {"tokenizer": asdict(tokenizer.identity), "shard_tokens": config.shard_tokens}
+    manifest = job.save_artifact(INDEX, config.name, shards, details)
+    sizes |= {"files": len(files), "shards": len(shards), "shards_reused": job.reused("shards")}
+    sizes["bytes"] = manifest.size_in_bytes + tokenizer.file.size()
+    for name, value in sizes.items():
+        job.metric(name, value=value)
+    return IndexSummary(**sizes, version=manifest.version)
 
 
 def _earlier_shards(indices: Artifacts, config: IndexConfig) -> list[Sequence[str]]:
@@ -60,5 +61,5 @@ def _earlier_shards(indices: Artifacts, config: IndexConfig) -> list[Sequence[st
         with suppress(DamagedError):
             manifest = indices.open(config.name)
             if manifest.details["shard_tokens"] == config.shard_tokens:
-                return [part.summary["pieces"] for part in manifest.parts]
+                return [part.typed(TextsSummary).summary.pieces for part in manifest.parts]
     return []

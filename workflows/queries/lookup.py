@@ -8,8 +8,10 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.results import Passage, Span
-from spanwise.workflows.configs import CountConfig, SearchConfig
+from spanwise.workflows.embed import FUZZY_INDEX
 from spanwise.workflows.engine.hosts import hosts_at
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.queries.config import CountConfig, SearchConfig
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,20 @@ class FuzzySearch:
 
 
 def count(config: CountConfig) -> Count:
+    """Return how often a text occurs."""
     with hosts_at(config.address) as hosts:
-        return _count(Index(Workspace.at(config.workspace), config.index, hosts=hosts), config.text)
+        return _count(Index(Workspace.at(config.workspace).artifacts(INDEX), config.index, hosts=hosts), config.text)
 
 
 def search(config: SearchConfig) -> Search | FuzzySearch:
+    """Return where a text occurs, or with `fuzzy` the passages that continue alike."""
     workspace = Workspace.at(config.workspace)
     with hosts_at(config.address) as hosts:
-        index = Index(workspace, config.index, hosts=hosts)
-        found = _count(index, config.text)
+        index = Index(workspace.artifacts(INDEX), config.index, hosts=hosts)
+        counted = _count(index, config.text)
         if config.fuzzy:
-            return FuzzySearch(found.tokens, found.token_texts, _similar(workspace, index, found.tokens, config))
-        return Search(**vars(found), occurrences=index.search(found.tokens, config.limit, config.context))
+            return FuzzySearch(counted.tokens, counted.token_texts, _similar(workspace, index, counted.tokens, config))
+        return Search(**vars(counted), occurrences=index.search(counted.tokens, config.limit, config.context))
 
 
 def _similar(workspace: Workspace, index: Index, tokens: list[int], config: SearchConfig) -> list[Span]:
@@ -61,7 +65,7 @@ def _similar(workspace: Workspace, index: Index, tokens: list[int], config: Sear
     from spanwise.workflows.sources import resolve_matcher
 
     remedy = f"Run `spanwise embed {index.name} --matcher MATCHER`."
-    fuzzy = FuzzyIndex.find(workspace, index, None)
+    fuzzy = FuzzyIndex.find(workspace.artifacts(FUZZY_INDEX), index, None)
     if fuzzy is None:
         raise InputError(f"this version of the index {index.name!r} has no fuzzy index.\n{remedy}")
     details = fuzzy.manifest.details
@@ -82,8 +86,10 @@ def _count(index: Index, text: str) -> Count:
     tokens = index.encode(text)
     if not tokens:
         raise InputError(f"the tokenizer makes no tokens of {text!r}.\nSearch for a text with a word in it.")
-    found = index.count(tokens)
+    occurrences = index.count(tokens)
     # Most tokenizers join a space to the word after it, so a miss is often a matter of spaces.
-    forms = () if found or text.isspace() else (f" {text}", f" {text.strip()}", text.strip())
+    forms = () if occurrences or text.isspace() else (f" {text}", f" {text.strip()}", text.strip())
     suggestions = (Suggestion(form, index.count(form)) for form in forms)
-    return Count(found, tokens, index.tokenizer.token_texts(tokens), next((s for s in suggestions if s.count), None))
+    return Count(
+        occurrences, tokens, index.tokenizer.token_texts(tokens), next((s for s in suggestions if s.count), None)
+    )

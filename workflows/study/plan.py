@@ -12,15 +12,12 @@ from typing import Any
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.readers.settings import Settings, read_settings
 from spanwise.storage.workspace.artifacts import check_name
-from spanwise.workflows.engine.config import Config, WorkflowConfig
-from spanwise.workflows.registry import COMMANDS
-
-WORKFLOWS = [name for name, command in COMMANDS.items() if issubclass(command.config, WorkflowConfig) and name != "run"]
+from spanwise.workflows.config import Config
+from spanwise.workflows.registry import all_workflows
+from spanwise.workflows.spec import Reference, Workflow
 
 _SECTIONS = ("name", "variables", "defaults", "steps")
 _REFERENCE = re.compile(r"\$\{([^{}.]+)(?:\.([^{}]+))?\}")
-# The settings that name an artifact, with the command that makes it.
-_MADE_BY = {"index": "index", "matcher": "distill", "saved": "concepts", "transfer": "concepts", "detector": "concepts"}
 
 
 @dataclass(frozen=True)
@@ -31,21 +28,31 @@ class Step:
     needs: tuple[str, ...] = ()
     place: str = "the study"
 
+    @property
+    def workflow(self) -> Workflow:
+        """The spec of the step's command."""
+        return all_workflows()[self.command]
+
+    @property
+    def names_an_artifact(self) -> bool:
+        """Whether it stores an artifact under its own name, so that `${step}` can stand for that version."""
+        return any(list(artifact.settings) == ["name"] for artifact in self.workflow.makes)
+
     def config(self) -> Config:
-        """Check the settings, with a stand-in for each result of another step."""
-        return COMMANDS[self.command].config.parse(_substituted(self.values, lambda _: "1"))
+        """Return the checked settings, with a stand-in for each result of another step."""
+        return self.workflow.config.parse(_substituted(self.values, lambda _: "1"))
 
     def resolved(self, results: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Return the settings, given what the steps before it printed."""
 
-        def look_up(found: re.Match[str]) -> str:
-            value: Any = results[found[1]]
-            if not found[2]:
+        def look_up(match: re.Match[str]) -> str:
+            value: Any = results[match[1]]
+            if not match[2]:
                 return f"{value['name']}@{value['version']}"
-            for key in found[2].split("."):
+            for key in match[2].split("."):
                 if not isinstance(value, dict) or key not in value:
                     known = suggest(key, value) if isinstance(value, dict) else "It is a single value."
-                    raise InputError(f"{self.place}: {found[0]} has no {key!r}.\n{known}")
+                    raise InputError(f"{self.place}: {match[0]} has no {key!r}.\n{known}")
                 value = value[key]
             return str(value)
 
@@ -59,13 +66,14 @@ class Study:
 
     @classmethod
     def of(cls, name: str, steps: Sequence[Step]) -> Study:
-        """Add the needs that the settings imply, and check every step."""
+        """Return the study of `steps`, each checked, and with the needs that its settings imply."""
         named = {step.name: replace(step, values=_named(step)) for step in steps}
-        needs, problems = {}, []
+        needs = {}
+        problems = []
         for step in named.values():
             try:
                 needs[step.name] = tuple(dict.fromkeys(_needs(step, named)))
-                if (config := step.config()) and step.command in _MADE_BY.values():
+                if (config := step.config()) and step.names_an_artifact:
                     check_name(vars(config)["name"])
             except InputError as error:
                 problems.append(f"{step.place}, step {step.name!r}: {error}")
@@ -85,6 +93,7 @@ class Study:
         return cls(name, order)
 
     def only(self, names: Sequence[str]) -> Study:
+        """Return the study with the steps `names`, and those that they need. No names means all."""
         if unknown := [name for name in names if name not in self.steps]:
             raise InputError(f"the study has no step {unknown[0]!r}.\n{suggest(unknown[0], self.steps)}")
         kept = set(names or self.steps)
@@ -98,14 +107,15 @@ class Study:
         for step in self.steps.values():
             waiting = {key: value for key, value in step.values.items() if _REFERENCE.search(str(value))}
             try:
-                settled = step.config().relocated(lambda path, is_data: path if path == "1" else place(path, is_data))
+                known = step.config().relocated(lambda path, is_data: path if path == "1" else place(path, is_data))
             except InputError as error:
                 raise InputError(f"{step.place}, step {step.name!r}: {error}") from None
-            steps[step.name] = {"command": step.command, "needs": list(step.needs)} | settled | waiting
+            steps[step.name] = {"command": step.command, "needs": list(step.needs)} | known | waiting
         return {"name": self.name, "steps": steps}
 
 
 def read_study(file: str, assignments: Sequence[str] = ()) -> Study:
+    """Return the study in a YAML file, checked as a whole. Each of `assignments` is NAME=VALUE for a variable."""
     content = read_settings(file)
     if unknown := [key for key in content if key not in _SECTIONS]:
         where = f"{file}, line {content.lines[unknown[0]]}"
@@ -133,56 +143,62 @@ def read_study(file: str, assignments: Sequence[str] = ()) -> Study:
 
 
 def _section(file: str, content: Settings, key: str) -> dict[str, Any]:
-    found = content.get(key, {})
-    if not isinstance(found, dict):
-        raise InputError(
-            f"{file}, line {content.lines[key]}: {key!r} is not a mapping.\nWrite one `name: value` a line."
-        )
-    for holder in (each for each in (content, found) if isinstance(each, Settings)):
+    section = content.get(key, {})
+    if not isinstance(section, dict):
+        where = f"{file}, line {content.lines[key]}"
+        raise InputError(f"{where}: {key!r} is not a mapping.\nWrite one `name: value` a line.")
+    for holder in (each for each in (content, section) if isinstance(each, Settings)):
         if repeated := holder.repeated:
             raise InputError(f"{file}, line {holder.lines[repeated[0]]}: {repeated[0]!r} comes twice.\nKeep one.")
-    return dict(found)
+    return dict(section)
 
 
 def _step(file: str, steps: Settings, name: str, defaults: Mapping[str, Any], variables: Mapping[str, str]) -> Step:
     place = f"{file}, line {steps.lines[name]}"
     values = {key.replace("-", "_"): value for key, value in _section(file, steps, name).items()}
-    command, needs = str(values.pop("command", "")), values.pop("needs", [])
-    if command not in WORKFLOWS:
-        raise InputError(f"{place}: the step {name!r} has no workflow as its `command`.\n{suggest(command, WORKFLOWS)}")
-    values = {key: value for key, value in defaults.items() if key in COMMANDS[command].config.model_fields} | values
-    if own := {"workspace", "address"} & values.keys():
-        raise InputError(f"{place}: all steps share one {own.pop()}.\nPass it to `spanwise run`.")
-    values = _substituted(values, lambda found: found[0] if found[2] else variables.get(found[1], found[0]))
+    command = str(values.pop("command", ""))
+    needs = values.pop("needs", [])
+    if command not in (workflows := all_workflows()):
+        raise InputError(f"{place}: the step {name!r} has no workflow as its `command`.\n{suggest(command, workflows)}")
+    values = {key: value for key, value in defaults.items() if key in workflows[command].config.model_fields} | values
+    if shared := {"workspace", "address"} & values.keys():
+        raise InputError(f"{place}: all steps share one {shared.pop()}.\nPass it to `spanwise run`.")
+    values = _substituted(values, lambda match: match[0] if match[2] else variables.get(match[1], match[0]))
     needs = needs if isinstance(needs, list) else str(needs).split(",")
     return Step(name, command, values, tuple(str(each).strip() for each in needs), place)
 
 
 def _named(step: Step) -> dict[str, Any]:
-    return ({"name": step.name} if "name" in COMMANDS[step.command].config.model_fields else {}) | step.values
+    return ({"name": step.name} if "name" in step.workflow.config.model_fields else {}) | step.values
 
 
 def _needs(step: Step, steps: Mapping[str, Step]) -> Iterator[str]:
-    references = [found for value in step.values.values() for found in _REFERENCE.finditer(str(value))]
-    for name in (*step.needs, *(found[1] for found in references)):
+    references = [match for value in step.values.values() for match in _REFERENCE.finditer(str(value))]
+    for name in (*step.needs, *(match[1] for match in references)):
         if name not in steps:
             raise InputError(f"there is no step or variable {name!r}. {suggest(name, steps)}")
         yield name
-    if bare := [found for found in references if not found[2] and steps[found[1]].command not in _MADE_BY.values()]:
+    if bare := [match for match in references if not match[2] and not steps[match[1]].names_an_artifact]:
         raise InputError(f"{bare[0][0]} makes nothing with a version. Name a part of its result, such as run_id.")
 
-    def artifact(own: Step, key: str) -> object:
-        found = _REFERENCE.fullmatch(str(value := own.values.get(key)))
-        return steps[found[1]].values.get("name") if found and found[1] in steps else value
-
-    for other in (other for other in steps.values() if other is not step):
-        used = [artifact(step, key) for key, maker in _MADE_BY.items() if maker == other.command]
-        embeds = other.command == "embed" and step.command == "evaluate"
-        alike = all(artifact(other, key) == artifact(step, key) for key in ("index", "matcher"))
-        fits = other.values.get("fit_gate") and not step.values.get("fit_gate")
-        gated = fits and step.values.get("gate") == other.values.get("gate", "fitted")
-        if (used and other.values["name"] in used) or (embeds and alike) or gated:
+    needed = _artifacts(step, step.workflow.needs, steps)
+    for other in steps.values():
+        if other is not step and any(artifact in needed for artifact in _artifacts(other, other.workflow.makes, steps)):
             yield other.name
+
+
+def _artifacts(step: Step, references: Sequence[Reference], steps: Mapping[str, Step]) -> list[object]:
+    """Return the kind and the identity of each artifact that a step refers to."""
+
+    def named(value: object) -> object:
+        match = _REFERENCE.fullmatch(str(value))
+        return steps[match[1]].values.get("name") if match and match[1] in steps else value
+
+    return [
+        (reference.kind, [named(step.values.get(key, reference.default)) for key in reference.settings])
+        for reference in references
+        if reference.when(step.values)
+    ]
 
 
 def _substituted(values: Mapping[str, Any], change: Callable[[re.Match[str]], str]) -> dict[str, Any]:

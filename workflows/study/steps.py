@@ -18,9 +18,16 @@ from pathlib import Path
 from typing import Any
 
 from spanwise.storage.errors import InputError, SpanwiseError
+from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.readers.settings import as_yaml
-from spanwise.workflows.registry import COMMANDS
+from spanwise.storage.results.history import read_runs
+from spanwise.storage.workspace.layout import Workspace
+from spanwise.workflows.config import WorkflowConfig
+from spanwise.workflows.dispatch import run_command
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.result import Run
 from spanwise.workflows.study.plan import Step, Study
+from spanwise.workflows.study.tables import STUDY_STEPS, StudySummary
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +43,18 @@ class Outcome:
 
     @property
     def status(self) -> str:
+        """`finished`, `failed` or `skipped`."""
         return {0: "finished", None: "skipped"}.get(self.exit_code, "failed")
 
 
 def run_steps(study: Study, shared: Mapping[str, Any], address: str, parallel: int) -> dict[str, Outcome]:
-    """A step that fails stops only those that need it. shared: settings for every step."""
-    outcomes, running, drivers = dict[str, Outcome](), dict[Future[Outcome], str](), list[subprocess.Popen[str]]()
+    """Return each step's outcome, by its name.
+
+    A step that fails stops only those that need it. shared: settings for every step.
+    """
+    outcomes: dict[str, Outcome] = {}
+    running: dict[Future[Outcome], str] = {}
+    drivers: list[subprocess.Popen[str]] = []
     with ThreadPoolExecutor(parallel) as threads:
         try:
             while waiting := [step for name, step in study.steps.items() if name not in outcomes]:
@@ -49,18 +62,20 @@ def run_steps(study: Study, shared: Mapping[str, Any], address: str, parallel: i
                 if not ready or len(running) == parallel:
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         name = running.pop(future)
-                        outcomes[name] = _noted(name, future.result())
+                        outcomes[name] = _logged(name, future.result())
                     continue
                 step = ready[0]
-                if lacking := [name for name in step.needs if outcomes[name].exit_code != 0]:
-                    outcomes[step.name] = _noted(step.name, Outcome(None, error=f"it needs {', '.join(lacking)}"))
+                if unfinished := [name for name in step.needs if outcomes[name].exit_code != 0]:
+                    outcomes[step.name] = _logged(step.name, Outcome(None, error=f"it needs {', '.join(unfinished)}"))
                     continue
                 log.info("[%s] %s", step.name, step.command)
                 results = {name: each.result for name, each in outcomes.items()}
                 if parallel == 1:
-                    outcomes[step.name] = _noted(step.name, _attempt(_here, step, shared, results))
+                    outcomes[step.name] = _logged(step.name, _attempt(_run_in_process, step, shared, results))
                 else:
-                    future = threads.submit(_attempt, partial(_apart, address, drivers), step, shared, results)
+                    future = threads.submit(
+                        _attempt, partial(_run_in_subprocess, address, drivers), step, shared, results
+                    )
                     running[future] = step.name
         finally:
             for driver in drivers:
@@ -69,11 +84,11 @@ def run_steps(study: Study, shared: Mapping[str, Any], address: str, parallel: i
 
 
 def _attempt(
-    how: Callable[[Step, Mapping[str, Any]], Outcome], step: Step, shared: Mapping[str, Any], results: Mapping[str, Any]
+    run: Callable[[Step, Mapping[str, Any]], Outcome], step: Step, shared: Mapping[str, Any], results: Mapping[str, Any]
 ) -> Outcome:
     started = time.monotonic()
     try:
-        outcome = how(step, {**shared, **step.resolved(results)})
+        outcome = run(step, {**shared, **step.resolved(results)})
     except (SpanwiseError, OSError) as error:
         outcome = Outcome(1 + isinstance(error, InputError), error=str(error))
     except Exception:
@@ -81,20 +96,22 @@ def _attempt(
     return replace(outcome, seconds=time.monotonic() - started)
 
 
-def _noted(name: str, outcome: Outcome) -> Outcome:
+def _logged(name: str, outcome: Outcome) -> Outcome:
     log.info(
         "[%s] %s%s", name, outcome.status, f": {outcome.error}" if outcome.error else f" in {outcome.seconds:.0f} s"
     )
     return outcome
 
 
-def _here(step: Step, values: Mapping[str, Any]) -> Outcome:
-    run = COMMANDS[step.command].run(values)
+def _run_in_process(step: Step, values: Mapping[str, Any]) -> Outcome:
+    run = run_command(step.workflow, values)
     return Outcome(run.exit_code, run.as_json(), None if run.ok else run.warnings[-1])
 
 
-def _apart(address: str, drivers: list[subprocess.Popen[str]], step: Step, values: Mapping[str, Any]) -> Outcome:
-    lines = list[str]()
+def _run_in_subprocess(
+    address: str, drivers: list[subprocess.Popen[str]], step: Step, values: Mapping[str, Any]
+) -> Outcome:
+    lines: list[str] = []
     with tempfile.TemporaryDirectory() as folder, Path(folder, "result.json").open("w+") as printed:
         Path(folder, "step.yaml").write_text(as_yaml(values))
         command = [sys.executable, "-P", "-m", "spanwise", step.command, "--json", "--config", f"{folder}/step.yaml"]
@@ -113,3 +130,44 @@ def _apart(address: str, drivers: list[subprocess.Popen[str]], step: Step, value
         first = max((number for number, line in enumerate(lines) if line.startswith("error: ")), default=-1)
         error = "\n".join(lines[first:]).removeprefix("error: ") if driver.returncode > 0 else "its driver was killed"
     return Outcome(driver.returncode, result, error)
+
+
+def run_study(study: Study, config: WorkflowConfig, parallel: int) -> Run:
+    """Run the steps, `parallel` at once, and return the run that records how each ended."""
+    return Job("run", config).run(partial(_run_study, study, parallel))
+
+
+def _run_study(study: Study, parallel: int, job: Job, config: WorkflowConfig) -> StudySummary:
+    job.start(study.name)
+    address = job.cluster().address
+    with job.clock.stage("steps"):
+        outcomes = run_steps(study, shared_settings(config, job.workspace), address, parallel)
+    rows = [
+        {"step": name, "workflow": study.steps[name].command, "status": outcome.status, "seconds": outcome.seconds}
+        | {
+            "step_run_id": outcome.result.get("run_id") or _unfinished(job, study.steps[name], outcome),
+            "error": outcome.error and redacted(outcome.error),
+        }
+        for name, outcome in outcomes.items()
+    ]
+    job.publish(STUDY_STEPS, rows)
+    failed = [name for name, outcome in outcomes.items() if outcome.exit_code != 0]
+    job.metric("unfinished_steps", value=len(failed))
+    for name, outcome in outcomes.items():
+        job.metric("step_seconds", name, value=outcome.seconds)
+    if not failed:
+        return StudySummary(rows, failed)
+    job.warn(f"these steps did not finish: {', '.join(failed)}. Run again to go on.")
+    return StudySummary(rows, failed, 2 if any(outcome.exit_code == 2 for outcome in outcomes.values()) else 1)
+
+
+def _unfinished(job: Job, step: Step, outcome: Outcome) -> str | None:
+    """Find the run of a step that failed, and so printed no id."""
+    later = [run for run in read_runs(job.results) if run.run_id[:15] >= job.run_id[:15]] if outcome.exit_code else []
+    runs = [run for run in later if (run.workflow, run.config.get("name")) == (step.command, step.values.get("name"))]
+    return next((run.run_id for run in runs if run.status != "finished"), None)
+
+
+def shared_settings(config: WorkflowConfig, workspace: Workspace) -> Mapping[str, Any]:
+    """Return the settings that a study gives to each of its steps."""
+    return {"workspace": workspace.root.uri} | ({"workers": config.workers} if config.workers else {})

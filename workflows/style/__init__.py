@@ -1,1 +1,14 @@
 """`style`: kernels as a fingerprint of style."""
+
+from spanwise.workflows.spec import Workflow
+from spanwise.workflows.style.config import StyleConfig
+from spanwise.workflows.style.tables import STYLE_CLUSTERS, STYLE_KERNELS, STYLE_PROFILES, STYLE_SCORES
+
+SPEC = Workflow(
+    "style",
+    StyleConfig,
+    run="run:style",
+    view="view:show",
+    tables=[STYLE_SCORES, STYLE_CLUSTERS, STYLE_PROFILES, STYLE_KERNELS],
+    headline=STYLE_SCORES,
+)

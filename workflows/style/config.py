@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from spanwise.workflows.engine.config import Amount, DataPath, Paths, PathText, Text
+from spanwise.workflows.config import Amount, DataPath, Paths, PathText, Text
 from spanwise.workflows.finetune.config import TrialsConfig
 from spanwise.workflows.settings import MODEL, Seed
 

@@ -17,16 +17,15 @@ from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.readers.settings import as_yaml
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.command_line import Invocation, parse_words
-from spanwise.workflows.configs import HostedConfig
 from spanwise.workflows.engine.jobs_api import JobsApi
-from spanwise.workflows.managing import JobsConfig, StudyConfig, SubmitConfig
+from spanwise.workflows.settings import HostedConfig
+from spanwise.workflows.study.config import StudyConfig
 from spanwise.workflows.study.plan import read_study
+from spanwise.workflows.submit.config import JobsConfig, SubmitConfig
 from spanwise.workflows.submit.shipping import Shipment
 
-_STAYING = ("submit", "jobs", "ui")
 _CHECK = "(checking what the nodes can reach)"
-_OUTPUTS = ("html", "out")
-_COLUMNS = ("job_id", "status", "exit_code", "started_at", "command", "workspace")
+JOB_COLUMNS = ("job_id", "status", "exit_code", "started_at", "command", "workspace")
 
 log = logging.getLogger(__name__)
 
@@ -42,18 +41,21 @@ class Submission:
 
     @property
     def result(self) -> Any:
+        """What the command printed, as a value; None unless it was JSON."""
         with suppress(ValueError):
             return json.loads(self.output)
         return None
 
     def as_json(self) -> dict[str, Any]:
-        own = self.result if isinstance(self.result, dict) else {}
-        return vars(self) | {"result": self.result} | ({"run_id": own["run_id"]} if "run_id" in own else {})
+        """Return what `submit` prints with `--json`."""
+        printed = self.result if isinstance(self.result, dict) else {}
+        return vars(self) | {"result": self.result} | ({"run_id": printed["run_id"]} if "run_id" in printed else {})
 
 
 def submit(config: SubmitConfig) -> Submission:
+    """Send a command to a cluster, and return its job: ended, unless it is detached."""
     typed = parse_words(config.command)
-    if typed.command.name in _STAYING:
+    if typed.command.local:
         raise InputError(f"{typed.command.name} is for this machine.\nRun it without `submit`.")
     workspace = Workspace.at(typed.values.get("workspace") or config.workspace)
     shipment = Shipment(workspace, config.ship_mb * 1e6)
@@ -71,6 +73,7 @@ def submit(config: SubmitConfig) -> Submission:
 
 
 def jobs(config: JobsConfig) -> pa.Table | Submission:
+    """Return the cluster's jobs, or the one that was followed or stopped."""
     api = JobsApi(config.address)
     if config.stop:
         api.stop(config.stop)
@@ -78,13 +81,14 @@ def jobs(config: JobsConfig) -> pa.Table | Submission:
     if config.follow:
         return _follow(api, config.follow)
     listed = [job for job in api.listed() if job["command"] != _CHECK]
-    return pa.table({name: [job[name] for job in listed] for name in _COLUMNS})
+    return pa.table({name: [job[name] for job in listed] for name in JOB_COLUMNS})
 
 
 def _job_files(typed: Invocation, shipment: Shipment) -> dict[str, str]:
     """The settings are checked here, so a mistake costs no job."""
-    config, files = typed.command.config.parse(typed.values), {}
-    if local := [key for key in _OUTPUTS if not (getattr(config, key, None) or "s3://").startswith("s3://")]:
+    config = typed.command.config.parse(typed.values)
+    files = {}
+    if local := [key for key in config.outputs if not (getattr(config, key, None) or "s3://").startswith("s3://")]:
         raise InputError(f"--{local[0]} would be written on the cluster's head, and lost.\nPass a path on s3://.")
     if isinstance(config, StudyConfig):
         files["study.yaml"] = as_yaml(read_study(config.study, config.set).only(config.only).relocated(shipment.place))
@@ -101,22 +105,22 @@ def _check_reach(api: JobsApi, workspace: Workspace, shared: list[str]) -> None:
     (probe := folder / "probe").write_bytes(b"")
     try:
         job = api.submit("spanwise.workflows.engine.reach", [probe.uri, *shared], {}, {"command": _CHECK})
-        lines = list[str]()
+        lines: list[str] = []
         ended = api.follow(job, lines.append)
     finally:
         folder.remove()
     if ended.exit_code:
         last = "\n".join(lines[-15:])
         raise SpanwiseError(f"the cluster cannot run Spanwise:\n{last}\nInstall its dependencies on every node.")
-    faults = json.loads(ended.output.rpartition("\n")[2])
-    if probe.uri in faults:
+    problems = json.loads(ended.output.rpartition("\n")[2])
+    if probe.uri in problems:
         raise InputError(
-            f"the workspace {workspace.root} is not one that every node can reach: {faults[probe.uri]}.\n"
+            f"the workspace {workspace.root} is not one that every node can reach: {problems[probe.uri]}.\n"
             "Pass a --workspace on s3://, or in a folder that this machine and all the nodes share."
         )
-    for path, fault in faults.items():
+    for path, problem in problems.items():
         raise InputError(
-            f"{path} is not shipped, and {fault}.\n"
+            f"{path} is not shipped, and {problem}.\n"
             "Put data on s3:// or raise --ship-mb; put a model on the hub, or in a folder that every node has."
         )
 

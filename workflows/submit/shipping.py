@@ -20,7 +20,7 @@ from spanwise.storage.workspace.artifacts import as_name
 from spanwise.storage.workspace.layout import Workspace
 
 # In a folder of `inputs/`, it says that Spanwise wrote the folder, and may remove it.
-OURS = ".spanwise"
+MARKER_FILE = ".spanwise"
 
 
 @dataclass
@@ -44,23 +44,25 @@ class Shipment:
             return whole.uri if base == Path(whole.path) else path
         pattern = any_subject(path)
         try:
-            found = [file.location for file in find_files([pattern], self.workspace.root)]
+            named = [file.location for file in find_files([pattern], self.workspace.root)]
         except InputError:
             if Path(path).is_absolute():  # It may be on the cluster alone.
                 return path
             raise
-        files = {*found, *_companions(base)} - self._files
+        files = {*named, *_companions(base)} - self._files
         size = sum(file.size() for file in files)
         if size > self.room or whole.uri.startswith(f"{self.workspace.root}/"):
             self.shared.append(str(base))
             return whole.uri
-        self.room, self._files = self.room - size, self._files | files
+        self.room = self.room - size
+        self._files = self._files | files
         self._patterns.append(self._copy_of(Location.parse(pattern)).uri)
         return self._copy_of(whole).uri
 
     def send(self) -> int:
         """Bring the copies up to date, and return how many were written. An unchanged one keeps its fingerprint."""
-        copies, written = {self._copy_of(file): file for file in self._files}, 0
+        copies = {self._copy_of(file): file for file in self._files}
+        written = 0
         for pattern in self._patterns:
             with suppress(InputError):  # Nothing is there yet.
                 for stale in {file.location for file in find_files([pattern])} - copies.keys():
@@ -70,7 +72,7 @@ class Shipment:
                 file.copy_to(copy)
                 written += 1
         if written:
-            (self._folder / OURS).write_bytes(b"")
+            (self._folder / MARKER_FILE).write_bytes(b"")
         return written
 
     @property

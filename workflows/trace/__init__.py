@@ -1,1 +1,17 @@
-"""`trace`."""
+"""`trace`: find the spans of texts that occur verbatim in an index."""
+
+from spanwise.workflows.index import INDEX
+from spanwise.workflows.spec import Reference, Workflow
+from spanwise.workflows.trace.config import TraceConfig
+from spanwise.workflows.trace.tables import TRACE_SCORES, TRACES
+
+SPEC = Workflow(
+    "trace",
+    TraceConfig,
+    run="run:trace",
+    view="view:show",
+    tables=[TRACES, TRACE_SCORES],
+    headline=TRACE_SCORES,
+    evidence="view:evidence",
+    needs=[Reference(INDEX, ["index"])],
+)

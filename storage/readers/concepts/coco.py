@@ -14,10 +14,12 @@ Item = TypeVar("Item")
 
 
 def is_coco(fields: dict[str, Any]) -> bool:
+    """Return whether a JSON object is a COCO data set."""
     return all(isinstance(fields.get(key), list) for key in ("images", "annotations"))
 
 
 def read_coco(file: InputFile, content: dict[str, Any], reading: Reading, images: ImageFinder) -> list[Sample]:
+    """Return a sample for each image, with a mask for each of its annotations."""
     level = "supercategory" if reading.supercategories else "name"
 
     def each(section: str, read: Callable[[dict[str, Any]], Item]) -> Iterator[Item]:
@@ -31,13 +33,15 @@ def read_coco(file: InputFile, content: dict[str, Any], reading: Reading, images
                 reading.left_out["bad"] += 1
 
     def annotation(entry: dict[str, Any]) -> tuple[str, Mask]:
-        image, category = str(entry["image_id"]), str(entry["category_id"])
+        image = str(entry["image_id"])
+        category = str(entry["category_id"])
         if image not in sizes or category not in names:
             raise ValueError(f"there is no image {image}" if image not in sizes else f"there is no category {category}")
         return image, Mask(names[category], _segmentation(entry, *sizes[image]))
 
     def sample(entry: dict[str, Any]) -> Sample:
-        name, key = str(entry["file_name"]), str(entry["id"])
+        name = str(entry["file_name"])
+        key = str(entry["id"])
         return Sample(name, image=images.find(name, file), masks=tuple(masks[key]), size=sizes[key])
 
     names = dict(each("categories", lambda entry: (str(entry["id"]), str(entry[level]).strip())))
@@ -69,9 +73,12 @@ def _segmentation(entry: dict[str, Any], width: int, height: int) -> Any:
 
 def _unpacked(counts: str) -> list[int]:
     """Decode compressed run lengths: five bits a character, and from the fourth on a difference from two runs back."""
-    runs, value, shift = list[int](), 0, 0
+    runs: list[int] = []
+    value = 0
+    shift = 0
     for code in (ord(character) - 48 for character in counts):
-        value, shift = value | (code & 0x1F) << shift, shift + 5
+        value = value | (code & 0x1F) << shift
+        shift = shift + 5
         if not code & 0x20:
             value -= (code & 0x10) << (shift - 4)
             runs.append(value + (runs[-2] if len(runs) > 2 else 0))

@@ -25,6 +25,7 @@ class _LineError(ValueError):
 
 
 def looks_like_conll(head: str) -> bool:
+    """Return whether most of a file's first lines are words with tags, or CoNLL-U."""
     rows = [row for sentence in _sentences(head) for _, row in sentence if not row[0].startswith("#")][:20]
     return sum(_is_universal(row) or _is_tagged(row) for row in rows) > max(1, 0.8 * len(rows))
 
@@ -65,7 +66,9 @@ def _is_universal(row: list[str]) -> bool:
 
 
 def _tagged(name: str, lines: _Lines) -> Sample:
-    text, spans, open_concept = "", list[Span](), None
+    text = ""
+    spans: list[Span] = []
+    open_concept = None
     counted = [row[0] for _, row in lines if not row[0].startswith("#")]
     # Some data sets number the words in a first column.
     numbered = any(counted == [str(n + first) for n in range(len(counted))] for first in (0, 1))
@@ -75,7 +78,8 @@ def _tagged(name: str, lines: _Lines) -> Sample:
             continue
         if not tag:
             raise _LineError(number, f"{' '.join(row)[:60]!r} does not end with a tag such as O, B-person or I-person")
-        start, word = len(text) + bool(text), row[numbered and len(row) > 2]
+        start = len(text) + bool(text)
+        word = row[numbered and len(row) > 2]
         text = f"{text} {word}" if text else word
         if tag[2] and tag[1] in "IEL" and tag[2] == open_concept:
             spans[-1] = replace(spans[-1], end=len(text))
@@ -86,8 +90,12 @@ def _tagged(name: str, lines: _Lines) -> Sample:
 
 
 def _universal(name: str, lines: _Lines) -> Sample:
-    text, spans, gap = "", [], ""
-    start, cursor, covered = 0, 0, 0  # `covered` is the last word of the latest multiword token.
+    text = ""
+    spans = []
+    gap = ""
+    start = 0
+    cursor = 0
+    covered = 0  # The last word of the latest multiword token.
     for number, row in lines:
         if row[0].startswith("#"):
             key, _, value = " ".join(row).partition("=")
@@ -100,7 +108,8 @@ def _universal(name: str, lines: _Lines) -> Sample:
             continue
         if int(word[1]) > covered:
             start = cursor = len(text + gap)
-            text, gap = text + gap + row[1], "" if "SpaceAfter=No" in row[9] else " "
+            text = text + gap + row[1]
+            gap = "" if "SpaceAfter=No" in row[9] else " "
             covered = int(word[3] or 0)
         # "don't" spells its two words out, but "zum" does not, and then each word is the whole token.
         spelled = not word[2] and text.startswith(row[1], cursor)

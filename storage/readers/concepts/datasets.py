@@ -29,6 +29,7 @@ class Dataset:
 
     @property
     def has_images(self) -> bool:
+        """Whether the samples are images, and not texts."""
         return self.files[0][0].image is not None
 
 
@@ -39,6 +40,7 @@ def is_note(file: InputFile) -> bool:
 
 
 def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Location | None = None) -> Dataset:
+    """Return the samples in `files`, each with an id of its own. No image is taken from `workspace`."""
     pictures = [file for file in files if file.suffix in IMAGE_SUFFIXES]
     sources = [file for file in files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)]
     finder = ImageFinder(pictures, workspace)
@@ -79,7 +81,7 @@ def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list
     return [replace(sample, split=sample.split or split) for sample in kept]
 
 
-def has_own_reader(file: InputFile, reading: Reading) -> bool:
+def needs_sample_reader(file: InputFile, reading: Reading) -> bool:
     """Whether a file's texts are in a format that corpora do not come in."""
     if file.suffix in TABLE_SUFFIXES:
         return file.suffix in (".csv", ".tsv", ".tab")

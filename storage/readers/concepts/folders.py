@@ -22,10 +22,12 @@ _VOID = 255
 
 
 def is_mask(file: InputFile) -> bool:
+    """Return whether an image's name, or its folder's, says that it is a mask."""
     return bool(_MASK_ENDING.search(_stem(file))) or any(map(_MASK_FOLDER.fullmatch, _folders(file)))
 
 
 def read_folders(files: Sequence[InputFile]) -> list[Sample]:
+    """Return a sample for each image: with its masks, or else labelled with its folder's name."""
     images = [file for file in files if not is_mask(file)]
     if len(images) == len(files):
         if len({image.location.parent.name for image in images}) < 2:
@@ -34,7 +36,8 @@ def read_folders(files: Sequence[InputFile]) -> list[Sample]:
                 "Add a COCO file, a table, a folder masks/CONCEPT/ for each concept, or sort them into folders."
             )
         return [Sample(f.name, image=f, labels=frozenset([f.location.parent.name]), split=_split(f)) for f in images]
-    by_stem, masks = defaultdict(list), defaultdict(list)
+    by_stem = defaultdict(list)
+    masks = defaultdict(list)
     for image in images:
         by_stem[_stem(image)].append(image)
     for file in filter(is_mask, files):
@@ -47,7 +50,8 @@ def inspect_image(sample: Sample, skip_bad: bool) -> dict[str, Any] | None:
     """Decode a sample's files, and return their checksums, its size and the values in its masks."""
     assert sample.image
     try:
-        size, masks = open_image(sample.image.location).size, []
+        size = open_image(sample.image.location).size
+        masks = []
         require_size(sample.image.location, size, sample.size or size, "its entry in the COCO file")
         for file in (mask.file.location for mask in sample.masks if mask.file):
             values = mask_values(file)
@@ -60,11 +64,12 @@ def inspect_image(sample: Sample, skip_bad: bool) -> dict[str, Any] | None:
     return {"digest": sample.image.location.checksum(), "size": size, "masks": masks}
 
 
-def inspected(sample: Sample, found: dict[str, Any], names: Sequence[str]) -> Sample:
+def inspected(sample: Sample, inspection: dict[str, Any], names: Sequence[str]) -> Sample:
     """Complete a sample with what `inspect_image` found. `names` are those of the values 0, 1, ... in a mask."""
     masks = [mask for mask in sample.masks if not mask.file]
-    for mask, read in zip((mask for mask in sample.masks if mask.file), found["masks"], strict=True):
-        mask, values = replace(mask, digest=read["digest"]), read["values"]
+    for mask, read in zip((mask for mask in sample.masks if mask.file), inspection["masks"], strict=True):
+        mask = replace(mask, digest=read["digest"])
+        values = read["values"]
         if mask.concept:
             masks += [mask] * bool(values)
         elif values == [_VOID] and not names:
@@ -76,7 +81,7 @@ def inspected(sample: Sample, found: dict[str, Any], names: Sequence[str]) -> Sa
             )
         else:
             masks += [replace(mask, concept=_name(mask, v, names), value=v) for v in values if v != _VOID]
-    return replace(sample, masks=tuple(masks), digest=found["digest"], size=tuple(found["size"]))
+    return replace(sample, masks=tuple(masks), digest=inspection["digest"], size=tuple(inspection["size"]))
 
 
 def _name(mask: Mask, value: int, names: Sequence[str]) -> str:
@@ -92,16 +97,19 @@ def _name(mask: Mask, value: int, names: Sequence[str]) -> str:
 
 def _owner(mask: InputFile, images: dict[str, list[InputFile]]) -> tuple[InputFile, str | None]:
     """Pair masks/cat/x.png and masks/x_cat.png with x.jpg as `cat`, and masks/x.png with it as no one concept."""
-    stem, folder = _MASK_ENDING.sub("", _stem(mask)), mask.location.parent.name
+    stem = _MASK_ENDING.sub("", _stem(mask))
+    folder = mask.location.parent.name
     inside = any(map(_MASK_FOLDER.fullmatch, _folders(mask)[:-1]))
     is_split = split_of(replace(mask, name="", dataset=folder))
     readings = [(stem, folder if inside and not is_split else None)]
     readings += [(stem[: gap.start()], stem[gap.end() :]) for gap in reversed(list(_LAST_WORD.finditer(stem)))]
     for name, concept in readings:
-        found = images.get(name, [])
-        found = found if len(found) < 2 else [image for image in found if _split(image) == _split(mask)]
-        if len(found) == 1:
-            return found[0], concept
+        candidates = images.get(name, [])
+        candidates = (
+            candidates if len(candidates) < 2 else [image for image in candidates if _split(image) == _split(mask)]
+        )
+        if len(candidates) == 1:
+            return candidates[0], concept
     raise InputError(
         f"the mask {mask.location} belongs to no one image.\nName it as its image, and give no two images one name."
     )

@@ -28,26 +28,29 @@ class ImageFinder:
     """Finds the images that a table or a COCO file names: among the user's arguments, or else near that file."""
 
     def __init__(self, files: Iterable[InputFile], workspace: Location | None) -> None:
-        self._by_name, self._searched, self._workspace = defaultdict[str, list[InputFile]](list), set[str](), workspace
+        self._by_name = defaultdict[str, list[InputFile]](list)
+        self._searched = set[str]()
+        self._workspace = workspace
         self._add(files)
 
     def find(self, name: str, source: InputFile) -> InputFile:
+        """Return the image that `source` calls `name`. Raise ValueError unless there is exactly one."""
         wanted = "/" + name.replace("\\", "/").removeprefix("./").lstrip("/")
         folder = source.location.parent
         folder = folder.parent if folder.name.lower() == "annotations" else folder
         if not self._matching(wanted) and folder.uri not in self._searched:
             self._searched.add(folder.uri)
             self._add(find_files([folder.uri], self._workspace))
-        found = self._matching(wanted)
+        candidates = self._matching(wanted)
         for near in (
-            [file for file in found if file.location.uri == source.location.parent.uri + wanted],
-            [file for file in found if split_of(file) == split_of(source)],
-            found,
+            [file for file in candidates if file.location.uri == source.location.parent.uri + wanted],
+            [file for file in candidates if split_of(file) == split_of(source)],
+            candidates,
         ):
             if len(near) == 1:
                 return near[0]
-        if found:
-            raise ValueError(f"the image {name!r} could be {found[0].location} or {found[1].location}")
+        if candidates:
+            raise ValueError(f"the image {name!r} could be {candidates[0].location} or {candidates[1].location}")
         raise ValueError(f"the image {name!r} is not under {folder}, nor among the paths given")
 
     def _matching(self, wanted: str) -> list[InputFile]:
@@ -114,10 +117,11 @@ def mask_pixels(masks: Sequence[Mask], size: tuple[int, int]) -> NDArray[np.bool
     return union
 
 
-def require_size(image: Location, found: tuple[int, int], expected: tuple[int, int], other: object) -> None:
-    if found != expected:
+def require_size(image: Location, size: tuple[int, int], expected: tuple[int, int], other: object) -> None:
+    """Refuse an image whose width and height are not those that `other` labels."""
+    if size != expected:
         raise InputError(
-            f"{image} is {found[0]} x {found[1]} pixels as it is shown, but {other} is for {expected[0]} x "
+            f"{image} is {size[0]} x {size[1]} pixels as it is shown, but {other} is for {expected[0]} x "
             f"{expected[1]}.\nUse the image that was labelled, or scale its labels with it."
         )
 

@@ -60,10 +60,12 @@ class Sample:
 
     @property
     def located(self) -> set[str]:
+        """The concepts that it has spans or masks of."""
         return {span.concept for span in self.spans} | {mask.concept for mask in self.masks if mask.concept}
 
     @property
     def concepts(self) -> frozenset[str]:
+        """All the concepts that it has."""
         return self.labels | self.located
 
     @property
@@ -92,6 +94,7 @@ class Reading:
 
     @property
     def bad(self) -> Counter[str] | None:
+        """Where bad records are counted; None if the first one stops the run."""
         return self.left_out if self.skip_bad_records else None
 
 
@@ -102,6 +105,7 @@ def split_of(file: InputFile) -> Split | None:
 
 
 def split_named(word: object) -> Split | None:
+    """Return the split that a cell names, or None for an empty one. Raise ValueError for any other word."""
     text = "" if word is None else str(word).strip().lower()
     if text and text not in _SPLIT_WORDS:
         raise ValueError(f"the split {text[:40]!r} is none of train, calibration (or dev) and test")
@@ -109,9 +113,13 @@ def split_named(word: object) -> Split | None:
 
 
 def checked_span(concept: object, start: object, end: object, text: str, quoted: object = None) -> Span:
-    """Raise ValueError unless the span lies in `text`, and covers the words `quoted` where a file gives them."""
+    """Return the span from `start` to `end`.
+
+    Raise ValueError unless the span lies in `text`, and covers the words `quoted` where a file gives them.
+    """
     try:
-        first, last = float(str(start)), float(str(end))
+        first = float(str(start))
+        last = float(str(end))
     except ValueError:
         raise ValueError(f"a span runs from {start!r:.20} to {end!r:.20}, which are not both numbers") from None
     if not (first.is_integer() and last.is_integer() and 0 <= first < last <= len(text)):

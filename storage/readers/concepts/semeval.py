@@ -12,7 +12,10 @@ from spanwise.storage.readers.formats.tables import convert
 
 
 def read_semeval(file: InputFile, text: str, reading: Reading) -> list[Sample]:
-    """A term is a span of `aspect` and of `aspect:POLARITY`. A category labels its term, or else the sentence."""
+    """Return a sample for each sentence.
+
+    A term is a span of `aspect` and of `aspect:POLARITY`. A category labels its term, or else the sentence.
+    """
     records = [Record(line, {"sentence": element}) for line, element in _sentences(file, text)]
     if not records:
         raise InputError(f"{file.location} has no <sentence> element.\nOnly SemEval's XML is read: use JSON Lines.")
@@ -21,25 +24,34 @@ def read_semeval(file: InputFile, text: str, reading: Reading) -> list[Sample]:
 
 def _sentences(file: InputFile, text: str) -> Iterator[tuple[int, Element]]:
     """Yield each sentence with its line, which ElementTree's own parser does not keep."""
-    parser, builder, found = ParserCreate(), TreeBuilder(), list[tuple[int, Element]]()
+    parser = ParserCreate()
+    builder = TreeBuilder()
+    elements: list[tuple[int, Element]] = []
     blank = text[: len(text) - len(text.lstrip())].count("\n")  # XML allows nothing before its declaration.
-    parser.StartElementHandler = lambda tag, given: found.append((parser.CurrentLineNumber, builder.start(tag, given)))
-    parser.EndElementHandler, parser.CharacterDataHandler = builder.end, builder.data
+    parser.StartElementHandler = lambda tag, given: elements.append(
+        (parser.CurrentLineNumber, builder.start(tag, given))
+    )
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
     try:
         parser.Parse(text.lstrip(), True)
     except ExpatError as error:
         problem = f"invalid XML: {errors.messages[error.code]}"
         raise InputError(f"{file.location}, line {error.lineno + blank}: {problem}.\nFix it.") from None
-    return ((line + blank, element) for line, element in found if element.tag == "sentence")
+    return ((line + blank, element) for line, element in elements if element.tag == "sentence")
 
 
 def _sample(file: InputFile, record: Record) -> Sample:
     sentence = record.fields["sentence"]
-    text, spans, labels = sentence.findtext("text"), [], set()
+    text = sentence.findtext("text")
+    spans = []
+    labels = set()
     if text is None:
         raise ValueError("the sentence has no <text>")
     for each in sentence.iter():
-        term, category, polarity = each.get("term", each.get("target")), each.get("category"), each.get("polarity")
+        term = each.get("term", each.get("target"))
+        category = each.get("category")
+        polarity = each.get("polarity")
         if term is not None and term != "NULL":
             concepts = filter(None, ("aspect", polarity and f"aspect:{polarity}", category))
             spans += [checked_span(name, each.get("from"), each.get("to"), text, term) for name in concepts]

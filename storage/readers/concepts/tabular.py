@@ -46,15 +46,19 @@ class _Columns:
 
 
 def read_table(file: InputFile, reading: Reading) -> list[Record]:
-    found = _HEADERLESS.match(read_head(file, reading.encoding))
-    header = ("text", "labels", "id")[: 2 + bool(found[2])] if found else None
+    """Return a table's records. One without a header is read as GoEmotions."""
+    headerless = _HEADERLESS.match(read_head(file, reading.encoding))
+    header = ("text", "labels", "id")[: 2 + bool(headerless[2])] if headerless else None
     return read_records(file, reading.encoding, reading.bad, header=header)
 
 
 def table_samples(
     file: InputFile, records: Sequence[Record], reading: Reading, names: Sequence[str], images: ImageFinder
 ) -> list[Sample]:
-    """names: what the labels 0, 1, ... are called, if a file beside this one says so."""
+    """Return a sample for each record.
+
+    names: what the labels 0, 1, ... are called, if a file beside this one says so.
+    """
     columns = _recognise(file, [record.fields for record in records], reading, names)
     only_flags = columns.flags and not columns.lists and not columns.spans
     judged = frozenset(columns.flags) if only_flags else None
@@ -91,11 +95,11 @@ def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading
         return named_column(stated, names, file.location) if stated else first_column(usual, names)
 
     def cells(name: str) -> list[str]:
-        found = (str(value).strip().lower() for row in rows if (value := value_at(row, name)) is not None)
-        return [cell for cell in found if cell and cell not in _UNKNOWN]
+        texts = (str(value).strip().lower() for row in rows if (value := value_at(row, name)) is not None)
+        return [cell for cell in texts if cell and cell not in _UNKNOWN]
 
     def is_flag(name: str) -> bool:
-        return bool(own := set(cells(name))) and own <= _FLAGS.keys()
+        return bool(distinct := set(cells(name))) and distinct <= _FLAGS.keys()
 
     def holds_spans(name: str) -> bool:
         return any(
@@ -103,7 +107,8 @@ def _recognise(file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading
         )
 
     listed = ", ".join(names[:20])
-    text, identifier = column(reading.text_column, _TEXTS), column(reading.id_column, ID_NAMES)
+    text = column(reading.text_column, _TEXTS)
+    identifier = column(reading.id_column, ID_NAMES)
     content = text or first_column(_IMAGES, names)
     if not content:
         raise InputError(f"{file.location}: the text could not be told from the columns {listed}.\nPass --text-column.")

@@ -22,6 +22,7 @@ class Document:
 
     @property
     def text(self) -> str:
+        """Its texts, a line apart."""
         return "\n".join(self.fields.values())
 
 

@@ -34,6 +34,7 @@ def _evenly(pieces: list[Piece], tokens: int) -> list[list[Piece]]:
 
 
 def by_dataset(pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
+    """Return `pieces` grouped by their data sets' names."""
     datasets: dict[str, list[Piece]] = {}
     for piece in pieces:
         datasets.setdefault(piece.file.dataset, []).append(piece)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.storage.readers.formats import parquet
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.options import Layout, ReadOptions
@@ -59,6 +59,7 @@ class Piece:
         return self.cut.start > 0 and not self.structure.seekable
 
     def records(self) -> Iterator[Record]:
+        """Yield the piece's records, bad ones too."""
         if self.structure.layout == "parquet":
             for first_row, batch in parquet.batches(self.file.location, self.cut.start, self.cut.stop):
                 yield from parquet.records(first_row, batch)
@@ -80,18 +81,21 @@ class Piece:
 
 def stage(pieces: Sequence[Piece]) -> None:
     """Decode one file once, and write each of its `pieces` to the place that the piece names as `staged`."""
-    file, position = pieces[0].file, 0
+    file = pieces[0].file
+    position = 0
     with open_utf8(file.location, pieces[0].options.encoding) as stream:
         for piece in sorted(pieces, key=lambda piece: piece.cut.start):
             while position < piece.cut.start and (passed := stream.read(min(1 << 22, piece.cut.start - position))):
                 position += len(passed)
-            data, position = stream.read(piece.cut.stop - piece.cut.start), piece.cut.stop
+            data = stream.read(piece.cut.stop - piece.cut.start)
+            position = piece.cut.stop
             assert piece.staged
             piece.staged.write_bytes(pa.compress(data, "zstd", asbytes=True))
     require_unchanged(file)
 
 
 def require_unchanged(file: InputFile) -> None:
+    """Refuse a file that has been written to since it was listed."""
     if file.location.fingerprint() != file.fingerprint:
         raise InputError(
             f"{file.location} changed while it was being read, or differs between nodes.\n"

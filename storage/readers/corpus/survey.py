@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.storage.readers.corpus.pieces import Cut, Structure, require_unchanged
 from spanwise.storage.readers.formats import parquet
 from spanwise.storage.readers.formats.columns import choose_columns, texts_at
@@ -34,9 +34,9 @@ class Survey:
 def survey(file: InputFile, options: ReadOptions, piece_tokens: int, count_tokens: Callable[[str], int]) -> Survey:
     """Cut `file` into pieces of about `piece_tokens` tokens. Appending to a file moves none of its earlier cuts."""
     surveyor = _Surveyor(file, options, piece_tokens, count_tokens)
-    found = surveyor.rows() if _is_parquet(file, options) else surveyor.lines()
+    surveyed = surveyor.rows() if _is_parquet(file, options) else surveyor.lines()
     require_unchanged(file)
-    return found
+    return surveyed
 
 
 @dataclass(frozen=True)
@@ -67,24 +67,30 @@ class _Surveyor:
 
     def rows(self) -> Survey:
         batches = parquet.batches(self.file.location)
-        head, digest = next(batches, None), self.file.location.checksum()
+        head = next(batches, None)
+        digest = self.file.location.checksum()
         if head is None:
             return Survey(Structure("parquet", (), None, True), [], digest)
         structure, density = self._describe("parquet", parquet.records(*head), head[1].nbytes, True)
-        cuts, start, stop, tokens = [], 0, 0, 0.0
+        cuts = []
+        start = 0
+        stop = 0
+        tokens = 0.0
         for first_row, batch in chain([head], batches):
             per_row = density * batch.nbytes / len(batch)
             for stop in range(first_row + 1, first_row + len(batch) + 1):
                 tokens += per_row
                 if tokens >= self.piece_tokens:
                     cuts.append(Cut(start, stop, start + 1, content_key(digest, stop), round(tokens)))
-                    start, tokens = stop, 0.0
+                    start = stop
+                    tokens = 0.0
         if stop > start:
             cuts.append(Cut(start, stop, start + 1, content_key(digest, stop), round(tokens)))
         return Survey(structure, cuts, digest)
 
     def _layout(self, head: bytes) -> Layout:
-        suffix, stated = self.file.suffix, self.options.format
+        suffix = self.file.suffix
+        stated = self.options.format
         if stated == "jsonl" or (stated == "auto" and suffix in JSON_SUFFIXES):
             return "json" if SPANS_LINES.match(head) else "jsonl"
         if stated == "auto" and suffix not in (".txt", ".md") and _JSON_LINES.match(head):
@@ -124,20 +130,29 @@ class _Surveyor:
         boundary = _BOUNDARIES.get(layout)
         # A file that is mostly metadata has few tokens in a byte, and still its pieces must fit in memory.
         wanted = int(min(self.piece_tokens / density, MAX_RECORD_BYTES / 4))
-        digest, start, stop, first_line, line, record_bytes = hashlib.sha256(), 0, 0, 1, 1, 0
+        digest = hashlib.sha256()
+        start = 0
+        stop = 0
+        first_line = 1
+        line = 1
+        record_bytes = 0
         for block in blocks:
             record_bytes = len(block) + (0 if boundary and boundary.search(block) else record_bytes)
             if record_bytes > MAX_RECORD_BYTES:
                 raise self._too_large(layout, line + block.count(b"\n", 0, -1) if boundary else 1)
             offset = 0
             while offset < len(block):
-                found = boundary and boundary.search(block, offset + max(0, start + wanted - stop - 1))
-                end = found.end() if found else len(block)
+                next_boundary = boundary and boundary.search(block, offset + max(0, start + wanted - stop - 1))
+                end = next_boundary.end() if next_boundary else len(block)
                 digest.update(memoryview(block)[offset:end])
-                stop, line, offset = stop + end - offset, line + block.count(b"\n", offset, end), end
-                if found:
+                stop = stop + end - offset
+                line = line + block.count(b"\n", offset, end)
+                offset = end
+                if next_boundary:
                     yield Cut(start, stop, first_line, digest.hexdigest(), round((stop - start) * density))
-                    digest, start, first_line = hashlib.sha256(), stop, line
+                    digest = hashlib.sha256()
+                    start = stop
+                    first_line = line
         if stop > start:
             yield Cut(start, stop, first_line, digest.hexdigest(), round((stop - start) * density))
 

@@ -32,13 +32,14 @@ class Example:
 
 def read_examples(files: Sequence[InputFile], stated: Stated, left_out: Counter[str]) -> tuple[Layout, list[Example]]:
     """Return the files' layout and examples. Records that are left out are counted by reason."""
-    examples, layout = list[Example](), None
+    examples: list[Example] = []
+    layout = None
     for file in files:
         earlier = layout
-        layout, found = _read(file, replace(stated, kind=earlier.kind) if earlier else stated, left_out)
+        layout, of_file = _read(file, replace(stated, kind=earlier.kind) if earlier else stated, left_out)
         if earlier and (earlier.texts, earlier.target) != (layout.texts, layout.target):
             raise InputError(f"{file.location} has other columns than {files[0].location}.\nGive each task a folder.")
-        for example in found:
+        for example in of_file:
             unlabelled = example.target == _NO_LABEL and first_column(["goldlabel"], [layout.target or ""])
             reason = "empty" if not any(example.texts) else "unlabelled" if unlabelled else None
             if reason:
@@ -72,11 +73,11 @@ def _read(file: InputFile, stated: Stated, left_out: Counter[str]) -> tuple[Layo
 
 def _spells_out_choices(records: Sequence[Record], layout: Layout) -> bool:
     """Whether answers are the right choice's text, and not its key. Among numbers, only the whole file tells."""
-    found = []
+    spelled_out = []
     for record in records if layout.choices and layout.target else ():
         with suppress(ValueError):
-            found.append(_text(record.fields, str(layout.target)) in read_inputs(record.fields, layout).choices)
-    return sum(found) > 0.9 * len(found)
+            spelled_out.append(_text(record.fields, str(layout.target)) in read_inputs(record.fields, layout).choices)
+    return sum(spelled_out) > 0.9 * len(spelled_out)
 
 
 def _example(file: InputFile, layout: Layout, spelled: bool, record: Record) -> Example:

@@ -25,7 +25,8 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
         if not file_column or not label_column:
             raise InputError(f"{source.location} needs rows under the columns file and label.\nGive it that header.")
         for record in records:
-            name, value = str(record.fields.get(file_column)).strip(), record.fields.get(label_column)
+            name = str(record.fields.get(file_column)).strip()
+            value = record.fields.get(label_column)
             label = None if value is None else str(value).strip() or None
             meant = [file for file in files if _means(name, file)]
             if len(meant) != 1:
@@ -38,6 +39,7 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
 
 def _means(name: str, file: InputFile) -> bool:
     """Whether `name` is the end of the file's path, with its suffixes or without."""
-    folder, plain = file.location.parent.uri, PurePosixPath(file.name)
+    folder = file.location.parent.uri
+    plain = PurePosixPath(file.name)
     ending = "/" + name.replace("\\", "/").removeprefix("./").removeprefix("/")
     return any(f"/{folder}/{last}".endswith(ending) for last in (file.location.name, plain.name, plain.stem))

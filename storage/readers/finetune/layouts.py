@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
+from spanwise.storage.keys import keyed
 from spanwise.storage.readers.formats.columns import as_number, column_names, first_column, named_column, value_at
 
 Kind = Literal["classification", "regression", "choice", "generation", "text"]
@@ -46,6 +47,7 @@ _IDS = ("id", "idx", "index", "uid", "")
 _MOST_GRADES = 10
 
 
+@keyed("kind text_columns label_column encoding skip_bad_records")
 @dataclass(frozen=True)
 class Stated:
     """What the user has said of the files. The rest is found."""
@@ -57,6 +59,7 @@ class Stated:
     skip_bad_records: bool = False
 
 
+@keyed("kind texts target choices ignored")
 @dataclass(frozen=True)
 class Layout:
     kind: Kind
@@ -73,7 +76,8 @@ def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location)
     target = named_column(stated.label_column, names, file) if stated.label_column else target
     choices = first_column(_CHOICES, names)
     if value_at(records[0], "question.choices"):  # ARC's own files.
-        names, choices = ["question.stem"], "question.choices"
+        names = ["question.stem"]
+        choices = "question.choices"
     others = [name for name in names if name not in (target, choices)]
     texts = tuple(named_column(name, [*names, *records[0]], file) for name in stated.text_columns) or _texts(others)
     listed = ", ".join(names[:20])
@@ -101,8 +105,8 @@ def _texts(names: list[str]) -> tuple[str, ...]:
         if first and second:
             return first, second
     left = _unused(names, ())
-    found = first_column(_TEXTS, names) or (left[0] if len(left) == 1 else None)
-    return (found,) if found else ()
+    column = first_column(_TEXTS, names) or (left[0] if len(left) == 1 else None)
+    return (column,) if column else ()
 
 
 def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
@@ -117,7 +121,8 @@ def _is_prose(name: str, records: Sequence[dict[str, Any]]) -> bool:
 def _kind(target: str, values: list[Any]) -> Kind:
     if first_column(_ANSWERS[1:], [target]):
         return "generation"
-    filled, scale = [str(value) for value in values if value not in (None, "")], first_column(_SCORES, [target])
+    filled = [str(value) for value in values if value not in (None, "")]
+    scale = first_column(_SCORES, [target])
     # Elsewhere, 1,2 is more likely two labels than a fraction.
     numbers = [number for text in filled if (scale or "," not in text) and (number := as_number(text)) is not None]
     # A few words among numbers are mistakes, to be reported by line.

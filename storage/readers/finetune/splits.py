@@ -24,7 +24,8 @@ class Splits:
 
 def find_splits(argument: str, scored_split: str | None, workspace: Location | None = None) -> Splits:
     """Read the splits from the names of the files in a folder. A single file is all training data."""
-    files, location = find_files([argument], workspace), Location.parse(argument)
+    files = find_files([argument], workspace)
+    location = Location.parse(argument)
     named = location.is_folder() or (location.is_file() and files[0].dataset.lower() not in _TRAINING)
     name = (files[0].dataset if named else files[0].location.parent.name).lower()
     training = tuple(files) if location.is_file() else _named(files, _TRAINING)
@@ -47,11 +48,13 @@ def _named(files: Sequence[InputFile], splits: Sequence[str]) -> tuple[InputFile
     names = {file.name for file in files}
     for split in map(re.escape, splits):
         for pattern in (split, f"{split}/.*", f"[^/]*[-_. ]{split}", f"data/{split}"):
-            if found := tuple(file for file in files if re.fullmatch(pattern, stems[file])):
+            if matches := tuple(file for file in files if re.fullmatch(pattern, stems[file])):
                 # ARC has each split as CSV too, with the choices run into the question.
-                found = tuple(file for file in found if file.suffix != ".csv" or f"{file.name[:-4]}.jsonl" not in names)
-                if len({file.suffix for file in found}) > 1 or len({file.name for file in found}) < len(found):
-                    both = " and ".join(str(file.location) for file in found[:4])
+                matches = tuple(
+                    file for file in matches if file.suffix != ".csv" or f"{file.name[:-4]}.jsonl" not in names
+                )
+                if len({file.suffix for file in matches}) > 1 or len({file.name for file in matches}) < len(matches):
+                    both = " and ".join(str(file.location) for file in matches[:4])
                     raise InputError(f"{both} could each be the same split.\nKeep one of them in the folder.")
-                return found
+                return matches
     return ()

@@ -73,7 +73,7 @@ def read_vectors(file: InputFile, wanted: Sequence[str]) -> Vectors:
         raise InputError(f"{file.location} has none of the stories' words, such as {wanted[0]!r}.\nCheck --embeddings.")
     zeros = np.zeros_like(next(iter(known.values())))
     return np.array(
-        [known.get(word, known.get(own, zeros)) for word, own in zip(wanted, bare, strict=True)], np.float32
+        [known.get(word, known.get(stripped, zeros)) for word, stripped in zip(wanted, bare, strict=True)], np.float32
     )
 
 
@@ -101,7 +101,8 @@ def _names_beside(atlas: InputFile) -> dict[int, str]:
     (file,) = find_files([table.uri])
     records = read_records(file, None, skippable=False)
     columns = [name for record in records[:1] for name in record.fields]
-    index, name = first_column(("index", "id", "value"), columns), first_column(("name", "label", "region"), columns)
+    index = first_column(("index", "id", "value"), columns)
+    name = first_column(("name", "label", "region"), columns)
     if not index or not name:
         raise InputError(f"{table} does not name the atlas's regions.\nGive it the columns index and name.")
     return dict(convert(file, records, lambda record: (int(record.fields[index]), str(record.fields[name])), None))
@@ -113,7 +114,8 @@ def _hdf5_vectors(file: InputFile) -> dict[str, NDArray[Any]]:
     with open_plain(file.location) as stream:
         try:
             with h5py.File(io.BytesIO(stream.read())) as content:
-                words, data = list(content["vocab"].asstr()), content["data"][()]
+                words = list(content["vocab"].asstr())
+                data = content["data"][()]
             rows = data.T if data.shape[1] == len(words) else data  # Eng1000 has a column for each word.
             return {word.lower(): row for word, row in reversed(list(zip(words, rows, strict=True)))}
         except (OSError, KeyError, TypeError, ValueError, IndexError) as error:
@@ -123,12 +125,14 @@ def _hdf5_vectors(file: InputFile) -> dict[str, NDArray[Any]]:
 
 
 def _text_vectors(file: InputFile, wanted: set[str]) -> dict[str, NDArray[Any]]:
-    known, width = dict[str, NDArray[Any]](), 0
+    known: dict[str, NDArray[Any]] = {}
+    width = 0
     with open_utf8(file.location, None) as stream:
         for number, line in enumerate(stream, 1):
             word, *values = line.decode(errors="replace").split() or [""]
             if word.lower() in wanted and word.lower() not in known and not (number == 1 and len(values) == 1):
-                row, width = np.array(list(map(as_number, values)), float), width or len(values)
+                row = np.array(list(map(as_number, values)), float)
+                width = width or len(values)
                 if not width or len(row) != width or not np.isfinite(row).all():
                     raise InputError(
                         f"{file.location}, line {number}: it is not a word and {width or 'its'} numbers.\nFix it."

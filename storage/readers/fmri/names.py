@@ -16,37 +16,44 @@ _FOLDERS_ABOVE = 4
 
 
 def stem(file: Location) -> str:
+    """Return a file's name without its extensions, such as `.dtseries.nii` or `.nii.gz`."""
     return _EXTENSION.sub("", file.name)
 
 
 def entities(file: Location) -> dict[str, str]:
     """Return those that say which recording a file belongs to. `run-01` is `run-1`."""
-    found = {key: value for key, value in _ENTITY.findall(stem(file)) if key != "desc"}
-    return found | ({"run": found["run"].lstrip("0") or "0"} if "run" in found else {})
+    pairs = {key: value for key, value in _ENTITY.findall(stem(file)) if key != "desc"}
+    return pairs | ({"run": pairs["run"].lstrip("0") or "0"} if "run" in pairs else {})
 
 
 def is_bids(file: Location) -> bool:
+    """Return whether a file's name gives a subject and a task, as BIDS does."""
     return {"sub", "task"} <= entities(file).keys()
 
 
 def hemisphere(file: InputFile) -> str:
-    found = _HEMISPHERE.search(file.location.name) if file.suffix == ".gii" else None
-    return (found[1] or found[2]).upper() if found else ""
+    """Return `L` or `R` for the GIFTI file of one hemisphere, and else an empty text."""
+    match = _HEMISPHERE.search(file.location.name) if file.suffix == ".gii" else None
+    return (match[1] or match[2]).upper() if match else ""
 
 
 def without_hemisphere(file: InputFile) -> str:
+    """Return the stem that the files of both hemispheres share."""
     name = _HEMISPHERE.sub("", file.location.name).lstrip("._") if hemisphere(file) else file.location.name
     return _EXTENSION.sub("", name)
 
 
 def applying(scan: Location, candidates: Iterable[Location], ending: str) -> list[Location]:
     """Return the files whose names end so and whose entities the scan has too, the most specific first."""
-    own = entities(scan).items()
-    found = [file for file in candidates if re.search(rf"(^|_){ending}$", stem(file)) and entities(file).items() <= own]
-    return sorted(found, key=lambda file: -len(entities(file)))
+    of_scan = entities(scan).items()
+    matches = [
+        file for file in candidates if re.search(rf"(^|_){ending}$", stem(file)) and entities(file).items() <= of_scan
+    ]
+    return sorted(matches, key=lambda file: -len(entities(file)))
 
 
 def beside(scan: Location) -> list[Location]:
+    """Return the files in a scan's folder."""
     return [entry.location for entry in scan.parent.entries() if not entry.is_folder]
 
 
@@ -63,8 +70,8 @@ def sidecar_tr(scan: Location) -> tuple[float, str] | None:
 
 
 def _sidecars(scan: Location) -> Iterator[Location]:
-    if (own := scan.parent / f"{stem(scan)}.json").is_file():
-        yield own
+    if (sidecar := scan.parent / f"{stem(scan)}.json").is_file():
+        yield sidecar
     place = scan
     for _ in range(_FOLDERS_ABOVE * is_bids(scan)):
         files = beside(place)

@@ -47,13 +47,17 @@ class Recording:
 
     @property
     def location(self) -> Location:
+        """Its file, or the left hemisphere's."""
         return self.files[0].location
 
 
 def pair_by_name(
     responses: Sequence[InputFile], words: Sequence[InputFile], read: Callable[[InputFile], Words]
 ) -> list[Recording]:
-    """A BIDS name gives the subject and the story. Otherwise they are the folder's name and the file's."""
+    """Return a recording for each scan, with the words that its name points to.
+
+    A BIDS name gives the subject and the story. Otherwise they are the folder's name and the file's.
+    """
     listed = {file.location: file for file in words if file.suffix in WORD_SUFFIXES}
     by_name = defaultdict(list)
     for location in listed:
@@ -61,9 +65,13 @@ def pair_by_name(
     # A story may be called "cloud_atlas", but an atlas's own table of names is no story.
     scans = [file for file in responses if file.suffix in SCAN_SUFFIXES]
     folders = {file.location.parent for file in scans}
-    told = {name for name, own in by_name.items() if own[0].parent not in folders or not own[0].name.endswith(".tsv")}
+    stories = {
+        name
+        for name, locations in by_name.items()
+        if locations[0].parent not in folders or not locations[0].name.endswith(".tsv")
+    }
     scans = [
-        f for f in scans if not _NOT_A_RESPONSE.search(f.location.name) or names.stem(f.location).casefold() in told
+        f for f in scans if not _NOT_A_RESPONSE.search(f.location.name) or names.stem(f.location).casefold() in stories
     ]
     if any(names.is_bids(file.location) for file in scans):
         scans = [file for file in scans if names.stem(file.location).endswith("_bold")]
@@ -77,41 +85,48 @@ def pair_by_name(
         name = _ROLE.sub("", names.without_hemisphere(scan))
         if names.is_bids(scan.location):
             given = names.entities(scan.location)
-            subject, story = given["sub"], given["task"]
+            subject = given["sub"]
+            story = given["task"]
             repeat = "_".join(f"{key}-{given[key]}" for key in ("ses", "acq", "run") if key in given)
-            found = names.applying(scan.location, listed, "events")[:1] or by_name[story.casefold()]
+            word_files = names.applying(scan.location, listed, "events")[:1] or by_name[story.casefold()]
             confounds = names.applying(
                 scan.location, names.beside(scan.location), "desc-confounds_(timeseries|regressors)"
             )
         else:
-            subject, story = scan.location.parent.name, name if by_name[name.casefold()] else _REPEAT.sub("", name)
-            repeat, found = name.removeprefix(story), by_name[story.casefold()]
+            subject = scan.location.parent.name
+            story = name if by_name[name.casefold()] else _REPEAT.sub("", name)
+            repeat = name.removeprefix(story)
+            word_files = by_name[story.casefold()]
             confounds = [file for file in names.beside(scan.location) if names.stem(file) == f"{name}_confounds"]
-        if len(found) > 1:
+        if len(word_files) > 1:
             raise InputError(
-                f"{found[0]} and {found[1]} could each be the words of {story}.\nPass --words only one of them."
+                f"{word_files[0]} and {word_files[1]} could each be the words of {story}.\n"
+                "Pass --words only one of them."
             )
         table = next((file for file in confounds if not file.name.endswith(".json")), None)
         recordings.append(
-            Recording(subject, story, repeat, (scan,), listed[found[0]] if found else None, confounds=table)
+            Recording(subject, story, repeat, (scan,), listed[word_files[0]] if word_files else None, confounds=table)
         )
-    return _told_apart(_joined(recordings), read)
+    return _name_stories_by_run(_joined(recordings), read)
 
 
 def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None) -> list[Recording]:
-    """Paths are relative to the table, or else to one of `folders`."""
+    """Return a recording for each row of `table`.
+
+    Paths are relative to the table, or else to one of `folders`.
+    """
     records = read_records(table, encoding, skippable=False)
-    there = [name for record in records[:1] for name in record.fields]
-    columns = {role: first_column(usual, there) for role, usual in _TABLE.items()}
+    header = [name for record in records[:1] for name in record.fields]
+    columns = {role: first_column(usual, header) for role, usual in _TABLE.items()}
     if absent := [role for role in ("story", "response", "words") if not columns[role]]:
         raise InputError(f"{table.location} has no column {absent[0]}.\nGive it {', '.join(_TABLE)}, or some of them.")
 
     def path(text: str) -> InputFile:
         roots = [table.location.parent, *map(Location.parse, folders)]
         places = [Location.parse(text)] if re.match(r"[/~]|\w+://", text) else [root / text for root in roots]
-        if not (found := next((place for place in places if place.is_file()), None)):
+        if not (existing := next((place for place in places if place.is_file()), None)):
             raise ValueError(f"{places[0]} does not exist")
-        return find_files([found.uri])[0]
+        return find_files([existing.uri])[0]
 
     def recording(record: Record) -> Recording:
         cells = {role: record.fields.get(column or "") for role, column in columns.items()}
@@ -130,19 +145,19 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
 
 def find_masks(recordings: Sequence[Recording]) -> list[Location]:
     """Return the masks of one subject's NIfTI files: those of the table, of BIDS, or the one in their folder."""
-    found = []
+    masks = []
     for recording in (each for each in recordings if each.files[0].suffix == ".nii"):
         near = [
             file for file in names.beside(recording.location) if ".nii" in file.name and "mask" in file.name.lower()
         ]
         if recording.mask or names.is_bids(recording.location):
             near = [file for file in near if "desc-" not in file.name or "desc-brain_" in file.name]
-            found += [recording.mask] if recording.mask else names.applying(recording.location, near, "mask")[:1]
+            masks += [recording.mask] if recording.mask else names.applying(recording.location, near, "mask")[:1]
         elif len(near) > 1:
             raise InputError(f"{near[0]} and {near[1]} could each be the mask.\nPass one as --mask.")
         else:
-            found += near
-    return sorted(set(found))
+            masks += near
+    return sorted(set(masks))
 
 
 def _joined(recordings: Sequence[Recording]) -> list[Recording]:
@@ -151,25 +166,25 @@ def _joined(recordings: Sequence[Recording]) -> list[Recording]:
     for recording in recordings:
         grouped[recording.subject, recording.story, recording.repeat].append(recording)
     joined = []
-    for (subject, story, _), own in sorted(grouped.items()):
-        files = sorted((recording.files[0] for recording in own), key=names.hemisphere)
+    for (subject, story, _), alike in sorted(grouped.items()):
+        files = sorted((recording.files[0] for recording in alike), key=names.hemisphere)
         if len(files) > 1 and list(map(names.hemisphere, files)) != ["L", "R"]:
             raise InputError(
                 f"{files[0].location} and {files[1].location} are both {subject} hearing {story}.\n"
                 "Choose one space with a glob as --responses, or number the repeats."
             )
-        joined.append(replace(own[0], files=tuple(files)))
+        joined.append(replace(alike[0], files=tuple(files)))
     return joined
 
 
-def _told_apart(recordings: Sequence[Recording], read: Callable[[InputFile], Words]) -> list[Recording]:
+def _name_stories_by_run(recordings: Sequence[Recording], read: Callable[[InputFile], Words]) -> list[Recording]:
     """The runs of a BIDS task that have the same words are repeats. If some differ, a story is named by a run."""
-    heard = defaultdict[tuple[str, str], dict[object, str]](dict)
+    first_runs = defaultdict[tuple[str, str], dict[object, str]](dict)
     for each in (each for each in recordings if each.words and each.repeat):
-        heard[each.subject, each.story].setdefault(each.words and read(each.words).texts, each.repeat)
-    several = {story for (_, story), firsts in heard.items() if len(firsts) > 1}
+        first_runs[each.subject, each.story].setdefault(each.words and read(each.words).texts, each.repeat)
+    several = {story for (_, story), firsts in first_runs.items() if len(firsts) > 1}
     return [
-        replace(each, story=f"{each.story}_{heard[each.subject, each.story][read(each.words).texts]}")
+        replace(each, story=f"{each.story}_{first_runs[each.subject, each.story][read(each.words).texts]}")
         if each.story in several and each.words and each.repeat
         else each
         for each in recordings

@@ -39,7 +39,10 @@ class Scan:
 
 
 def read_scan(files: Sequence[InputFile], mask: Volume | None = None, mask_name: str = "") -> Scan:
-    """files: one, or a GIFTI for each hemisphere. A NIfTI file is cut down to `mask`, which must share its grid."""
+    """Return the values in a scan, with the space that they lie in.
+
+    files: one, or a GIFTI for each hemisphere. A NIfTI file is cut down to `mask`, which must share its grid.
+    """
     if files[0].suffix == ".gii":
         return _gifti(files)
     with _decoding(files[0]) as stream:
@@ -96,7 +99,8 @@ def _nifti(stream: io.BufferedReader, file: InputFile, mask: Volume | None, mask
     header = kind(head)
     if header["intent_code"] in _CIFTI_INTENTS or (second and header.get_data_shape()[:4] == (1, 1, 1, 1)):
         return _cifti(nibabel.Cifti2Image.from_bytes(head + stream.read()))
-    shape, dtype = (*header.get_data_shape(), 1, 1, 1), header.get_data_dtype()
+    shape = (*header.get_data_shape(), 1, 1, 1)
+    dtype = header.get_data_dtype()
     if math.prod(shape[4:]) > 1 or dtype.kind not in "iuf":
         raise InputError(
             f"{file.location} is {dtype} of shape {shape[:-3]}.\nPass real numbers in three or four dimensions."
@@ -107,7 +111,8 @@ def _nifti(stream: io.BufferedReader, file: InputFile, mask: Volume | None, mask
             f"{describe_grid(mask.mask.shape, mask.affine)}.\nResample one to the other's grid."
         )
     space = mask or Volume(np.ones(shape[:3], bool), header)
-    chosen, size = np.ravel_multi_index(np.nonzero(space.mask), shape[:3], order="F"), math.prod(shape[:3])
+    chosen = np.ravel_multi_index(np.nonzero(space.mask), shape[:3], order="F")
+    size = math.prod(shape[:3])
     stream.read(max(4, int(header["vox_offset"]) - len(head)))
     values = np.empty((shape[3], len(chosen)), np.float32)
     for volume in values:
@@ -129,7 +134,8 @@ def _cifti(image: Any) -> Scan:
 def _gifti(files: Sequence[InputFile]) -> Scan:
     import nibabel
 
-    images, parts = [], []
+    images = []
+    parts = []
     for file in files:
         with _decoding(file) as stream:
             images.append(nibabel.GiftiImage.from_bytes(stream.read()))
@@ -149,7 +155,8 @@ def _channels(stream: Any, file: InputFile) -> Scan:
 
     values: NDArray[Any]
     if file.suffix == ".npy":
-        values, tr = np.load(stream), None
+        values = np.load(stream)
+        tr = None
     else:
         with h5py.File(stream) as content:
             arrays = [name for name, each in content.items() if isinstance(each, h5py.Dataset)]

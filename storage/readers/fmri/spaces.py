@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Vectors
-from spanwise.storage.hashing import checksum
+from spanwise.storage.keys import checksum
 
 _HEMISPHERE = "AnatomicalStructurePrimary"
 
@@ -21,7 +21,8 @@ _HEMISPHERE = "AnatomicalStructurePrimary"
 class Space(ABC):
     @property
     @abstractmethod
-    def count(self) -> int: ...
+    def count(self) -> int:
+        """The number of columns in a response."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -49,12 +50,15 @@ class Channels(Space):
 
     @property
     def count(self) -> int:
+        """The number of columns."""
         return self.columns
 
     def describe(self) -> str:
+        """Return the number of columns, as text."""
         return f"{self.columns:,} columns"
 
     def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map as a NumPy or an HDF5 file."""
         import h5py
 
         buffer = io.BytesIO()
@@ -75,20 +79,25 @@ class Volume(Space):
 
     @property
     def count(self) -> int:
+        """The number of voxels in the mask."""
         return int(self.mask.sum())
 
     @property
     def affine(self) -> NDArray[np.float64]:
+        """The (4, 4) map from a voxel's indices to millimetres."""
         return np.asarray(self.header.get_best_affine())
 
     def describe(self) -> str:
+        """Return the grid and the mask, as text."""
         chosen = checksum(np.packbits(self.mask).tobytes())[:8]
         return f"{describe_grid(self.mask.shape, self.affine)}, {self.count:,} in the mask ({chosen})"
 
     def coordinates(self) -> dict[str, Any]:
+        """Return each voxel's indices, and its place in millimetres."""
         return _voxel_columns(np.argwhere(self.mask), self.affine)
 
     def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map as a NIfTI file, with `outside` beyond the mask."""
         import nibabel
 
         filled = np.full(self.mask.shape, outside, np.float32)
@@ -106,22 +115,27 @@ class Grayordinates(Space):
 
     @property
     def count(self) -> int:
+        """The number of grayordinates, or of parcels."""
         return len(self.axis)
 
     def describe(self) -> str:
+        """Return the number of columns with a checksum of their places, as text."""
         chosen = checksum(repr([list(column) for column in self.coordinates().values()]).encode())[:8]
         return f"{self.count:,} CIFTI columns ({chosen})"
 
     def coordinates(self) -> dict[str, Any]:
+        """Return each column's structure, and its vertex or its voxel."""
         columns = {"structure": [str(name).removeprefix("CIFTI_STRUCTURE_").lower() for name in self.axis.name]}
         if not hasattr(self.axis, "vertex"):
             return columns
-        on_surface, affine = self.axis.surface_mask, np.eye(4) if self.axis.affine is None else self.axis.affine
+        on_surface = self.axis.surface_mask
+        affine = np.eye(4) if self.axis.affine is None else self.axis.affine
         places = {"vertex": np.where(on_surface, self.axis.vertex, np.nan)}
         places |= {n: np.where(on_surface, np.nan, v) for n, v in _voxel_columns(self.axis.voxel, affine).items()}
         return columns | {name: values.tolist() for name, values in places.items()}
 
     def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map as a CIFTI file of scalars."""
         from nibabel import cifti2
 
         dense = hasattr(self.axis, "vertex")
@@ -139,12 +153,15 @@ class Surface(Space):
 
     @property
     def count(self) -> int:
+        """The number of vertices."""
         return sum(self.sizes)
 
     def describe(self) -> str:
+        """Return each hemisphere's number of vertices, as text."""
         return " and ".join(f"{size:,} vertices" for size in self.sizes)
 
     def coordinates(self) -> dict[str, Any]:
+        """Return each column's hemisphere and vertex."""
         vertices = np.concatenate([np.arange(size) for size in self.sizes])
         return {
             "structure": [name or None for name in np.repeat(self.structures, self.sizes).tolist()],
@@ -152,22 +169,28 @@ class Surface(Space):
         }
 
     def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map as a GIFTI file for each hemisphere."""
         from nibabel import gifti
 
-        endings, files = [".func.gii"] if len(self.sizes) == 1 else [".L.func.gii", ".R.func.gii"], {}
-        for ending, own, name in zip(endings, np.split(values, self.sizes[:-1]), self.structures, strict=True):
+        endings = [".func.gii"] if len(self.sizes) == 1 else [".L.func.gii", ".R.func.gii"]
+        files = {}
+        for ending, of_hemisphere, name in zip(
+            endings, np.split(values, self.sizes[:-1]), self.structures, strict=True
+        ):
             meta = gifti.GiftiMetaData({_HEMISPHERE: name} if name else {})
-            files[ending] = gifti.GiftiImage(meta=meta, darrays=[gifti.GiftiDataArray(own)]).to_bytes()
+            files[ending] = gifti.GiftiImage(meta=meta, darrays=[gifti.GiftiDataArray(of_hemisphere)]).to_bytes()
         return files
 
     @classmethod
     def of(cls, images: Sequence[Any]) -> Surface:
+        """Return the surface of one GIFTI image, or of the left and the right one."""
         sides = ("CortexLeft", "CortexRight") if len(images) == 2 else ("",)
         names = [image.meta.get(_HEMISPHERE, side) for image, side in zip(images, sides, strict=True)]
         return cls([len(image.darrays[0].data) for image in images], names)
 
 
 def load_space(files: Mapping[str, bytes]) -> Space:
+    """Return the space whose `template` is `files`."""
     import h5py
     import nibabel
 
@@ -183,6 +206,7 @@ def load_space(files: Mapping[str, bytes]) -> Space:
 
 
 def describe_grid(shape: Sequence[int], affine: NDArray[np.float64]) -> str:
+    """Return a grid's shape and its affine, as text."""
     rows = "; ".join(" ".join(f"{value + 0:g}" for value in row) for row in affine[:3].round(2))
     return f"{' x '.join(map(str, shape[:3]))} voxels with the affine [{rows}]"
 

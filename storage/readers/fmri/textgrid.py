@@ -17,9 +17,10 @@ _WORD_TIER = re.compile(r"\b(words?|ort|ort-mau)\b", re.IGNORECASE)
 
 class _Tokens:
     def __init__(self, text: str, file: Location) -> None:
-        self._text, self._file = text, file
-        self._found = (match for match in _TOKEN.finditer(text) if match.lastindex)
-        self._next = next(self._found, None)
+        self._text = text
+        self._file = file
+        self._matches = (match for match in _TOKEN.finditer(text) if match.lastindex)
+        self._next = next(self._matches, None)
 
     def __bool__(self) -> bool:
         return self._next is not None
@@ -33,6 +34,10 @@ class _Tokens:
     def number(self) -> float:
         return float(self._take(2, "a number"))
 
+    def skip_time_range(self) -> None:
+        self.number()
+        self.number()
+
     def count(self, least: int = 0, most: float = 1e9) -> int:
         if self._next and self._next[2] and not least <= float(self._next[2]) <= most:
             raise self._error("a count that fits the file")
@@ -41,34 +46,43 @@ class _Tokens:
     def _take(self, group: int, wanted: str) -> str:
         if not self._next or self._next.lastindex != group:
             raise self._error(wanted)
-        value, self._next = self._next[group], next(self._found, None)
+        value = self._next[group]
+        self._next = next(self._matches, None)
         return value
 
     def _error(self, wanted: str) -> InputError:
         line = 1 + self._text.count("\n", 0, self._next.start() if self._next else len(self._text.rstrip()))
-        found = repr(self._next[0][:40]) if self._next else "the end of the file"
+        token = repr(self._next[0][:40]) if self._next else "the end of the file"
         return InputError(
-            f"{self._file}, line {line}: {found} stands where a TextGrid has {wanted}.\nSave it from Praat again."
+            f"{self._file}, line {line}: {token} stands where a TextGrid has {wanted}.\nSave it from Praat again."
         )
 
 
 def read_word_tier(text: str, file: Location, tier: str | None) -> list[Interval]:
     """Return the intervals of the tier called `tier`, or else of the one for words, or else of the only one."""
     tiers = _tiers(_Tokens(text, file))
-    named = [own for name, own in tiers if (name.casefold() == tier.casefold() if tier else _WORD_TIER.search(name))]
-    found = named or ([] if tier else [own for _, own in tiers])
-    if len(found) != 1:
+    named = [
+        intervals
+        for name, intervals in tiers
+        if (name.casefold() == tier.casefold() if tier else _WORD_TIER.search(name))
+    ]
+    candidates = named or ([] if tier else [intervals for _, intervals in tiers])
+    if len(candidates) != 1:
         names = ", ".join(repr(name) for name, _ in tiers) or "none"
         raise InputError(f"{file}: the words could not be told from the interval tiers {names}.\nPass one as --tier.")
-    return found[0]
+    return candidates[0]
 
 
 def _tiers(tokens: _Tokens) -> list[tuple[str, list[Interval]]]:
     chronological = "chronological" in tokens.string()
-    _ = chronological or tokens.string(), tokens.number(), tokens.number()
+    if not chronological:
+        tokens.string()  # The class of the object.
+    tokens.skip_time_range()
     tiers: list[tuple[bool, str, list[Interval]]] = []
     for _number in range(tokens.count()):
-        is_interval, name, *_ = tokens.string() == "IntervalTier", tokens.string(), tokens.number(), tokens.number()
+        is_interval = tokens.string() == "IntervalTier"
+        name = tokens.string()
+        tokens.skip_time_range()
         items = [] if chronological else list(_items(tokens, is_interval, tokens.count()))
         while not chronological and tokens.at_number():  # A tier that was edited by hand has more than it states.
             items += _items(tokens, is_interval, 1)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.storage.readers.fmri.textgrid import read_word_tier
 from spanwise.storage.readers.formats.columns import as_number, column_names, first_column, named_column
 from spanwise.storage.readers.formats.files import InputFile
@@ -44,6 +44,7 @@ class Words:
 
     @cached_property
     def key(self) -> str:
+        """Identifies the words and their times."""
         return content_key(self.texts, self.seconds, self.rows)
 
     def repeats(self, other: Words) -> bool:
@@ -65,7 +66,7 @@ class WordReading:
 
 
 def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) -> Words:
-    """Words are put in lower case and in order of time, and what is not speech is dropped."""
+    """Return a story's words in lower case and in order of time, less what is not speech."""
     if file.suffix in TABLE_SUFFIXES:
         words = _read_table(file, reading, left_out if reading.skip_bad_records else None)
     else:
@@ -79,6 +80,7 @@ def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) ->
 
 
 def spoken(label: object) -> list[str]:
+    """Return the words of a label in lower case, less the marks for silence and noise."""
     text = _ASIDE.sub(" ", "" if label is None else str(label).lower())
     return [word for word in text.split() if not _NOT_SPEECH.fullmatch(word)]
 
@@ -86,10 +88,10 @@ def spoken(label: object) -> list[str]:
 def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], unit: float, from_scan: bool) -> Words:
     """Several words in one interval share it evenly."""
     timed = [
-        ((start + (end - start) * (number + 0.5) / len(own)) * unit, word)
+        ((start + (end - start) * (number + 0.5) / len(words)) * unit, word)
         for start, end, label in intervals
-        for own in [spoken(label)]
-        for number, word in enumerate(own)
+        for words in [spoken(label)]
+        for number, word in enumerate(words)
     ]
     timed.sort(key=lambda pair: pair[0])
     seconds = tuple(round(time, 6) for time, _ in timed)
@@ -110,12 +112,12 @@ def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None)
 
     def number(record: Record, column: str | None, missing: float | None = None) -> float:
         given = str(record.fields.get(column or "")).strip()
-        found = missing if given.lower() in ("", "n/a", "none") else as_number(given)
-        if found is None or (column == row and not found.is_integer()):
+        value = missing if given.lower() in ("", "n/a", "none") else as_number(given)
+        if value is None or (column == row and not value.is_integer()):
             raise ValueError(
                 f"{str(record.fields.get(text))[:40]!r} has the {column} {given!r}, which places it nowhere"
             )
-        return found
+        return value
 
     def interval(record: Record) -> tuple[float, float, object]:
         start = number(record, onset)
@@ -124,15 +126,16 @@ def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None)
     # Onsets that differ within a row say more than the rows do.
     placed = {(str(record.fields.get(row or "")), str(record.fields.get(onset or ""))) for record in records}
     if not row or len(placed) > len(dict(placed)):
-        said = [record for record in records if spoken(record.fields.get(text))]
-        return _timed(file, list(convert(file, said, interval, bad)), unit, "_events." in file.name.lower())
+        with_words = [record for record in records if spoken(record.fields.get(text))]
+        return _timed(file, list(convert(file, with_words, interval, bad)), unit, "_events." in file.name.lower())
     lines = sorted(
         convert(file, records, lambda r: (int(number(r, row)), number(r, onset, np.nan), r), bad),
         key=lambda line: line[0],
     )
     pairs = [(at, word) for at, _, record in lines for word in spoken(record.fields.get(text))]
     timing = _implied_timing(np.array([line[:2] for line in lines]).reshape(-1, 2) * [1, unit])
-    texts, rows = tuple(word for _, word in pairs), tuple(at for at, _ in pairs)
+    texts = tuple(word for _, word in pairs)
+    rows = tuple(at for at, _ in pairs)
     return Words(texts, None, rows, max((line[0] for line in lines), default=None), *timing, place=str(file.location))
 
 

@@ -32,13 +32,13 @@ def choose_columns(
         n for n in names if n != id_column and any(isinstance(row.get(n), str | bytes | list | dict) for row in sample)
     ]
     only = possible[0] if len(possible) == 1 and any(isinstance(row.get(possible[0]), str) for row in sample) else None
-    found = first_column(TEXT_NAMES[:1], names) or first_column(TEXT_NAMES, possible) or only
-    if found is None:
+    text_column = first_column(TEXT_NAMES[:1], names) or first_column(TEXT_NAMES, possible) or only
+    if text_column is None:
         raise InputError(
             f"{file}: the text could not be told from the columns {', '.join(names[:20])}.\n"
             f"Name it with {options.column_flag}, or pass --format text to read the file as it is."
         )
-    return (found,), id_column
+    return (text_column,), id_column
 
 
 def texts_at(value: Any, path: str, at: str = "") -> Iterator[tuple[str, str]]:

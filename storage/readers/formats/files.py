@@ -16,7 +16,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _COMPRESSION = re.compile(r"(?<=.)\.(gz|gzip|zst|zstd|bz2)$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
-_LITTER = re.compile(r"\..*|__pycache__|__MACOSX|_SUCCESS|_metadata|_common_metadata|Thumbs\.db|desktop\.ini")
+_SYSTEM_FILES = re.compile(r"\..*|__pycache__|__MACOSX|_SUCCESS|_metadata|_common_metadata|Thumbs\.db|desktop\.ini")
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?)(\.\w+)?", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
@@ -39,11 +39,12 @@ class InputFile:
 
     @property
     def suffix(self) -> str:
+        """Its extension in lower case, under any compression: `.jsonl` for `a.JSONL.gz`."""
         return _suffix(self.location)
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Listed:
     entry: Entry
     root: Location  # The file's name is its path below this.
     folder: Location | None = None  # The folder argument that brought it in.
@@ -51,18 +52,18 @@ class _Found:
 
 def find_files(arguments: Sequence[str], workspace: Location | None = None) -> list[InputFile]:
     """Expand `arguments` in order. Each file comes once, and nothing inside `workspace` comes at all."""
-    found: dict[str, _Found] = {}
+    by_uri: dict[str, _Listed] = {}
     for argument in arguments:
         for file in _expand(argument, workspace):
-            found.setdefault(file.entry.location.uri, file)
-    files = list(found.values())
+            by_uri.setdefault(file.entry.location.uri, file)
+    files = list(by_uri.values())
     paths = [_plain(file.entry.location) for file in files]
     names = _distinct(
         {path: path.count("/") - file.root.uri.rstrip("/").count("/") for path, file in zip(paths, files, strict=True)}
     )
     stems = Counter(map(_stem, set(paths)))  # Of `news.en` and `news.de`, each keeps its suffix.
-    own = {path: _stem(path) if stems[_stem(path)] == 1 else path for path in paths}
-    groups = [file.folder.uri if file.folder else own[path] for path, file in zip(paths, files, strict=True)]
+    labels = {path: _stem(path) if stems[_stem(path)] == 1 else path for path in paths}
+    groups = [file.folder.uri if file.folder else labels[path] for path, file in zip(paths, files, strict=True)]
     datasets = _distinct(dict.fromkeys(groups, 1))
     return [
         InputFile(file.entry.location, names[path], datasets[group], file.entry.size, _fingerprint(file.entry.location))
@@ -70,22 +71,24 @@ def find_files(arguments: Sequence[str], workspace: Location | None = None) -> l
     ]
 
 
-def _expand(argument: str, workspace: Location | None) -> list[_Found]:
+def _expand(argument: str, workspace: Location | None) -> list[_Listed]:
     if not argument:
         raise InputError("one of the paths is empty.\nCheck the variable that it came from.")
     location = Location.parse(argument)
     if location.is_file():
-        return [_Found(Entry(location, False, location.size()), location.parent)]
+        return [_Listed(Entry(location, False, location.size()), location.parent)]
     if location.is_folder():
         entries = _without_notes(list(_walk(location, ["**"], workspace, set())))
         if not entries:
             raise InputError(f"the folder {argument} holds no files.\nPass a folder with text, JSONL or Parquet files.")
-        return [_Found(entry, location, location) for entry in entries]
-    root, pattern = location, list[str]()
+        return [_Listed(entry, location, location) for entry in entries]
+    root = location
+    pattern: list[str] = []
     while _WILDCARD.search(root.uri) and not root.is_folder():
-        root, pattern = root.parent, [root.name, *pattern]
+        pattern = [root.name, *pattern]
+        root = root.parent
     if pattern:
-        matches = [_Found(entry, root) for entry in _walk(root, pattern, workspace, set())]
+        matches = [_Listed(entry, root) for entry in _walk(root, pattern, workspace, set())]
         if not matches:
             raise InputError(f"no file matches {argument}.\nCheck the pattern; `**` stands for any depth of folders.")
         return sorted(matches, key=lambda file: file.entry.location)
@@ -105,7 +108,11 @@ def _walk(folder: Location, pattern: list[str], workspace: Location | None, abov
         yield from _walk(folder, rest, workspace, above)
     for entry in folder.entries():
         name = entry.location.name
-        if entry.location == workspace or not fnmatchcase(name, step) or (_LITTER.fullmatch(name) and step[0] in "*?"):
+        if (
+            entry.location == workspace
+            or not fnmatchcase(name, step)
+            or (_SYSTEM_FILES.fullmatch(name) and step[0] in "*?")
+        ):
             continue
         if entry.is_folder:
             yield from _walk(entry.location, pattern if step == "**" else rest or ["**"], workspace, above | {real})

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from spanwise.storage.keys import keyed
+
 Format = Literal["auto", "text", "jsonl", "parquet"]
 TextDocuments = Literal["file", "paragraph", "line"]
 # How a file's records are delimited. "json" is an array, or objects that span lines, and is read whole.
@@ -12,6 +14,7 @@ MAX_RECORD_BYTES = 512 << 20
 MAX_NESTING = 100
 
 
+@keyed("format encoding text_documents text_columns id_column skip_bad_records column_flag")
 @dataclass(frozen=True)
 class ReadOptions:
     format: Format = "auto"

@@ -30,6 +30,7 @@ def batches(file: Location, start: int = 0, stop: int | None = None) -> Iterator
 
 
 def records(first_row: int, batch: pa.RecordBatch) -> Iterator[Record]:
+    """Yield a batch's rows as records. `first_row` is its place in the file, from 0."""
     try:
         rows = batch.to_pylist()
     except (UnicodeDecodeError, OverflowError) as error:
@@ -48,7 +49,8 @@ def _rows(reader: pq.ParquetFile, start: int, stop: int | None) -> Iterator[tupl
     end = 0
     for index in range(reader.num_row_groups):
         group = reader.metadata.row_group(index)
-        row, end = end, end + group.num_rows
+        row = end
+        end = end + group.num_rows
         if end <= start or row == end:
             continue
         size = min(_BATCH_ROWS, max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)))

@@ -35,11 +35,13 @@ def parse(data: bytes, layout: Layout, first_line: int = 1) -> Iterator[Record]:
         whole = _decoded(data, first_line, _text_fields)
         yield from [whole] if whole.problem else _json_values(whole.fields["text"])
     elif layout == "paragraph":
-        start, line = 0, first_line
+        start = 0
+        line = first_line
         for end, following in [*(gap.span() for gap in BLANK_LINES.finditer(data)), (len(data), len(data))]:
             if paragraph := data[start:end].strip(b"\r\n"):
                 yield _decoded(paragraph, line, _text_fields)
-            start, line = following, line + data.count(b"\n", start, following)
+            line = line + data.count(b"\n", start, following)
+            start = following
     else:
         for line, raw in enumerate(data.splitlines(), first_line):
             if raw and not raw.isspace():
@@ -69,7 +71,8 @@ def _json_fields(text: str) -> dict[str, Any]:
 
 def _json_values(text: str) -> Iterator[Record]:
     """Yield the objects of a JSON array, or of several values that may each span lines, numbered in order."""
-    number, position = 0, 0
+    number = 0
+    position = 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         try:
             value, position = _DECODER.raw_decode(text, position)

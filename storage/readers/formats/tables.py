@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from spanwise.storage.errors import InputError, bad_record
-from spanwise.storage.hashing import checksum
+from spanwise.storage.keys import checksum
 from spanwise.storage.readers.formats import parquet
 from spanwise.storage.readers.formats.delimited import parse_delimited
 from spanwise.storage.readers.formats.files import JSON_SUFFIXES, PARQUET_SUFFIXES, InputFile
@@ -25,6 +25,7 @@ _COLA_HEADER = ("source", "acceptable", "mark", "sentence")
 
 
 def read_text(file: InputFile, encoding: str | None) -> str:
+    """Return the whole of a file as text."""
     (record,) = parse(_read(file, encoding), "file")
     if record.problem:
         raise InputError(f"{file.location}, line {record.number}: {record.problem}.\nFix the file, or leave it out.")
@@ -49,8 +50,8 @@ def read_records(
 
     header: the columns of a CSV or TSV file that does not name them.
     """
-    found = (record if skippable else replace(record, fatal=True) for record in _records(file, encoding, header))
-    records = convert(file, found, lambda record: record, left_out)
+    parsed = (record if skippable else replace(record, fatal=True) for record in _records(file, encoding, header))
+    records = convert(file, parsed, lambda record: record, left_out)
     return [record for record in records if any(value is not None for value in record.fields.values())]
 
 
@@ -76,6 +77,7 @@ def describe_file(file: InputFile, encoding: str | None) -> dict[str, object]:
 
 
 def place(file: InputFile, number: int) -> str:
+    """Return a file and a line or a row of it, for an error message."""
     return f"{file.location}, {'row' if file.suffix in PARQUET_SUFFIXES else 'line'} {number}"
 
 

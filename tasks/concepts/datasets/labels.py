@@ -14,17 +14,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import map_array
+from spanwise.storage.keys import Algorithm, keyed
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.encoders.activations import PLACES, STARTS
 from spanwise.tasks.concepts.encoders.encoder import Encoder
 
-ALGORITHM_VERSION = 1
+LABELLING = Algorithm("labelling tokens", 1)
 
 UNKNOWN = -1
-MEMBERS, SAMPLES, TOKENS, ABOUT = "members.npy", "samples.npy", "tokens.npy", "about.parquet"
+MEMBERS = "members.npy"
+SAMPLES = "samples.npy"
+TOKENS = "tokens.npy"
+ABOUT = "about.parquet"
 
 
+@keyed("name located")
 @dataclass(frozen=True)
 class Concept:
     name: str
@@ -32,7 +37,15 @@ class Concept:
 
     @property
     def supervision(self) -> str:
+        """What its labels are on: `tokens` or `samples`."""
         return "tokens" if self.located else "samples"
+
+
+@dataclass(frozen=True)
+class LabelsSummary:
+    samples: int
+    tokens: int
+    unseen: int  # The labels that touch no token.
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,12 @@ class Part:
     """One split's share of one shard."""
 
     shards: Mapping[int, Output]  # For each layer, the activations that have it.
-    labels: Output
+    labels: Output[LabelsSummary]
+
+    @property
+    def key(self) -> str:
+        """Identifies the states and the labels, whichever layers were embedded together."""
+        return self.labels.key
 
 
 def describe(sample: Sample) -> object:
@@ -66,15 +84,19 @@ def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> NDA
 
 def write_labels(
     encoder: Encoder, members: Mapping[int, Sample], concepts: Sequence[Concept], shard: Output, attempt: Attempt
-) -> Summary:
-    starts, places = map_array(shard.local(STARTS)), map_array(shard.local(PLACES))
+) -> LabelsSummary:
+    """Write the labels of `members`, which are samples by their numbers in `shard`, and return the counts."""
+    starts = map_array(shard.local(STARTS))
+    places = map_array(shard.local(PLACES))
     labels = sample_labels(members.values(), concepts)
-    tokens, unseen = [], 0
-    for (number, sample), own in zip(members.items(), labels, strict=True):
+    tokens = []
+    unseen = 0
+    for (number, sample), of_sample in zip(members.items(), labels, strict=True):
         where = places[starts[number] : starts[number + 1]]
-        tokens.append(np.tile(own, (len(where), 1)))
-        for column in np.flatnonzero(own == 1).tolist():
-            name, located = concepts[column].name, concepts[column].located
+        tokens.append(np.tile(of_sample, (len(where), 1)))
+        for column in np.flatnonzero(of_sample == 1).tolist():
+            name = concepts[column].name
+            located = concepts[column].located
             if located and name in sample.located:
                 tokens[-1][:, column] = encoder.token_labels(sample, where, name)
                 unseen += not tokens[-1][:, column].any()
@@ -85,4 +107,4 @@ def write_labels(
     attempt.write_array(TOKENS, np.concatenate(tokens))
     contents = [sample.image.location.uri if sample.image else sample.text for sample in members.values()]
     attempt.write_table(ABOUT, pa.table({"id": [sample.id for sample in members.values()], "content": contents}))
-    return {"samples": len(members), "tokens": sum(map(len, tokens)), "unseen": unseen}
+    return LabelsSummary(len(members), sum(map(len, tokens)), unseen)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.storage.readers.concepts.sample import SPLITS, Sample, Split
 
 SHARES: dict[Split, float] = {"train": 0.6, "calibration": 0.2, "test": 0.2}
@@ -26,17 +26,17 @@ def assign_splits(samples: Sequence[Sample], seed: int) -> list[Split]:
     for sample in samples:
         if sample.split == source and identity(sample) not in fixed:
             groups[identity(sample)].append(sample)
-    made = _stratify(groups, {split: share / total for split, share in shares.items()}, seed)
+    assigned = _stratify(groups, {split: share / total for split, share in shares.items()}, seed)
     return [
         sample.split
         if sample.split and sample.split != source
-        else made.get(identity(sample)) or source or fixed[identity(sample)]
+        else assigned.get(identity(sample)) or source or fixed[identity(sample)]
         for sample in samples
     ]
 
 
 def identity(sample: Sample) -> str:
-    """Samples are duplicates if they differ only in letter case and spacing, or are the same image file."""
+    """Return a text that duplicates share: samples that differ only in case and spacing, or have one image file."""
     return " ".join(sample.content.casefold().split())
 
 
@@ -51,12 +51,13 @@ def _stratify(groups: Mapping[str, Sequence[Sample]], shares: Mapping[Split, flo
         key: Counter(name for sample in group for name in ("", *sample.concepts)) for key, group in groups.items()
     }
     totals = Counter[str]()
-    for own in counts.values():
-        totals.update(own)
-    rarest = {key: min(own, key=lambda name: (totals[name], not name, name)) for key, own in counts.items()}
-    dealt, made = {split: Counter[str]() for split in shares}, {}
+    for of_group in counts.values():
+        totals.update(of_group)
+    rarest = {key: min(of_group, key=lambda name: (totals[name], not name, name)) for key, of_group in counts.items()}
+    dealt = {split: Counter[str]() for split in shares}
+    assigned = {}
     for key in sorted(groups, key=lambda key: (totals[rarest[key]], rarest[key], content_key(seed, key))):
         needs = {split: [dealt[split][name] / share for name in (rarest[key], "")] for split, share in shares.items()}
-        made[key] = min(needs, key=needs.__getitem__)
-        dealt[made[key]].update(counts[key])
-    return made
+        assigned[key] = min(needs, key=needs.__getitem__)
+        dealt[assigned[key]].update(counts[key])
+    return assigned

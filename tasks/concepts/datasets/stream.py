@@ -35,6 +35,7 @@ class Block:
 
     @property
     def states(self) -> Tensor:
+        """(tokens, width), before they were split into directions and norms."""
         return self.directions * self.norms
 
     @property
@@ -43,10 +44,11 @@ class Block:
         return torch.repeat_interleave(self.lengths)
 
     def highest(self, scores: Tensor) -> Tensor:
-        """(tokens, columns) -> (samples, columns)"""
+        """Return each sample's highest scores: (tokens, columns) -> (samples, columns)."""
         return torch.segment_reduce(scores, "max", lengths=self.lengths, unsafe=True)
 
     def total(self, scores: Tensor) -> Tensor:
+        """Return the sum of each sample's scores: (tokens, columns) -> (samples, columns)."""
         return scores.new_zeros(len(self.lengths), scores.shape[1]).index_add_(0, self.owners, scores)
 
 
@@ -60,46 +62,55 @@ class Stream:
 
     @property
     def samples(self) -> int:
-        return sum(part.labels.summary["samples"] for part in self.parts)
+        """The number of samples."""
+        return sum(part.labels.summary.samples for part in self.parts)
 
     @property
     def tokens(self) -> int:
-        return self.samples if self.pooled else sum(part.labels.summary["tokens"] for part in self.parts)
+        """The number of tokens."""
+        return self.samples if self.pooled else sum(part.labels.summary.tokens for part in self.parts)
 
     def whole_samples(self) -> Stream:
+        """Return the same stream, with each sample as one token."""
         return replace(self, pooled=True)
 
     def __iter__(self) -> Iterator[Block]:
         for part in self.parts:
-            (directions, norms), (rows, lengths) = self._mapped(part), self._rows(part)
+            directions, norms = self._mapped(part)
+            rows, lengths = self._rows(part)
             samples = np.load(part.labels.local(labels.SAMPLES))
             tokens = samples if self.pooled else np.load(part.labels.local(labels.TOKENS))
             starts = np.cumsum([0, *lengths])
             step = max(256, _VALUES_IN_A_BLOCK[device().type] // directions.shape[1])
             bounds = np.unique([*np.searchsorted(starts, np.arange(0, starts[-1], step)), len(lengths)])
             for first, last in pairwise(bounds):
-                own = slice(starts[first], starts[last])
+                in_block = slice(starts[first], starts[last])
                 yield Block(
-                    _rows_of(directions, rows[own]),
-                    _tensor(norms[rows[own], None]),
-                    _tensor(tokens[own]),
+                    _rows_of(directions, rows[in_block]),
+                    _tensor(norms[rows[in_block], None]),
+                    _tensor(tokens[in_block]),
                     _tensor(samples[first:last]),
                     _tensor(lengths[first:last]),
                 )
 
     def sample_labels(self) -> NDArray[np.int8]:
+        """Return (samples, concepts): 1, 0 or `UNKNOWN`."""
         return np.concatenate([np.load(part.labels.local(labels.SAMPLES)) for part in self.parts])
 
     def lengths(self) -> Ints:
+        """Return the number of tokens in each sample."""
         return np.concatenate([self._rows(part)[1] for part in self.parts])
 
     def counts(self) -> tuple[Ints, Ints]:
         """Return how many tokens have each concept, and how many are known not to."""
         files = (part.labels.local(labels.SAMPLES if self.pooled else labels.TOKENS) for part in self.parts)
-        inside, outside = np.sum([[(found == v).sum(axis=0) for v in (1, 0)] for found in map(np.load, files)], axis=0)
+        inside, outside = np.sum(
+            [[(values == v).sum(axis=0) for v in (1, 0)] for values in map(np.load, files)], axis=0
+        )
         return inside, outside
 
     def about(self) -> pa.Table:
+        """Return each sample's `id`, and its text or its image's path as `content`."""
         return pa.concat_tables(part.labels.read_table(labels.ABOUT) for part in self.parts)
 
     def places(self) -> Ints:
@@ -114,22 +125,23 @@ class Stream:
         for part in self.parts:
             rows, lengths = self._rows(part)
             if number < len(lengths):
-                own = slice(lengths[:number].sum(), lengths[: number + 1].sum())
-                places = map_array(part.shards[self.layer].local(activations.PLACES))[rows[own]]
-                return self._states(part, rows[own]), places, np.load(part.labels.local(labels.TOKENS))[own]
+                in_sample = slice(lengths[:number].sum(), lengths[: number + 1].sum())
+                places = map_array(part.shards[self.layer].local(activations.PLACES))[rows[in_sample]]
+                return self._states(part, rows[in_sample]), places, np.load(part.labels.local(labels.TOKENS))[in_sample]
             number -= len(lengths)
         raise IndexError(number)
 
     def draw(self, count: int, seed: int) -> Tensor:
         """Return the states of `count` random tokens, or of all if there are no more."""
         chosen = np.sort(np.random.default_rng(seed).choice(self.tokens, min(count, self.tokens), replace=False))
-        found, start = [], 0
+        states = []
+        start = 0
         for part in self.parts:
             rows = self._rows(part)[0]
-            own = chosen[slice(*np.searchsorted(chosen, [start, start + len(rows)]))]
-            found.append(self._states(part, rows[own - start]))
+            in_part = chosen[slice(*np.searchsorted(chosen, [start, start + len(rows)]))]
+            states.append(self._states(part, rows[in_part - start]))
             start += len(rows)
-        return torch.cat(found)
+        return torch.cat(states)
 
     def _mapped(self, part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
         shard = part.shards[self.layer]
@@ -152,8 +164,8 @@ class Stream:
 
 def _rows_of(mapped: NDArray[Any], rows: Ints) -> Tensor:
     """Rows that are neighbours, as they are wherever the files give the splits, are converted with no copy first."""
-    own = mapped[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else mapped.take(rows, axis=0)
-    return torch.from_dlpack(own).to(device()).float()
+    selected = mapped[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else mapped.take(rows, axis=0)
+    return torch.from_dlpack(selected).to(device()).float()
 
 
 def _tensor(array: NDArray[Any]) -> Tensor:

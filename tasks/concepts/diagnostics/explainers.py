@@ -27,24 +27,30 @@ class Perturbable:
     def __init__(
         self, encoder: Encoder, window: Window, grid: tuple[int, int] | None, scalings: Mapping[int, Scaling]
     ) -> None:
-        self.grid, self.tokens, self.batch = grid, len(window.rows), batch_size(window)
-        self._encoder, self._window, self._scalings = encoder, window, scalings
+        self.grid = grid
+        self.tokens = len(window.rows)
+        self.batch = batch_size(window)
+        self._encoder = encoder
+        self._window = window
+        self._scalings = scalings
         self._seen: dict[bytes, dict[int, Tensor]] = {}
         with torch.no_grad():
             self._blank = encoder.forward([encoder.blank(window)], [0])[0]
             self.whole = {layer: z[0] for layer, z in self.scaled(torch.ones(1, self.tokens), *scalings).items()}
 
     def scaled(self, masks: Tensor, *layers: int) -> dict[int, Tensor]:
-        """(batch, tokens) -> for each layer, z as (batch, tokens, width)."""
+        """Return z as (batch, tokens, width) for each of `layers`, under `masks` (batch, tokens)."""
         rows = torch.from_numpy(self._window.rows)
 
         def fade(states: Tensor) -> Tensor:
             kept = masks.new_ones(states.shape[:2]).index_copy(1, rows, masks).to(states)[..., None]
             return kept * states + (1 - kept) * self._blank
 
-        found = self._encoder.forward([self._window] * len(masks), layers, fade)
+        by_layer = self._encoder.forward([self._window] * len(masks), layers, fade)
         scalings = self._scalings
-        return {n: scalings[n](each[:, rows].float().to(scalings[n].centre.device)).cpu() for n, each in found.items()}
+        return {
+            n: scalings[n](each[:, rows].float().to(scalings[n].centre.device)).cpu() for n, each in by_layer.items()
+        }
 
     @torch.no_grad()
     def mean_directions(self, masks: Tensor, layer: int) -> Tensor:
@@ -53,8 +59,8 @@ class Perturbable:
         fresh = list({key: mask for key, mask in zip(keys, masks, strict=True) if key not in self._seen}.items())
         for start in range(0, len(fresh), self.batch):
             chosen = dict(fresh[start : start + self.batch])
-            found = self.scaled(torch.stack(list(chosen.values())), *self._scalings)
-            means = {number: _mean_direction(z) for number, z in found.items()}
+            by_layer = self.scaled(torch.stack(list(chosen.values())), *self._scalings)
+            means = {number: _mean_direction(z) for number, z in by_layer.items()}
             self._seen |= {key: {n: each[row] for n, each in means.items()} for row, key in enumerate(chosen)}
         return torch.stack([self._seen[key][layer] for key in keys])
 
@@ -97,14 +103,15 @@ def _cosine(alignment: Alignment, _: int) -> Tensor:
 def _surrogate(method: attr.Lime, window: Perturbable, perturbations: int) -> Tensor:
     rows, columns = window.grid or (1, window.tokens)
     side = math.isqrt(_MOST_FEATURES)
-    down, across = min(rows, side), min(columns, side if window.grid else _MOST_FEATURES)
+    down = min(rows, side)
+    across = min(columns, side if window.grid else _MOST_FEATURES)
     features = (torch.arange(rows) * down // rows)[:, None] * across + torch.arange(columns) * across // columns
     options = {"feature_mask": features.reshape(1, -1), "n_samples": perturbations, "perturbations_per_eval": 256}
     return method.attribute(torch.ones(1, window.tokens), baselines=0.0, **options)
 
 
 def _lime(alignment: Alignment, perturbations: int) -> Tensor:
-    """With the ridge and the kernel of the original. Captum's default lasso would zero effects this small."""
+    """With the original's ridge and similarity weights. Captum's default lasso would zero effects this small."""
     method = attr.Lime(alignment, SkLearnRidge(alpha=1.0), get_exp_kernel_similarity_function("cosine", 0.25))
     return _surrogate(method, alignment.window, perturbations)
 
@@ -129,14 +136,16 @@ def _rise(alignment: Alignment, perturbations: int) -> Tensor:
 
 
 def _integrated_gradients(alignment: Alignment, _: int) -> Tensor:
-    window, layer = alignment.window, alignment.layer
+    window = alignment.window
+    layer = alignment.layer
     method = attr.IntegratedGradients(lambda m: _mean_direction(window.scaled(m, layer)[layer]) @ alignment.target)
     return method.attribute(torch.ones(1, window.tokens), n_steps=_INTEGRATION_STEPS, internal_batch_size=window.batch)
 
 
 def _grad_cam(alignment: Alignment, _: int) -> Tensor:
     """At the detector's own layer, whose dimensions are the channels."""
-    tap, states = nn.Identity(), alignment.window.whole[alignment.layer].T[None].clone().requires_grad_()
+    tap = nn.Identity()
+    states = alignment.window.whole[alignment.layer].T[None].clone().requires_grad_()
     method = attr.LayerGradCam(lambda z: _mean_direction(tap(z).mT) @ alignment.target, tap)
     return method.attribute(states, relu_attributions=True)
 

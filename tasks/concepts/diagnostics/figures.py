@@ -14,28 +14,34 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_MOST_ROWS, _MOST_LAYERS = 6, 8
+_MOST_ROWS = 6
+_MOST_LAYERS = 8
 
 
 def detectors(averages: Rows) -> Figure:
+    """Return bars of each detector's F1, from the rows of `concept_averages`."""
     groups = grouped([row for row in averages if row["f1"] is not None], "supervision")
     figure, axes = panels(list(groups), "Test F1, weighted over concepts, with 95% intervals", 3.8)
-    for name, own in axes.items():
-        _bars(own, [row | {"vector": row["vector"] or "no vector"} for row in groups[name]], "detector", "vector", "f1")
-        own.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1))
+    for name, panel in axes.items():
+        _bars(
+            panel, [row | {"vector": row["vector"] or "no vector"} for row in groups[name]], "detector", "vector", "f1"
+        )
+        panel.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1))
     return figure
 
 
 def distributions(histograms: Rows, tails: Rows) -> Figure:
-    concepts, layers = list(grouped(histograms, "concept"))[:_MOST_ROWS], sorted(grouped(histograms, "layer"))
+    """Return the histograms of token scores in and out of each concept, at each layer."""
+    concepts = list(grouped(histograms, "concept"))[:_MOST_ROWS]
+    layers = sorted(grouped(histograms, "layer"))
     layers = layers[:: -(-len(layers) // _MOST_LAYERS)]
     figure = blank(max(7, 1 + 2.2 * len(layers)), 1.2 + 1.5 * len(concepts), "Token scores in and out of each concept")
     grid = figure.subplots(len(concepts), len(layers), squeeze=False, sharey=True)
     described = {(row["concept"], row["layer"]): row for row in tails}
     for (row, column), axes in np.ndenumerate(grid):
-        own = [each for each in histograms if (each["concept"], each["layer"]) == (concepts[row], layers[column])]
+        bins = [each for each in histograms if (each["concept"], each["layer"]) == (concepts[row], layers[column])]
         for side, colour in (("outside", "C7"), ("inside", "C1")):
-            axes.fill_between(_of(own, "score"), _of(own, side), step="mid", color=colour, alpha=0.55, label=side)
+            axes.fill_between(_of(bins, "score"), _of(bins, side), step="mid", color=colour, alpha=0.55, label=side)
         tail = described[concepts[row], layers[column]]
         axes.axvline(tail["outside_p99"], color="black", linestyle=":", label="99th percentile outside")
         tidy(axes).set(yscale="log", ylim=(1e-4, 1), ylabel=label(concepts[row]) * (column == 0))
@@ -45,42 +51,46 @@ def distributions(histograms: Rows, tails: Rows) -> Figure:
 
 
 def sparsity(curves: Rows) -> Figure:
+    """Return each concept's F1 against the sparsity, with a line for each layer."""
     groups = grouped(curves, "concept")
     figure, axes = panels(list(groups), "Test F1 against sparsity", 2.6, "concepts")
-    for concept, own in axes.items():
+    for concept, panel in axes.items():
         for layer, rows in sorted(grouped(groups[concept], "layer").items()):
-            own.plot(_of(rows, "sparsity"), _of(rows, "f1"), marker=".", label=f"layer {layer}")
-        own.set(title=label(concept), xscale="log", xlabel="Share of the positives kept", ylabel="F1", ylim=(0, 1))
+            panel.plot(_of(rows, "sparsity"), _of(rows, "f1"), marker=".", label=f"layer {layer}")
+        panel.set(title=label(concept), xscale="log", xlabel="Share of the positives kept", ylabel="F1", ylim=(0, 1))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
 
 def tails(rows: Rows) -> Figure:
+    """Return the measured share of each tail against what two Gaussians would give."""
     names = {"token_share": "Tokens in the concept", "sample_share": "Positive samples"}
     figure, axes = panels(list(names), "The share past the 99th percentile, against two Gaussians", 3.8)
-    for measure, own in axes.items():
-        own.plot([0, 1], [0, 1], color="grey", linewidth=1)
-        points = own.scatter(_of(rows, f"null_{measure}"), _of(rows, measure), c=_of(rows, "layer"), s=18)
-        own.set(title=names[measure], xlabel="If both were normal", ylabel="Measured")
+    for measure, panel in axes.items():
+        panel.plot([0, 1], [0, 1], color="grey", linewidth=1)
+        points = panel.scatter(_of(rows, f"null_{measure}"), _of(rows, measure), c=_of(rows, "layer"), s=18)
+        panel.set(title=names[measure], xlabel="If both were normal", ylabel="Measured")
     figure.colorbar(points, label="Layer")
     return figure
 
 
 def sinks(rows: Rows) -> Figure:
+    """Return bars of where SuperActivators lie and how large they are, beside all tokens."""
     groups = grouped(rows, "measure")
     figure, axes = panels(list(groups), "Where SuperActivators lie, and how large they are", 3.6)
-    for measure, own in axes.items():
+    for measure, panel in axes.items():
         shares = [
-            {"bucket": bucket, "of": kind, "share": sum(_of(some, kind)) / max(1, sum(_of(groups[measure], kind)))}
+            {"bucket": bucket, "of": kind, "share": sum(_of(in_bucket, kind)) / max(1, sum(_of(groups[measure], kind)))}
             for kind in ("tokens", "superactivators")
-            for bucket, some in grouped(groups[measure], "bucket").items()
+            for bucket, in_bucket in grouped(groups[measure], "bucket").items()
         ]
-        _bars(own, shares, "bucket", "of", "share")
-        own.set(ylabel="Share", title="Position" if measure == "position" else "Norm, over the sample's median")
+        _bars(panel, shares, "bucket", "of", "share")
+        panel.set(ylabel="Share", title="Position" if measure == "position" else "Norm, over the sample's median")
     return figure
 
 
 def overlaps(rows: Rows) -> Figure:
+    """Return bars of the pairs of concepts that share most SuperActivators."""
     pairs = [row for row in rows if row["concept"] < row["other"]]
     pairs = sorted(pairs, key=lambda row: -(row["superactivators"] or 0))[: 2 * _MOST_ROWS]
     figure = blank(max(6.5, 2 + 0.8 * len(pairs)), 4.6, "The pairs of concepts that share most SuperActivators")
@@ -94,50 +104,59 @@ def overlaps(rows: Rows) -> Figure:
 
 
 def errors(rows: Rows) -> Figure:
+    """Return the rates of misses and false alarms, by the sample's length and the concept's size."""
     groups = grouped(rows, "measure")
     figure, axes = panels(list(groups), "Errors, over all concepts")
-    for measure, own in axes.items():
+    for measure, panel in axes.items():
         buckets = dict(sorted(grouped(groups[measure], "at_least").items()))
         for part, whole in (("missed", "positives"), ("false_alarms", "negatives"))[: 1 + (measure == "length")]:
-            rates = [sum(_of(some, part)) / (sum(_of(some, whole)) or np.nan) for some in buckets.values()]
-            own.plot(list(map(str, buckets)), rates, marker="o", label=f"{part.replace('_', ' ')}, of the {whole}")
-        own.set(
+            rates = [
+                sum(_of(in_bucket, part)) / (sum(_of(in_bucket, whole)) or np.nan) for in_bucket in buckets.values()
+            ]
+            panel.plot(list(map(str, buckets)), rates, marker="o", label=f"{part.replace('_', ' ')}, of the {whole}")
+        panel.set(
             xlabel=f"{'Labelled tokens' if measure == 'size' else 'Tokens'} in the sample, at least", ylim=(0, 1.02)
         )
-        own.legend(frameon=False)
+        panel.legend(frameon=False)
     return figure
 
 
 def shifts(rows: Rows) -> Figure:
+    """Return bars of each concept's F1 in each condition."""
     concepts = list(grouped(rows, "concept"))[: 2 * _MOST_ROWS]
     figure = blank(max(6.5, 2 + 0.8 * len(concepts)), 4.2, "Test F1 in another context, or from another data set")
-    own = tidy(figure.add_subplot(ylabel="F1", ylim=(0, 1)))
-    _bars(own, [row for row in rows if row["concept"] in concepts], "concept", "condition", "f1")
+    panel = tidy(figure.add_subplot(ylabel="F1", ylim=(0, 1)))
+    _bars(panel, [row for row in rows if row["concept"] in concepts], "concept", "condition", "f1")
     return figure
 
 
 def localisation(rows: Rows) -> Figure:
+    """Return bars of each explainer's token F1, insertion and deletion."""
     names = {"f1": "Token F1", "insertion": "Insertion (higher is better)", "deletion": "Deletion (lower is better)"}
     figure, axes = panels(list(names), "Localisation, averaged over concepts", 3.8)
-    for measure, own in axes.items():
-        _bars(own, rows, "explainer", "target", measure)
-        own.set(title=names[measure], ylabel="F1" if measure == "f1" else "Mean alignment")
+    for measure, panel in axes.items():
+        _bars(panel, rows, "explainer", "target", measure)
+        panel.set(title=names[measure], ylabel="F1" if measure == "f1" else "Mean alignment")
     return figure
 
 
 def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str) -> None:
     rows = [row for row in rows if row[value] is not None]
-    names, series = list(grouped(rows, across)), grouped(rows, colour)
-    for number, (name, own) in enumerate(series.items()):
-        beside = [[other for other, some in series.items() if row[across] in _of(some, across)] for row in own]
+    names = list(grouped(rows, across))
+    series = grouped(rows, colour)
+    for number, (name, of_series) in enumerate(series.items()):
+        beside = [
+            [other for other, other_rows in series.items() if row[across] in _of(other_rows, across)]
+            for row in of_series
+        ]
         width = 0.8 / max(map(len, beside))
         at = [
-            names.index(r[across]) + (b.index(name) - (len(b) - 1) / 2) * width
-            for r, b in zip(own, beside, strict=True)
+            names.index(row[across]) + (neighbours.index(name) - (len(neighbours) - 1) / 2) * width
+            for row, neighbours in zip(of_series, beside, strict=True)
         ]
-        axes.bar(at, _of(own, value), width, color=f"C{number}", label=label(name))
-        if "ci_low" in own[0]:
-            axes.vlines(at, _of(own, "ci_low"), _of(own, "ci_high"), color="black", linewidth=1)
+        axes.bar(at, _of(of_series, value), width, color=f"C{number}", label=label(name))
+        if "ci_low" in of_series[0]:
+            axes.vlines(at, _of(of_series, "ci_low"), _of(of_series, "ci_high"), color="black", linewidth=1)
     axes.set_xticks(range(len(names)), list(map(label, names)), rotation=30, ha="right")
     axes.margins(y=0.15)  # Room for the legend.
     if series:

@@ -21,14 +21,18 @@ _OUTCOMES = ("hit", "miss", "false alarm")
 
 
 def sentences(examples: Rows) -> Figure:
+    """Return the example texts, with each token shaded by its score."""
     from matplotlib import cm, colors
 
     figure = blank(11, 2, "Dark tokens are SuperActivators, and underlined ones are labelled")
-    axes, line, shade = figure.add_subplot(), 0.0, cm.ScalarMappable(colors.Normalize(0, 1), "Oranges")
-    for concept, own in grouped(examples, "concept").items():
+    axes = figure.add_subplot()
+    line = 0.0
+    shade = cm.ScalarMappable(colors.Normalize(0, 1), "Oranges")
+    for concept, of_concept in grouped(examples, "concept").items():
         axes.text(-13, line, label(concept), fontweight="bold", va="center")
-        for example in own:
-            text, ends = example["content"], [example["places"][0][0], *(end for _, end in example["places"])]
+        for example in of_concept:
+            text = example["content"]
+            ends = [example["places"][0][0], *(end for _, end in example["places"])]
             pieces = [text[start:end][:24] for start, end in pairwise(ends)]
             axes.text(-13, line + 1, example["outcome"], color="grey", va="center")
             line = write_shaded(
@@ -43,6 +47,7 @@ def sentences(examples: Rows) -> Figure:
 
 
 def photos(examples: Rows) -> Figure:
+    """Return the example images, each under a heat map of its patches' scores."""
     groups = grouped(examples, "concept")
     figure = blank(
         max(7.5, 2.6 * len(groups)), 7.4, "Patch scores: red boxes are SuperActivators, white dots are labelled"
@@ -50,8 +55,8 @@ def photos(examples: Rows) -> Figure:
     grid = figure.subplots(len(_OUTCOMES), len(groups), squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
-    for column, own in enumerate(groups.values()):
-        for example in own:
+    for column, of_concept in enumerate(groups.values()):
+        for example in of_concept:
             _photo(grid[_OUTCOMES.index(example["outcome"]), column], example)
     return figure
 
@@ -59,7 +64,8 @@ def photos(examples: Rows) -> Figure:
 def _photo(axes: Axes, example: Mapping[str, Any]) -> None:
     from matplotlib.collections import PolyCollection
 
-    boxes, heat = np.array(example["places"]), _heat(example)
+    boxes = np.array(example["places"])
+    heat = _heat(example)
     image = as_rgb(open_image(Location(example["content"])))
     size = image.size
     image.thumbnail((480, 480))

@@ -9,11 +9,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import Algorithm, content_key, keyed
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.storage.results.files import as_rows
-from spanwise.storage.results.tables import CONCEPT_ATTRIBUTIONS
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.datasets.labels import Concept, Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.encoders.encoder import Encoder
@@ -21,16 +19,17 @@ from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.recipe import Choice
 from spanwise.tasks.concepts.fitting.thresholds import f1_at, sweep
 from spanwise.tasks.concepts.inference.scoring import columns_of
-from spanwise.tasks.rows import Row
+from spanwise.tasks.rows import Row, rows_table
 
-ALGORITHM_VERSION = 1
+LOCALISATION = Algorithm("localising concepts", 1)
 
 ATTRIBUTIONS = "attributions.parquet"
 
 
+@keyed("explainers=names perturbations seed")
 @dataclass(frozen=True)
-class Plan:
-    explainers: tuple[str, ...]
+class Explainers:
+    names: tuple[str, ...]
     perturbations: int
     seed: int
 
@@ -39,29 +38,32 @@ def pick_samples(
     parts: Sequence[Part], saved: Output, choices: Sequence[Choice], concepts: Sequence[Concept], most: int, seed: int
 ) -> dict[str, list[Choice]]:
     """Draw up to `most` rightly detected samples for each concept. Return each one's choices, by its id."""
-    fitted, stream = Fitted.read([saved], choices), Stream(parts, 0)
+    fitted = Fitted.read([saved], choices)
+    stream = Stream(parts, 0)
     hits = (fitted.sample_scores(parts) >= fitted.cutoffs) & (
         stream.sample_labels()[:, columns_of(choices, concepts)] == 1
     )
-    ids, picked = stream.about()["id"].to_pylist(), defaultdict(list)
-    for choice, own in zip(choices, hits.T, strict=True):
+    ids = stream.about()["id"].to_pylist()
+    picked = defaultdict(list)
+    for choice, is_hit in zip(choices, hits.T, strict=True):
         # One order for all the concepts, so that they share samples, and with those their perturbations.
-        for name in sorted((ids[n] for n in np.flatnonzero(own)), key=lambda name: content_key(seed, name))[:most]:
+        for name in sorted((ids[n] for n in np.flatnonzero(is_hit)), key=lambda name: content_key(seed, name))[:most]:
             picked[name].append(choice)
     return dict(picked)
 
 
 def explain_sample(
-    encoder: Encoder, sample: Sample, saved: Output, choices: Sequence[Choice], plan: Plan, attempt: Attempt
-) -> Summary:
+    encoder: Encoder, sample: Sample, saved: Output, choices: Sequence[Choice], explainers: Explainers, attempt: Attempt
+) -> None:
     """Explain each concept in the window that has its highest token. Calibration samples need no curves."""
     from spanwise.tasks.concepts.diagnostics.explainers import Alignment, Perturbable
 
-    probes, tokenised = Fitted.read([saved], choices).probes, encoder.tokenise(sample)
+    probes = Fitted.read([saved], choices).probes
+    tokenised = encoder.tokenise(sample)
     scalings = {choice.layer: probes[choice.probe].scaling for choice in choices}
     windows = [Perturbable(encoder, window, tokenised.grid, scalings) for window in tokenised.windows]
     starts = np.cumsum([0, *(window.tokens for window in windows)])
-    seed = int(content_key(plan.seed, sample.id)[:8], 16)
+    seed = int(content_key(explainers.seed, sample.id)[:8], 16)
     rows = []
     for choice in choices:
         probe = probes[choice.probe].take([choice.column])
@@ -69,40 +71,46 @@ def explain_sample(
             window.whole[choice.layer].to(probe.centre.device) * probe.radius + probe.centre for window in windows
         ]
         number, scores = max(enumerate(probe(each)[:, 0].cpu() for each in states), key=lambda pair: pair[1].max())
-        window, places = windows[number], tokenised.places[starts[number] : starts[number + 1]]
-        own = window.whole[choice.layer][scores >= min(choice.cutoff, float(scores.max()))]
-        targets = {"global": probe.direction(0).cpu(), "local": functional.normalize(own.mean(0), dim=0)}
+        window = windows[number]
+        places = tokenised.places[starts[number] : starts[number + 1]]
+        superactivators = window.whole[choice.layer][scores >= min(choice.cutoff, float(scores.max()))]
+        targets = {"global": probe.direction(0).cpu(), "local": functional.normalize(superactivators.mean(0), dim=0)}
         inside = encoder.token_labels(sample, places, choice.concept) if choice.concept in sample.located else None
         about = {"document": sample.id, "split": sample.split, "concept": choice.concept, "vector": choice.vector}
         about |= {"labels": None if inside is None else inside.tolist(), "places": places.tolist()}
-        for explainer, (name, target) in product(plan.explainers, targets.items()):
+        for explainer, (name, target) in product(explainers.names, targets.items()):
             alignment = Alignment(window, choice.layer, target)
-            found = torch.nan_to_num(alignment.explain(explainer, plan.perturbations, seed))
-            insertion, deletion = alignment.areas(found) if sample.split == "test" else (None, None)
-            result = {"attributions": found.tolist(), "insertion": insertion, "deletion": deletion}
+            attributions = torch.nan_to_num(alignment.explain(explainer, explainers.perturbations, seed))
+            insertion, deletion = alignment.areas(attributions) if sample.split == "test" else (None, None)
+            result = {"attributions": attributions.tolist(), "insertion": insertion, "deletion": deletion}
             rows.append(about | {"explainer": explainer, "target": name} | result)
-    attempt.write_table(ATTRIBUTIONS, as_rows(CONCEPT_ATTRIBUTIONS, rows))
-    return {}
+    attempt.write_table(ATTRIBUTIONS, rows_table(rows))
 
 
 def score_localisation(explained: Sequence[Output]) -> Iterator[Row]:
     """Yield the rows of `localisation_scores`. Each sample's attributions are first scaled to run from 0 to 1."""
-    keys, groups = ("concept", "vector", "explainer", "target"), defaultdict(list)
+    keys = ("concept", "vector", "explainer", "target")
+    groups = defaultdict(list)
     for output in explained:
         for row in output.read_table(ATTRIBUTIONS).drop_columns("places").to_pylist():
             groups[tuple(row[key] for key in keys)].append(row)
     for key, rows in sorted(groups.items()):
         if not (tested := [row for row in rows if row["split"] == "test"]):
             continue
-        found = {name: float(np.mean([row[name] for row in tested])) for name in ("insertion", "deletion")}
+        scores = {name: float(np.mean([row[name] for row in tested])) for name in ("insertion", "deletion")}
         calibration, test = (_tokens(rows, split) for split in ("calibration", "test"))
         if calibration[1].any() and test[1].any():
             cutoff = sweep(*calibration)[0]
-            found |= {"cutoff": float(cutoff[0]), "f1": float(f1_at(*test, cutoff[None])[0, 0])}
-        yield dict(zip(keys, key, strict=True)) | {"f1": None, "samples": len(tested)} | found
+            scores |= {"cutoff": float(cutoff[0]), "f1": float(f1_at(*test, cutoff[None])[0, 0])}
+        yield dict(zip(keys, key, strict=True)) | {"f1": None, "samples": len(tested)} | scores
 
 
 def _tokens(rows: Sequence[Row], split: str) -> tuple[np.ndarray, np.ndarray]:
-    own = [row for row in rows if row["split"] == split and row["labels"] is not None]
-    scaled = [(found - found.min()) / (np.ptp(found) or 1) for found in (np.array(row["attributions"]) for row in own)]
-    return np.concatenate([[], *scaled])[:, None], np.array([label for row in own for label in row["labels"]], bool)
+    labelled = [row for row in rows if row["split"] == split and row["labels"] is not None]
+    scaled = [
+        (values - values.min()) / (np.ptp(values) or 1)
+        for values in (np.array(row["attributions"]) for row in labelled)
+    ]
+    return np.concatenate([[], *scaled])[:, None], np.array(
+        [label for row in labelled for label in row["labels"]], bool
+    )

@@ -6,16 +6,20 @@ import numpy as np
 from scipy.stats import norm
 
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
 from spanwise.tasks.concepts.datasets.stream import Stream
+from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
 from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.probe import Probe
-from spanwise.tasks.concepts.fitting.recipe import Choice, leading
+from spanwise.tasks.concepts.fitting.recipe import Choices, leading
 from spanwise.tasks.concepts.fitting.reductions import reduce_scores
 from spanwise.tasks.concepts.fitting.thresholds import Scores, f1_at, tail_thresholds
 from spanwise.tasks.concepts.inference.scoring import columns_of
 from spanwise.tasks.rows import Row
+
+TAILS = Algorithm("describing tails", 0)
 
 # A distribution is described by about this many tokens at most, taken at even steps.
 _TOKENS = 100_000
@@ -26,48 +30,54 @@ _TAIL = 0.01
 def describe_layer(
     calibration: Sequence[Part],
     test: Sequence[Part],
-    fit: Output,
+    fit: Output[Choices],
     concepts: Sequence[Concept],
     sparsities: Sequence[float],
     _: Attempt,
-) -> Summary:
+) -> ConceptRows:
     """Return rows of `concept_tails`, `concept_histograms` and `concept_curves`. Every threshold is calibration's."""
-    choices = leading(Choice(**choice) for choice in fit.summary["choices"])
+    choices = leading(fit.summary.choices)
     ((_numbers, probe),) = Fitted.read([fit], choices).by_probe()
-    columns, streams = columns_of(choices, concepts), [Stream(parts, choices[0].layer) for parts in (calibration, test)]
+    columns = columns_of(choices, concepts)
+    streams = [Stream(parts, choices[0].layer) for parts in (calibration, test)]
     located = {column: [number] for number, column in enumerate(columns) if concepts[column].located}
     reduced = reduce_scores(streams[0], probe, inside=located), reduce_scores(streams[1], probe)
     labels = [stream.sample_labels() for stream in streams]
-    (_earlier, usual), (inside, outside) = (_token_scores(stream, probe, columns) for stream in streams)
+    (_calibration_inside, calibration_outside), (inside, outside) = (
+        _token_scores(stream, probe, columns) for stream in streams
+    )
     sizes = np.concatenate([block.total((block.labels == 1).float()).cpu() for block in streams[1]])
-    lengths, found = streams[1].lengths(), {"tails": list[Row](), "histograms": list[Row](), "curves": list[Row]()}
+    lengths = streams[1].lengths()
+    rows = ConceptRows()
 
     for number, (choice, column) in enumerate(zip(choices, columns, strict=True)):
-        highest, truth = [each.samples["max"][:, [number]] for each in reduced], [each[:, column] for each in labels]
-        if not (len(inside[number]) and len(outside[number]) and len(usual[number])):
+        highest = [each.samples["max"][:, [number]] for each in reduced]
+        truth = [each[:, column] for each in labels]
+        if not (len(inside[number]) and len(outside[number]) and len(calibration_outside[number])):
             continue
-        about, positive = {"concept": choice.concept, "vector": choice.vector, "layer": choice.layer}, truth[1] == 1
+        about = {"concept": choice.concept, "vector": choice.vector, "layer": choice.layer}
+        positive = truth[1] == 1
         tokens = reduced[0].inside.get(column, np.empty(0))
         thresholds = tail_thresholds(tokens if len(tokens) else highest[0][truth[0] == 1], sparsities)
-        p99 = float(np.quantile(usual[number], 1 - _TAIL))
-        earlier, later = (
+        p99 = float(np.quantile(calibration_outside[number], 1 - _TAIL))
+        calibration_f1, test_f1 = (
             f1_at(scores[known != UNKNOWN], known[known != UNKNOWN] == 1, np.vstack([thresholds, [p99]]))[:, 0].tolist()
             for scores, known in zip(highest, truth, strict=True)
         )
         detector = "superactivator" if len(tokens) else "max"
-        found["curves"] += [
+        rows.curves.extend(
             about | {"detector": detector, "sparsity": sparsity, "calibration_f1": first, "f1": second}
-            for sparsity, first, second in zip(sparsities, earlier, later, strict=False)
-        ]
-        found["histograms"] += [about | row for row in _histogram(inside[number], outside[number])]
-        found["tails"].append(
+            for sparsity, first, second in zip(sparsities, calibration_f1, test_f1, strict=False)
+        )
+        rows.histograms.extend(about | row for row in _histogram(inside[number], outside[number]))
+        rows.tails.append(
             about
             | _against_gaussians(inside[number], outside[number], sizes[positive, column], lengths[positive])
-            | {"outside_p99": p99, "f1_at_p99": later[-1], "token_share": float(np.mean(inside[number] > p99))}
+            | {"outside_p99": p99, "f1_at_p99": test_f1[-1], "token_share": float(np.mean(inside[number] > p99))}
             | {"sample_share": float(np.mean(highest[1][positive] > p99))}
-            | {"threshold_percentile": 100 * float(np.mean(usual[number] < choice.cutoff))}
+            | {"threshold_percentile": 100 * float(np.mean(calibration_outside[number] < choice.cutoff))}
         )
-    return found
+    return rows
 
 
 def _token_scores(stream: Stream, probe: Probe, columns: Sequence[int]) -> tuple[list[Scores], list[Scores]]:
@@ -75,7 +85,8 @@ def _token_scores(stream: Stream, probe: Probe, columns: Sequence[int]) -> tuple
     steps = [1 + counts[list(columns)] // _TOKENS for counts in stream.counts()]
     kept: list[list[list[Scores]]] = [[[] for _ in columns] for _ in steps]
     for block in stream:
-        scores, labels = probe(block.states).cpu().numpy(), block.labels.cpu().numpy()
+        scores = probe(block.states).cpu().numpy()
+        labels = block.labels.cpu().numpy()
         for side, label in enumerate((1, 0)):
             for number, column in enumerate(columns):
                 kept[side][number].append(scores[labels[:, column] == label, number][:: steps[side][number]].copy())

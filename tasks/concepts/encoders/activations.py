@@ -6,36 +6,56 @@ directions-L.npy   (tokens + samples, width) float16: unit states at layer L, of
 norms-L.npy        (tokens + samples,) their lengths, which float16 could not hold
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.encoders.encoder import Encoder
+from spanwise.tasks.concepts.encoders.vision import ImageEncoder
 
-# Raise this whenever the same samples would give other states.
-ALGORITHM_VERSION = 1
+ACTIVATIONS = Algorithm("embedding samples", 1)
 
-STARTS, PLACES = "starts.npy", "places.npy"
+STARTS = "starts.npy"
+PLACES = "places.npy"
+
+_SHARD_TOKENS = 16384
+_CHARACTERS_IN_A_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class ActivationsSummary:
+    tokens: int
+    windowed: int  # The samples that took more than one window.
 
 
 def directions_file(layer: int) -> str:
+    """Return the name of the file with a layer's unit states."""
     return f"directions-{layer}.npy"
 
 
 def norms_file(layer: int) -> str:
+    """Return the name of the file with the lengths of a layer's states."""
     return f"norms-{layer}.npy"
 
 
-def write_activations(encoder: Encoder, samples: Sequence[Sample], layers: Sequence[int], attempt: Attempt) -> Summary:
-    """A whole sample's state is the mean of its windows' CLS states, or of its tokens' where there is no CLS."""
+def write_activations(
+    encoder: Encoder, samples: Sequence[Sample], layers: Sequence[int], attempt: Attempt
+) -> ActivationsSummary:
+    """Write the states of `samples` at `layers`, and return how many tokens they have.
+
+    A whole sample's state is the mean of its windows' CLS states, or of its tokens' where there is no CLS.
+    """
     import torch
 
     tokenised = [encoder.tokenise(sample) for sample in samples]
     lengths = np.array([len(each.places) for each in tokenised])
-    tokens, owners = int(lengths.sum()), np.repeat(np.arange(len(samples)), lengths)
+    tokens = int(lengths.sum())
+    owners = np.repeat(np.arange(len(samples)), lengths)
     directions = {layer: np.empty((tokens + len(samples), encoder.width), np.float16) for layer in layers}
     norms = {layer: np.empty(tokens + len(samples), np.float32) for layer in layers}
     totals = {layer: torch.zeros(len(samples), encoder.width) for layer in layers}
@@ -48,8 +68,10 @@ def write_activations(encoder: Encoder, samples: Sequence[Sample], layers: Seque
     for batch in encoder.embed(tokenised, layers):
         for layer, states in batch.states.items():
             keep(layer, batch.tokens, states)
-            whose, summed = (batch.samples, batch.first[layer]) if encoder.has_cls else (owners[batch.tokens], states)
-            totals[layer].index_add_(0, torch.from_numpy(whose), summed.cpu())
+            sample_numbers, summed = (
+                (batch.samples, batch.first[layer]) if encoder.has_cls else (owners[batch.tokens], states)
+            )
+            totals[layer].index_add_(0, torch.from_numpy(sample_numbers), summed.cpu())
     counts = torch.tensor([len(each.windows) for each in tokenised] if encoder.has_cls else lengths)
     for layer in layers:
         keep(layer, tokens + np.arange(len(samples)), totals[layer] / counts[:, None])
@@ -57,4 +79,21 @@ def write_activations(encoder: Encoder, samples: Sequence[Sample], layers: Seque
         attempt.write_array(norms_file(layer), norms[layer])
     attempt.write_array(STARTS, np.cumsum([0, *lengths]))
     attempt.write_array(PLACES, np.concatenate([each.places for each in tokenised]))
-    return {"tokens": tokens, "windowed": sum(len(each.windows) > 1 for each in tokenised)}
+    return ActivationsSummary(tokens, sum(len(each.windows) > 1 for each in tokenised))
+
+
+def cut_shards(samples: Sequence[Sample], encoder: Encoder) -> Iterator[list[Sample]]:
+    """Yield runs of `samples` that each have about a shard's tokens."""
+    shard: list[Sample] = []
+    size = 0.0
+    for sample in samples:
+        shard.append(sample)
+        size += (
+            encoder.most_patches if isinstance(encoder, ImageEncoder) else 1 + len(sample.text) / _CHARACTERS_IN_A_TOKEN
+        )
+        if size >= _SHARD_TOKENS:
+            yield shard
+            shard = []
+            size = 0
+    if shard:
+        yield shard

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
+from spanwise.storage.keys import key_fields
 from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.tasks.models.pretrained import Pretrained, device
 
@@ -65,10 +66,11 @@ class Encoder(ABC):
     @property
     def key(self) -> object:
         """All that decides a sample's states."""
-        return self.model.key, {name: value for name, value in vars(self).items() if name != "model"}
+        return self.model, key_fields(self)
 
     @abstractmethod
-    def tokenise(self, sample: Sample) -> Tokenised: ...
+    def tokenise(self, sample: Sample) -> Tokenised:
+        """Return a sample's windows, and where each of its tokens lies."""
 
     @abstractmethod
     def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
@@ -79,13 +81,15 @@ class Encoder(ABC):
         """Return the window with each of the sample's tokens replaced by one that says nothing."""
 
     @abstractmethod
-    def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]: ...
+    def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+        """Return the model's inputs for one batch of windows."""
 
     @abstractmethod
-    def load_network(self) -> Any: ...
+    def load_network(self) -> Any:
+        """Return the part of the model that gives the states."""
 
     def forward(self, windows: Sequence[Window], layers: Sequence[int], edit: Any = None) -> dict[int, Tensor]:
-        """Run one batch only as far as the deepest of `layers`."""
+        """Return (windows, positions, width) for each of `layers`. The model runs only as far as the deepest."""
         import torch
 
         blocks = _blocks(self)
@@ -95,7 +99,7 @@ class Encoder(ABC):
         return blocks.states(inputs, layers, edit)
 
     def embed(self, samples: Sequence[Tokenised], layers: Sequence[int]) -> Iterator[Embedded]:
-        """Run all the windows of `samples`. Those of like length share a batch, so they come in no useful order."""
+        """Yield the states of all the windows of `samples`. Windows of like length share a batch, in any order."""
         import torch
 
         windows = [window for sample in samples for window in sample.windows]
@@ -108,12 +112,12 @@ class Encoder(ABC):
             within = np.repeat(np.arange(len(batch)), [len(window.rows) for window in batch])
             rows = np.concatenate([window.rows for window in batch])
             with torch.inference_mode():
-                found = self.forward(batch, layers)
+                by_layer = self.forward(batch, layers)
             yield Embedded(
                 np.concatenate([np.arange(starts[number], starts[number + 1]) for number in chosen]),
-                {layer: self._finite(states[within, rows].float(), layer) for layer, states in found.items()},
+                {layer: self._finite(states[within, rows].float(), layer) for layer, states in by_layer.items()},
                 owners[chosen],
-                {layer: states[:, 0].float() for layer, states in found.items()},
+                {layer: states[:, 0].float() for layer, states in by_layer.items()},
             )
 
     def _finite(self, states: Tensor, layer: int) -> Tensor:
@@ -124,7 +128,7 @@ class Encoder(ABC):
         return states
 
     def choose_layers(self, wanted: Sequence[int | str], most: int = 6) -> list[int]:
-        """Check the layers that a user asked for. With none, spread a few evenly, up to the last."""
+        """Return the `wanted` layers in order; or with none, a few that are spread evenly, up to the last."""
         wanted = [layer for each in wanted for layer in (range(1, self.depth + 1) if each == "all" else [each])]
         if beyond := [layer for layer in map(int, wanted) if not -self.depth - 1 <= layer <= self.depth]:
             raise InputError(f"{self.model.name!r} has no layer {beyond[0]}.\nChoose from 0 to {self.depth}.")
@@ -133,6 +137,7 @@ class Encoder(ABC):
 
 
 def batch_size(window: Window) -> int:
+    """Return how many windows as long as this one to run at once."""
     return max(1, _POSITIONS_AT_ONCE[device().type] // window.length)
 
 

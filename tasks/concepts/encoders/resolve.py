@@ -6,7 +6,8 @@ from spanwise.tasks.models.pretrained import pin
 
 
 def resolve_encoder(model: str, dtype: str, images: bool, window: int, whole_image: bool) -> TextEncoder | ImageEncoder:
-    found, config = pin(model, dtype)
-    encoder = ImageEncoder.of(found, config, whole_image) if images else TextEncoder.of(found, config, window)
-    found.require_weights()
+    """Return the encoder that reads images, or texts, with a model."""
+    pinned, config = pin(model, dtype)
+    encoder = ImageEncoder.of(pinned, config, whole_image) if images else TextEncoder.of(pinned, config, window)
+    pinned.require_weights()
     return encoder

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
+from spanwise.storage.keys import keyed
 from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.tasks.concepts.encoders.encoder import Encoder, Tokenised, Window
 from spanwise.tasks.models.causal import is_encoder, tokenizer_of
@@ -22,6 +23,7 @@ from spanwise.tasks.models.tokenizer import Encoding
 _SENTENCE_END = re.compile(r"""(?:[.!?]["')\]\u201d]*\s|[\n\u3002])\s*\Z""")
 
 
+@keyed("depth width has_cls before after filler window", ignored="model")
 @dataclass(frozen=True)
 class TextEncoder(Encoder):
     before: tuple[int, ...]  # The special tokens around every window.
@@ -31,6 +33,7 @@ class TextEncoder(Encoder):
 
     @classmethod
     def of(cls, model: Pretrained, config: Any, window: int) -> TextEncoder:
+        """Return the encoder of a model, with windows of at most `window` tokens."""
         from transformers import AutoTokenizer
 
         text = config.get_text_config()
@@ -39,8 +42,9 @@ class TextEncoder(Encoder):
         end = tokenizer_of(model).identity.end_of_text
         loaded = model.pretrained(AutoTokenizer)
         probe = loaded("a", return_special_tokens_mask=True)
-        own = np.flatnonzero(np.logical_not(probe["special_tokens_mask"]))
-        before, after = probe["input_ids"][: own[0]], probe["input_ids"][own[-1] + 1 :]
+        ordinary = np.flatnonzero(np.logical_not(probe["special_tokens_mask"]))
+        before = probe["input_ids"][: ordinary[0]]
+        after = probe["input_ids"][ordinary[-1] + 1 :]
         fillers = [loaded.mask_token_id, loaded.pad_token_id, loaded.unk_token_id, end, 0]
         filler, start = (
             next(token for token in tokens if token is not None and token < text.vocab_size)
@@ -60,16 +64,18 @@ class TextEncoder(Encoder):
 
     def encode(self, text: str) -> Encoding:
         """Return at least one token. Each one's characters leave out the space that a tokenizer puts first."""
-        found = tokenizer_of(self.model).encode(text)
-        if not len(found.ids):
+        tokens = tokenizer_of(self.model).encode(text)
+        if not len(tokens.ids):
             return Encoding(np.array([self.filler]), np.array([0]), np.array([len(text)]))
-        spaced = [end - start > 1 and text[start] == " " for start, end in zip(found.starts, found.ends, strict=True)]
-        return Encoding(found.ids, found.starts + spaced, found.ends)
+        spaced = [end - start > 1 and text[start] == " " for start, end in zip(tokens.starts, tokens.ends, strict=True)]
+        return Encoding(tokens.ids, tokens.starts + spaced, tokens.ends)
 
     def tokenise(self, sample: Sample) -> Tokenised:
+        """Return a text's windows, and the characters of each token."""
         return self.in_windows(sample.text, self.encode(sample.text))
 
     def in_windows(self, text: str, tokens: Encoding) -> Tokenised:
+        """Return the windows that hold `tokens`, each between the model's special tokens."""
         windows = []
         for start, stop in cut(text, tokens, self.window, self.window):
             ids = np.array([*self.before, *tokens.ids[start:stop], *self.after], np.int64)
@@ -77,17 +83,20 @@ class TextEncoder(Encoder):
         return Tokenised(windows, np.column_stack([tokens.starts, tokens.ends]))
 
     def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
+        """Return whether each token overlaps one of the sample's spans of `concept`."""
         inside = np.zeros(len(places), bool)
         for span in (span for span in sample.spans if span.concept == concept):
             inside |= (places[:, 0] < span.end) & (places[:, 1] > span.start)
         return inside
 
     def blank(self, window: Window) -> Window:
+        """Return the window with the filler in place of each of the sample's tokens."""
         ids = window.inputs["input_ids"].copy()
         ids[window.rows] = self.filler
         return replace(window, inputs={"input_ids": ids})
 
     def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+        """Return `input_ids` and `attention_mask`, padded to the longest window."""
         lengths = np.array([window.length for window in windows])
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(mask.shape, self.filler)
@@ -95,6 +104,7 @@ class TextEncoder(Encoder):
         return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
 
     def load_network(self) -> Any:
+        """Return the model's encoder, or its text tower."""
         from transformers import AutoModel
 
         config = self.model.config()
@@ -112,11 +122,13 @@ def cut(text: str, tokens: Encoding, size: int, longest: int) -> list[tuple[int,
     """
 
     def rank(at: int) -> tuple[bool, bool, bool, int]:
-        start, earlier = int(tokens.starts[at]), int(tokens.ends[at - 1])
+        start = int(tokens.starts[at])
+        earlier = int(tokens.ends[at - 1])
         sentence = bool(_SENTENCE_END.search(text[max(0, start - 8) : start]))
         return sentence, start > earlier, start >= earlier, -abs(at - aim)
 
-    bounds, count = [0], len(tokens.ids)
+    bounds = [0]
+    count = len(tokens.ids)
     while count - bounds[-1] > (longest if len(bounds) == 1 else min(longest, 1.4 * size)):
         left = count - bounds[-1]
         aim = bounds[-1] + min(size, -(-left // 2))  # The last two share what is left.

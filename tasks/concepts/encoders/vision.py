@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
+from spanwise.storage.keys import keyed
 from spanwise.storage.readers.concepts.images import as_rgb, mask_pixels, open_image
 from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.tasks.concepts.encoders.encoder import Encoder, Tokenised, Window
@@ -37,6 +38,7 @@ class Frame:
     tiles_across: int = 1
 
 
+@keyed("depth width has_cls patch leading resize crop tiles", ignored="model")
 @dataclass(frozen=True)
 class ImageEncoder(Encoder):
     patch: int
@@ -47,7 +49,10 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def of(cls, model: Pretrained, config: Any, whole: bool) -> ImageEncoder:
-        """whole: squeeze each image to the model's size, where its processor would crop it."""
+        """Return the encoder of a model's vision tower.
+
+        whole: squeeze each image to the model's size, where its processor would crop it.
+        """
         vision = getattr(config, "vision_config", config)
         family = vision.model_type.removesuffix("_vision_model")
         if family not in _LEADING:
@@ -56,7 +61,8 @@ class ImageEncoder(Encoder):
                 "Pass a ViT, DeiT, DINOv2, CLIP, SigLIP or Llama-3.2-Vision model."
             )
         processor = _processor(model)
-        size, cropped = processor.size, getattr(processor, "do_center_crop", False)
+        size = processor.size
+        cropped = getattr(processor, "do_center_crop", False)
         resize = (size.shortest_edge,) if size.shortest_edge else (size.height, size.width)
         crop = (processor.crop_size.height, processor.crop_size.width) if cropped else ()
         if not processor.do_resize or not all(resize) or (len(resize) == 1 and not crop):
@@ -69,11 +75,12 @@ class ImageEncoder(Encoder):
 
     @property
     def most_patches(self) -> int:
+        """The most patches that an image can have."""
         height, width = self.crop or self.resize
         return max(1, self.tiles) * (height // self.patch) * (width // self.patch)
 
     def frame(self, width: int, height: int) -> Frame:
-        """Follow the processor's resize and crop."""
+        """Return where the patches lie in an image of this size, after the processor's resize and crop."""
         if self.tiles:
             from transformers.models.mllama import image_processing_pil_mllama as tiling
 
@@ -87,27 +94,33 @@ class ImageEncoder(Encoder):
         return Frame(high, wide, (high - kept[0]) // 2, (wide - kept[1]) // 2, *(side // self.patch for side in kept))
 
     def tokenise(self, sample: Sample) -> Tokenised:
+        """Return the window of a sample's image, and the pixels of each patch."""
         assert sample.image
         return self.tokenise_image(open_image(sample.image.location))
 
     def tokenise_image(self, image: Image) -> Tokenised:
-        frame, sides = self.frame(*image.size), dict(zip(("height", "width"), self.resize, strict=False))
+        """Return an image's window, and the pixels of each patch."""
+        frame = self.frame(*image.size)
+        sides = dict(zip(("height", "width"), self.resize, strict=False))
         options = {} if self.crop or self.tiles else {"size": sides, "do_center_crop": False}
-        found = _processor(self.model)(as_rgb(image), return_tensors="np", **options)
-        inputs = {name: np.asarray(found[name]) for name in found if name != "num_tiles"}
+        processed = _processor(self.model)(as_rgb(image), return_tensors="np", **options)
+        inputs = {name: np.asarray(processed[name]) for name in processed if name != "num_tiles"}
         row, column = np.divmod(np.arange(frame.rows * frame.columns), frame.columns)
-        rows, length = self.leading + np.arange(len(row)), self.leading + len(row)
+        rows = self.leading + np.arange(len(row))
+        length = self.leading + len(row)
         if self.tiles:  # Each tile has its own CLS token, and is padded to a multiple of 8.
             side = self.resize[0] // self.patch
             stride = -(-(side * side + 1) // 8) * 8
             tile = row // side * frame.tiles_across + column // side
-            rows, length = tile * stride + 1 + row % side * side + column % side, self.tiles * stride
+            rows = tile * stride + 1 + row % side * side + column % side
+            length = self.tiles * stride
         corners = np.column_stack([column, row, column + 1, row + 1]) * self.patch + [frame.left, frame.top] * 2
         scale = [image.width / frame.width, image.height / frame.height] * 2
         boxes = np.clip(np.rint(corners * scale), 0, image.size * 2).astype(np.int64)
         return Tokenised([Window(inputs, rows, length)], boxes, (frame.rows, frame.columns))
 
     def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
+        """Return whether each patch has a pixel in one of the sample's masks of `concept`."""
         from PIL import Image
 
         assert sample.size
@@ -118,13 +131,15 @@ class ImageEncoder(Encoder):
         return np.ravel(pixels.reshape(frame.rows, self.patch, frame.columns, self.patch).any(axis=(1, 3)))
 
     def blank(self, window: Window) -> Window:
-        """After the processor's normalisation, zero is the mean colour."""
+        """Return the window of an image in the mean colour, which the processor normalises to zero."""
         return replace(window, inputs=window.inputs | {"pixel_values": np.zeros_like(window.inputs["pixel_values"])})
 
     def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+        """Return the processor's outputs for all of `windows`, as one batch."""
         return {name: np.concatenate([window.inputs[name] for window in windows]) for name in windows[0].inputs}
 
     def load_network(self) -> Any:
+        """Return the model's vision tower."""
         import transformers
 
         config = self.model.config()

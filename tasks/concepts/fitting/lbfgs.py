@@ -27,29 +27,33 @@ def minimise(objective: Objective, curvature: Tensor, ridge: Tensor, tolerance: 
         losses, gradients = objective(points, columns)
         return losses + (ridge * points**2).sum(0) / 2, gradients + ridge * points
 
-    x, active = torch.zeros_like(curvature), torch.arange(curvature.shape[1], device=curvature.device)
-    solution, history = x.clone(), deque[tuple[Tensor, Tensor, Tensor]](maxlen=_HISTORY)
+    x = torch.zeros_like(curvature)
+    active = torch.arange(curvature.shape[1], device=curvature.device)
+    solution = x.clone()
+    history = deque[tuple[Tensor, Tensor, Tensor]](maxlen=_HISTORY)
     loss, gradient = evaluate(x, active)
-    scale, step = torch.ones_like(loss), torch.full_like(loss, _FIRST_STEP)
+    scale = torch.ones_like(loss)
+    step = torch.full_like(loss, _FIRST_STEP)
     for _ in range(_MOST_PASSES):
         direction = -_inverse_hessian(gradient, history, scale * curvature + ridge)
         slope = (gradient * direction).sum(0)
-        going = -slope * step > tolerance * loss
-        if not going.all():
+        unfinished = -slope * step > tolerance * loss
+        if not unfinished.all():
             active, x, loss, gradient, scale, step, curvature, direction, slope = (
-                each[..., going] for each in (active, x, loss, gradient, scale, step, curvature, direction, slope)
+                each[..., unfinished] for each in (active, x, loss, gradient, scale, step, curvature, direction, slope)
             )
-            history = deque(((s[:, going], y[:, going], rho[going]) for s, y, rho in history), _HISTORY)
+            history = deque(((s[:, unfinished], y[:, unfinished], rho[unfinished]) for s, y, rho in history), _HISTORY)
         if not len(active):
             break
         new_loss, new_gradient = evaluate(x + step * direction, active)
         better = new_loss <= loss + _SUFFICIENT * step * slope
         # A step that failed still tells the curvature along it.
-        s, y = step * direction, new_gradient - gradient
+        s = step * direction
+        y = new_gradient - gradient
         bend = (s * y).sum(0)
         history.append((s, y, torch.where(bend > 0, 1 / bend, 0)))
-        own = y - ridge * s
-        fitted = (own**2 / curvature).sum(0) / (s * own).sum(0)
+        y_less_ridge = y - ridge * s
+        fitted = (y_less_ridge**2 / curvature).sum(0) / (s * y_less_ridge).sum(0)
         scale = torch.where(better & (fitted > 0) & fitted.isfinite(), fitted, scale)
         x, loss, gradient = (
             torch.where(better, new, old) for new, old in ((x + s, x), (new_loss, loss), (new_gradient, gradient))

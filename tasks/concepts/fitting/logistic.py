@@ -43,11 +43,15 @@ class Regression:
         return self._solve(loss, inside + outside)
 
     def on_samples(self, concepts: Tensor, inside: Tensor, outside: Tensor) -> Tensor:
-        """Fit each sample's top tokens to its label. This needs a bias, which a threshold later stands in for."""
+        """Return (width, columns) for `concepts` that are labelled on samples alone.
+
+        Fit each sample's top tokens to its label. This needs a bias, which a threshold later stands in for.
+        """
         positive, negative = _class_weights(inside, outside)
 
         def loss(block: Block, scores: Tensor, columns: Tensor, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            highest, owners = block.highest(scores), block.owners
+            highest = block.highest(scores)
+            owners = block.owners
             shares = scores.sub_(highest[owners]).mul_(_SHARPNESS).clamp_min_(-60).exp_()
             totals = block.total(shares)
             pooled = highest + totals.log() / _SHARPNESS + biases
@@ -61,18 +65,22 @@ class Regression:
         scaled = self.scaling(self.drawn)
         variances, axes = torch.linalg.eigh((scaled.T @ scaled).double() / len(scaled))
         variances = variances.clamp_min(1e-6 * variances.max() + 1e-12)
-        centre, radius = self.scaling.centre, self.scaling.radius
+        centre = self.scaling.centre
+        radius = self.scaling.radius
 
         def objective(points: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
             # The scaling is applied to the few scores, and never to the many states.
-            weights, biases = (axes @ points[:-1] / radius).float(), points[-1].float()
+            weights = (axes @ points[:-1] / radius).float()
+            biases = points[-1].float()
             offsets = centre @ weights
             total, along, shift, bias = (points.new_zeros(size, len(columns)) for size in (1, len(axes), 1, 1))
             for block in self.blocks:
                 losses, slopes, bias_slopes = loss(
                     block, skinny_product(block.directions, weights).mul_(block.norms).sub_(offsets), columns, biases
                 )
-                total, shift, bias = total + losses, shift + slopes.sum(0), bias + bias_slopes
+                total = total + losses
+                shift = shift + slopes.sum(0)
+                bias = bias + bias_slopes
                 along += (slopes.mul_(block.norms).T @ block.directions).T
             return total[0], torch.cat([axes.T @ (along - centre[:, None] * shift) / radius, bias])
 

@@ -49,6 +49,7 @@ class Probe:
 
     @property
     def scaling(self) -> Scaling:
+        """What centres and scales a state before it is scored."""
         return Scaling(self.centre, self.radius)
 
     def __call__(self, states: Tensor) -> Tensor:
@@ -62,6 +63,7 @@ class Probe:
         return scores if self.columns is None else scores[:, self.columns]
 
     def take(self, columns: Sequence[int]) -> Probe:
+        """Return the probe that gives only these columns of scores."""
         index = torch.tensor(list(columns), dtype=torch.long, device=self.vectors.device)
         if self.top:
             return replace(self, columns=index if self.columns is None else self.columns[index])
@@ -69,6 +71,7 @@ class Probe:
         return replace(self, vectors=self.vectors[:, index], bias=bias, gate=gate)
 
     def direction(self, column: int) -> Tensor:
+        """Return one column's vector (width,), at unit length."""
         return functional.normalize(self.vectors[:, column if self.columns is None else self.columns[column]], dim=0)
 
 
@@ -78,6 +81,7 @@ def skinny_product(states: Tensor, vectors: Tensor) -> Tensor:
 
 
 def write_probes(attempt: Attempt, probes: Mapping[str, Probe]) -> None:
+    """Write probes to one file, by their names."""
     tensors = {
         f"{name}/{field.name}": torch.as_tensor(value).cpu().contiguous().clone()
         for name, probe in probes.items()
@@ -88,8 +92,9 @@ def write_probes(attempt: Attempt, probes: Mapping[str, Probe]) -> None:
 
 
 def read_probes(output: Output) -> dict[str, Probe]:
-    found: dict[str, dict[str, Tensor]] = {}
+    """Return the probes that `write_probes` wrote, on this process's device."""
+    by_name: dict[str, dict[str, Tensor]] = {}
     for key, tensor in load_file(output.local(FILE), str(device())).items():
         name, _, field = key.rpartition("/")
-        found.setdefault(name, {})[field] = tensor.item() if field in ("cosine", "top") else tensor
-    return {name: Probe(**given) for name, given in found.items()}
+        by_name.setdefault(name, {})[field] = tensor.item() if field in ("cosine", "top") else tensor
+    return {name: Probe(**given) for name, given in by_name.items()}

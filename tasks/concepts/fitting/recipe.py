@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
+
+from spanwise.storage.keys import Algorithm, key_fields, keyed
 
 if TYPE_CHECKING:
     from spanwise.tasks.concepts.fitting.sae import Autoencoder
@@ -15,16 +17,14 @@ TailDetector = Literal["superactivator", "sweep", "conformal", "max"]
 DetectorName = Literal[TailDetector, "mean", "last", "random", "cls", "prompt"]
 Explainer = Literal["cosine", "lime", "kernelshap", "rise", "integrated-gradients", "grad-cam", "random"]
 
-# Raise this whenever the same activations and labels would give other vectors, choices or tables.
-ALGORITHM_VERSION = 1
-
-KIND = "detector"
+FITTING = Algorithm("fitting detectors", 1)
 
 SPARSITIES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 # The detectors that score a sample by its highest token, in the order in which one leads a concept's diagnostics.
 TAIL_DETECTORS = ("superactivator", "sweep", "max", "conformal")
 
 
+@keyed("vector detectors sparsities alpha penalty clusters seed sae")
 @dataclass(frozen=True)
 class Recipe:
     vector: str
@@ -38,9 +38,11 @@ class Recipe:
 
     @property
     def key(self) -> object:
-        return vars(self) | {"sae": self.sae.key if self.sae and self.vector == "sae" else None}
+        """All that decides a fit. The autoencoder counts only for its own kind of vector."""
+        return key_fields(self) | {"sae": self.sae if self.vector == "sae" else None}
 
 
+@keyed("concept vector detector layer column unit sparsity threshold merit")
 @dataclass(frozen=True)
 class Choice:
     """One detector of one concept. `merit` is the F1 that it was chosen by, and no test label has had a part in it."""
@@ -57,6 +59,7 @@ class Choice:
 
     @property
     def probe(self) -> str:
+        """The name of the probe that has its column."""
         return probe_name(self.vector, self.layer, self.detector == "cls")
 
     @property
@@ -67,7 +70,15 @@ class Choice:
         return math.nextafter(self.threshold, math.inf) if self.detector == "conformal" else self.threshold
 
 
+@dataclass(frozen=True)
+class Choices:
+    """The summary of a unit that writes probes."""
+
+    choices: Sequence[Choice]
+
+
 def probe_name(vector: str, layer: int, pooled: bool) -> str:
+    """Return the name under which a probe is stored. `pooled`: it scores whole samples."""
     return f"{vector}/{layer}/{'samples' if pooled else 'tokens'}"
 
 

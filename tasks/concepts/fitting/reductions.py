@@ -19,6 +19,7 @@ class Reduced:
 
 
 def reduction_of(detector: str) -> str:
+    """Return how a detector makes a sample's score of its tokens': `max`, `mean`, `last` or `random`."""
     return "max" if detector in (*TAIL_DETECTORS, "cls") else detector
 
 
@@ -29,23 +30,30 @@ def reduce_scores(
     seed: int = 0,
     inside: Mapping[int, Sequence[int]] | None = None,
 ) -> Reduced:
-    """inside: the concepts whose own tokens' scores to keep as well, each in the columns given."""
-    found = {name: np.empty((stream.samples, len(probe)), np.float32) for name in reductions}
+    """Return each sample's score under each of `reductions`.
+
+    inside: the concepts whose own tokens' scores to keep as well, each in the columns given.
+    """
+    by_reduction = {name: np.empty((stream.samples, len(probe)), np.float32) for name in reductions}
     kept: dict[int, list[Scores]] = {concept: [] for concept in inside or ()}
-    draws, done = torch.from_numpy(np.random.default_rng(seed).random(stream.samples)), 0
+    draws = torch.from_numpy(np.random.default_rng(seed).random(stream.samples))
+    done = 0
     for block in stream:
-        scores, ends, own = probe(block.states), block.lengths.cumsum(0), slice(done, done + len(block.lengths))
-        for name, reduced in found.items():
+        scores = probe(block.states)
+        ends = block.lengths.cumsum(0)
+        in_block = slice(done, done + len(block.lengths))
+        for name, reduced in by_reduction.items():
             if name == "max":
                 values = block.highest(scores)
             elif name == "mean":
                 values = block.total(scores) / block.lengths[:, None]
             else:
-                back = (draws[own].to(ends.device) * block.lengths).long() if name == "random" else 0
+                back = (draws[in_block].to(ends.device) * block.lengths).long() if name == "random" else 0
                 values = scores[ends - 1 - back]
-            reduced[own] = values.cpu().numpy()
-        on_cpu, labels = scores.cpu().numpy(), block.labels.cpu().numpy()
+            reduced[in_block] = values.cpu().numpy()
+        on_cpu = scores.cpu().numpy()
+        labels = block.labels.cpu().numpy()
         for concept, columns in (inside or {}).items():
             kept[concept].append(on_cpu[np.ix_(labels[:, concept] == 1, columns)])
-        done = own.stop
-    return Reduced(found, {concept: np.concatenate(parts) for concept, parts in kept.items()})
+        done = in_block.stop
+    return Reduced(by_reduction, {concept: np.concatenate(parts) for concept, parts in kept.items()})

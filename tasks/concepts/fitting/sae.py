@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import content_key
 from spanwise.tasks.models.pretrained import device
 
 if TYPE_CHECKING:
     from spanwise.tasks.concepts.fitting.probe import Probe
 
-_CONFIG, _WEIGHTS = "cfg.json", "sae_weights.safetensors"
+_CONFIG = "cfg.json"
+_WEIGHTS = "sae_weights.safetensors"
 _HOOK = re.compile(r"blocks\.(\d+)\.hook_resid_(pre|post)|(?:.*\.)?(?:layers?|h)\.(\d+)")
 _ARCHITECTURES = ("standard", "jumprelu", "gated", "topk")
 
@@ -29,6 +30,7 @@ class Autoencoder:
 
 
 def find_sae(folder: str, width: int, depth: int) -> Autoencoder:
+    """Return the autoencoder in `folder`, once it is known to fit a model of this width and depth."""
     place = Location.parse(folder)
     place = place.parent if Path(place.name).suffix in (".json", ".safetensors") else place
     try:
@@ -55,7 +57,7 @@ def find_sae(folder: str, width: int, depth: int) -> Autoencoder:
 
 
 def load_sae(sae: Autoencoder) -> Probe:
-    """Fold every architecture into one form: h @ vectors + bias, where that exceeds a gate."""
+    """Return an autoencoder as a probe. Every architecture is h @ vectors + bias, where that exceeds a gate."""
     import torch
     from safetensors.torch import load
 
@@ -66,11 +68,15 @@ def load_sae(sae: Autoencoder) -> Probe:
     vectors = saved["W_enc"]
     shift = saved["b_dec"] @ vectors if config.get("apply_b_dec_to_input", True) else 0
     if "r_mag" in saved:
-        scale, bias = saved["r_mag"].exp(), saved["b_mag"]
-        vectors, bias, gate = vectors * scale, bias - shift * scale, bias - scale * saved["b_gate"]
+        scale = saved["r_mag"].exp()
+        bias = saved["b_mag"]
+        vectors = vectors * scale
+        gate = bias - scale * saved["b_gate"]
+        bias = bias - shift * scale
     else:
         scale = saved["W_dec"].norm(dim=1) if config.get("rescale_acts_by_decoder_norm") else 1
-        vectors, bias = vectors * scale, (saved["b_enc"] - shift) * scale
+        vectors = vectors * scale
+        bias = (saved["b_enc"] - shift) * scale
         gate = saved.get("threshold", torch.zeros_like(bias))
     if (config.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights"):
         vectors = vectors - vectors.mean(0)  # TransformerLens took each state's own mean from it.

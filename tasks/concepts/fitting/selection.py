@@ -1,15 +1,15 @@
 """Fitting one kind of vector at one layer, and choosing each detector's threshold. No test sample is in reach here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.probe import Probe, write_probes
-from spanwise.tasks.concepts.fitting.recipe import Choice, Recipe, best_layers, probe_name
+from spanwise.tasks.concepts.fitting.recipe import Choice, Choices, Recipe, best_layers, probe_name
 from spanwise.tasks.concepts.fitting.reductions import reduce_scores, reduction_of
 from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_threshold, f1_at, sweep, tail_thresholds
 from spanwise.tasks.concepts.fitting.vectors import Candidates, fit_vectors
@@ -24,28 +24,30 @@ def fit_layer(
     concepts: Sequence[Concept],
     recipe: Recipe,
     attempt: Attempt,
-) -> Summary:
+) -> Choices:
     """Write the probes, cut down to the columns that were chosen, and return each concept's choices."""
-    probes, choices = dict[str, Probe](), list[Choice]()
+    probes: dict[str, Probe] = {}
+    choices: list[Choice] = []
     for pooled in (False, True):
         detectors = tuple(name for name in recipe.detectors if (name == "cls") == pooled)
         if not detectors:
             continue
         streams = Stream(train, layer, pooled), Stream(calibration, layer, pooled)
         candidates = fit_vectors(streams[0], concepts, recipe)
-        found = best_layers(choose(*streams, candidates, concepts, replace(recipe, detectors=detectors)))
-        columns = sorted({choice.column for choice in found})
+        best = best_layers(choose(*streams, candidates, concepts, replace(recipe, detectors=detectors)))
+        columns = sorted({choice.column for choice in best})
         probes[probe_name(recipe.vector, layer, pooled)] = candidates.probe.take(columns)
-        choices += [replace(choice, column=columns.index(choice.column)) for choice in found]
+        choices += [replace(choice, column=columns.index(choice.column)) for choice in best]
     write_probes(attempt, probes)
-    return {"choices": list(map(asdict, choices))}
+    return Choices(choices)
 
 
 def choose(
     train: Stream, calibration: Stream, candidates: Candidates, concepts: Sequence[Concept], recipe: Recipe
 ) -> Iterator[Choice]:
     """Yield each detector's best choice in each run of columns. The runs are as short as memory asks."""
-    labels, train_labels = calibration.sample_labels(), train.sample_labels()
+    labels = calibration.sample_labels()
+    train_labels = train.sample_labels()
     tokens = calibration.counts()[0] * [concept.located for concept in concepts]
     tokens *= "superactivator" in recipe.detectors
     owners = candidates.owners
@@ -54,24 +56,30 @@ def choose(
     for first in range(0, len(candidates.probe), step):
         columns = range(first, min(first + step, len(candidates.probe)))
         probe = candidates.probe.take(columns)
-        own = {number: range(len(columns)) for number in range(len(concepts))}
-        own = {owners[column]: range(at, at + 1) for at, column in enumerate(columns)} if owners else own
-        inside = {number: some for number, some in own.items() if tokens[number]}
+        columns_by_concept = {number: range(len(columns)) for number in range(len(concepts))}
+        columns_by_concept = (
+            {owners[column]: range(at, at + 1) for at, column in enumerate(columns)} if owners else columns_by_concept
+        )
+        inside = {number: candidates_at for number, candidates_at in columns_by_concept.items() if tokens[number]}
         reduced = reduce_scores(calibration, probe, set(map(reduction_of, recipe.detectors)), recipe.seed, inside)
-        earlier = reduce_scores(train, probe).samples["max"] if "conformal" in recipe.detectors else None
-        for number, some in own.items():
-            known, part = labels[:, number] != UNKNOWN, slice(some.start, some.stop)
+        train_scores = reduce_scores(train, probe).samples["max"] if "conformal" in recipe.detectors else None
+        for number, candidates_at in columns_by_concept.items():
+            known = labels[:, number] != UNKNOWN
+            part = slice(candidates_at.start, candidates_at.stop)
             samples = {name: scores[known, part] for name, scores in reduced.samples.items()}
             # Without labelled calibration tokens, `sweep` stands in for `superactivator`.
             usable = ("sweep" if d == "superactivator" and number not in inside else d for d in recipe.detectors)
             for detector in dict.fromkeys(usable):
-                if detector == "conformal" and earlier is not None:
+                if detector == "conformal" and train_scores is not None:
                     chosen = _conformal(
-                        earlier[:, part], train_labels[:, number], samples["max"][labels[known, number] == 0], recipe
+                        train_scores[:, part],
+                        train_labels[:, number],
+                        samples["max"][labels[known, number] == 0],
+                        recipe,
                     )
                 else:
                     chosen = _best(detector, samples, labels[known, number] == 1, reduced.inside.get(number), recipe)
-                column = first + some[chosen[0]]
+                column = first + candidates_at[chosen[0]]
                 about = concepts[number].name, recipe.vector, detector, calibration.layer
                 yield Choice(*about, column, None if owners else column, *chosen[1:])
 

@@ -33,6 +33,7 @@ def conformal_threshold(negatives: Scores, alpha: float) -> Floats:
 
 
 def conformal_rank(count: int, alpha: float) -> int:
+    """Return which of `count` negatives' scores is the threshold, counted from 1 at the lowest."""
     # In floating point, 20 x (1 - 0.7) is just over 6.
     return math.ceil((count + 1) * (1 - Fraction(str(alpha))))
 
@@ -52,7 +53,10 @@ def sweep(scores: Scores, labels: NDArray[np.bool_]) -> tuple[Floats, Floats]:
 
 
 def f1_at(scores: Scores, labels: NDArray[np.bool_], thresholds: Floats) -> Floats:
-    """scores: (samples, columns); labels: (samples,); thresholds: (grid, columns) -> (grid, columns)"""
+    """Return the F1 of each column at each of its thresholds.
+
+    scores: (samples, columns); labels: (samples,); thresholds: (grid, columns) -> (grid, columns)
+    """
     positives = scores[labels]
     hits = np.array([(positives >= row).sum(axis=0) for row in thresholds])
     return ratio(2 * hits, np.array([(scores >= row).sum(axis=0) for row in thresholds]) + len(positives))

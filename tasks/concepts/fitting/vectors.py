@@ -30,6 +30,7 @@ class Candidates:
 
 
 def fit_vectors(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Candidates:
+    """Return the vectors of one kind that the concepts may choose from."""
     if recipe.sae and recipe.vector == "sae":
         return Candidates(load_sae(recipe.sae), None)
     scaling, sums = _first_pass(train)
@@ -48,12 +49,14 @@ def fit_vectors(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> C
 
 def _first_pass(train: Stream) -> tuple[Scaling, Tensor]:
     """Return the scaling, and (width, concepts): the sum of z over each concept's tokens."""
-    sums, squares = torch.tensor(0.0, dtype=torch.float64), torch.tensor(0.0, dtype=torch.float64)
+    sums = torch.tensor(0.0, dtype=torch.float64)
+    squares = torch.tensor(0.0, dtype=torch.float64)
     for block in train:
         members = functional.pad((block.labels == 1).float(), (0, 1), value=1)
         sums = sums + ((members * block.norms).T @ block.directions).T.double()
         squares = squares + block.norms.double().square().sum()
-    centre, radius = sums[:, -1] / train.tokens, (squares / train.tokens).sqrt().clamp_min(1e-30)
+    centre = sums[:, -1] / train.tokens
+    radius = (squares / train.tokens).sqrt().clamp_min(1e-30)
     inside = torch.as_tensor(train.counts()[0], device=sums.device)
     return Scaling(centre.float(), radius.float()), ((sums[:, :-1] - centre[:, None] * inside) / radius).float()
 
@@ -61,7 +64,8 @@ def _first_pass(train: Stream) -> tuple[Scaling, Tensor]:
 def _means(train: Stream, scaling: Scaling, sums: Tensor, located: Tensor) -> Tensor:
     """Without token labels, start from all the positive samples' tokens, and narrow to the top one of each."""
     for _ in range(0 if located.all() else _ROUNDS):
-        probe, narrowed = Probe(scaling.centre, scaling.radius, sums, cosine=True), torch.zeros_like(sums)
+        probe = Probe(scaling.centre, scaling.radius, sums, cosine=True)
+        narrowed = torch.zeros_like(sums)
         for block in train:
             scores = probe(block.states)
             top = (scores == block.highest(scores)[block.owners]) & (block.labels == 1)
@@ -77,10 +81,12 @@ def _separators(train: Stream, scaling: Scaling, located: Tensor, recipe: Recipe
     drawn = train.draw(_TOKENS_FOR_AN_AXIS * len(scaling.centre), 0)
     regression = Regression(train, scaling, drawn, recipe.penalty)
     vectors = scaling.centre.new_zeros(len(scaling.centre), len(located))
-    if len(own := located.nonzero()[:, 0]):
-        vectors[:, own] = regression.on_tokens(lambda block, some: block.labels[:, own[some]], *counts(train, own))
-    if len(rest := (~located).nonzero()[:, 0]):
-        vectors[:, rest] = regression.on_samples(rest, *counts(train.whole_samples(), rest))
+    if len(on_tokens := located.nonzero()[:, 0]):
+        vectors[:, on_tokens] = regression.on_tokens(
+            lambda block, columns: block.labels[:, on_tokens[columns]], *counts(train, on_tokens)
+        )
+    if len(on_samples := (~located).nonzero()[:, 0]):
+        vectors[:, on_samples] = regression.on_samples(on_samples, *counts(train.whole_samples(), on_samples))
     return vectors
 
 
@@ -90,7 +96,8 @@ def _clusters(train: Stream, scaling: Scaling, recipe: Recipe) -> Tensor:
 
     wanted = min(_SAMPLE_CLUSTERS, recipe.clusters) if train.pooled else recipe.clusters
     drawn = train.draw(max(4096, _TOKENS_FOR_A_CLUSTER * wanted), recipe.seed)
-    scaled, count = scaling(drawn).cpu().numpy(), max(1, min(wanted, len(drawn) // 2))
+    scaled = scaling(drawn).cpu().numpy()
+    count = max(1, min(wanted, len(drawn) // 2))
     limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(drawn)}
     kmeans = faiss.Kmeans(scaled.shape[1], count, niter=15, seed=recipe.seed >> 1, **limits)
     kmeans.train(scaled)
@@ -100,8 +107,10 @@ def _clusters(train: Stream, scaling: Scaling, recipe: Recipe) -> Tensor:
         return_inverse=True, return_counts=True
     )
     blocks = [
-        Block(states, states.new_ones(len(states), 1), own[:, None], own[:, None], torch.ones_like(own))
-        for states, own in zip(drawn.split(_ROWS_IN_A_BLOCK), members.split(_ROWS_IN_A_BLOCK), strict=True)
+        Block(states, states.new_ones(len(states), 1), clusters[:, None], clusters[:, None], torch.ones_like(clusters))
+        for states, clusters in zip(drawn.split(_ROWS_IN_A_BLOCK), members.split(_ROWS_IN_A_BLOCK), strict=True)
     ]
     regression = Regression(blocks, scaling, drawn, recipe.penalty)
-    return regression.on_tokens(lambda block, some: block.labels == some, sizes.float(), len(drawn) - sizes.float())
+    return regression.on_tokens(
+        lambda block, columns: block.labels == columns, sizes.float(), len(drawn) - sizes.float()
+    )

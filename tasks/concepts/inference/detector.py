@@ -20,7 +20,8 @@ class Detector:
     """
 
     def __init__(self, scanner: Scanner) -> None:
-        self._scanner, self.reference = scanner, scanner.reference
+        self._scanner = scanner
+        self.reference = scanner.reference
         self.thresholds = {choice.concept: choice.threshold for choice in scanner.choices}
         self.concepts = list(self.thresholds)
 

@@ -23,13 +23,15 @@ class Verdicts:
 
     def describe(self, groups: Mapping[Any, Sequence[int]], seed: int) -> tuple[list[Row], dict[Any, Row]]:
         """Return a row for each column, and for each group of columns its F1, weighted by their positives."""
-        positive, negative = self.labels == 1, self.labels == 0
+        positive = self.labels == 1
+        negative = self.labels == 0
         outcomes = [self.detected & positive, self.detected & negative, positive]
         hits, alarms, positives = (each.sum(axis=0) for each in outcomes)
         drawn = np.concatenate(
             [[_weighted_sums(weights, each) for each in outcomes] for weights in resamples(len(positive), seed)], axis=1
         )
-        f1, drawn_f1 = _f1(hits, alarms, positives), _f1(*drawn)
+        f1 = _f1(hits, alarms, positives)
+        drawn_f1 = _f1(*drawn)
         columns = {
             "precision": ratio(hits, hits + alarms),
             "recall": ratio(hits, positives),
@@ -42,9 +44,11 @@ class Verdicts:
             for n in range(len(f1))
         ]
         averages = {
-            name: _estimate(_average(f1[own], positives[own]), _average(drawn_f1[:, own], drawn[2][:, own]))
-            | {"concepts": int((positives[own] > 0).sum()), "positives": int(positives[own].sum())}
-            for name, own in groups.items()
+            name: _estimate(
+                _average(f1[members], positives[members]), _average(drawn_f1[:, members], drawn[2][:, members])
+            )
+            | {"concepts": int((positives[members] > 0).sum()), "positives": int(positives[members].sum())}
+            for name, members in groups.items()
         }
         return rows, averages
 

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.concepts.images import as_rgb, open_image
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, sample_labels
 from spanwise.tasks.concepts.inference.scoring import PREDICTIONS, SCORES, predictions
 from spanwise.tasks.models.pretrained import Pretrained, text_positions
 
-ALGORITHM_VERSION = 1
+PROMPTING = Algorithm("asking a chat model", 1)
 
 LABELS = "labels.npy"
 
@@ -27,11 +28,13 @@ _LONGEST_TEXT = 2048
 
 
 def check_chat_model(model: Pretrained, images: bool) -> None:
+    """Refuse a model that has no chat template, or that cannot read `images`."""
     try:
         template = _reader(model, images).chat_template
         sees = hasattr(_reader(model, images), "image_processor")
     except (OSError, ValueError, ImportError):
-        template, sees = None, False
+        template = None
+        sees = False
     if not template or (images and not sees):
         example = "SmolVLM-256M-Instruct" if images else "SmolLM2-135M-Instruct"
         raise InputError(
@@ -43,35 +46,42 @@ def check_chat_model(model: Pretrained, images: bool) -> None:
 
 def ask_samples(
     model: Pretrained, question: str, samples: Sequence[Sample], concepts: Sequence[Concept], attempt: Attempt
-) -> Summary:
-    """A score is the log odds of yes against no as the first token of the answer."""
+) -> None:
+    """Write the model's answer about each concept in each sample.
+
+    A score is the log odds of yes against no as the first token of the answer.
+    """
     truth = sample_labels(samples, concepts)
     scores = np.zeros(truth.shape, np.float32)
-    for sample, known, own in zip(samples, truth != UNKNOWN, scores, strict=True):
-        names = [concept.name.replace("_", " ") for concept, asked in zip(concepts, known, strict=True) if asked]
-        own[known] = log_odds(model, sample, [question.replace("{concept}", name) for name in names])
+    for sample, known, of_sample in zip(samples, truth != UNKNOWN, scores, strict=True):
+        names = [concept.name.replace("_", " ") for concept, is_known in zip(concepts, known, strict=True) if is_known]
+        of_sample[known] = log_odds(model, sample, [question.replace("{concept}", name) for name in names])
     about = [{"concept": concept.name, "detector": "prompt", "threshold": 0.0} for concept in concepts]
     attempt.write_table(
         PREDICTIONS, predictions(pa.array([each.id for each in samples]), about, scores, scores > 0, truth)
     )
     attempt.write_array(SCORES, scores)
     attempt.write_array(LABELS, truth)
-    return {}
 
 
 @torch.inference_mode()
 def log_odds(model: Pretrained, sample: Sample, questions: Sequence[str]) -> list[float]:
-    """A text too long for the model is asked about in parts, and has the highest of their scores."""
-    images, odds = sample.image is not None, list[float]()
-    reader, network = _reader(model, images), _network(model, images)
+    """Return the log odds of yes against no, for each question about one sample.
+
+    A text too long for the model is asked about in parts, and has the highest of their scores.
+    """
+    images = sample.image is not None
+    odds: list[float] = []
+    reader = _reader(model, images)
+    network = _network(model, images)
     tokenizer = getattr(reader, "tokenizer", reader)
     yes, no = (_first_tokens(tokenizer, word) for word in ("yes", "no"))
     for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
-        asked = questions[start : start + _QUESTIONS_AT_ONCE]
+        batch = questions[start : start + _QUESTIONS_AT_ONCE]
         if sample.image:
-            chats = [_image_chats(reader, as_rgb(open_image(sample.image.location)), asked)]
+            chats = [_image_chats(reader, as_rgb(open_image(sample.image.location)), batch)]
         else:
-            chats = [_text_chats(reader, part, asked) for part in _parts(tokenizer, sample.text, network.config)]
+            chats = [_text_chats(reader, part, batch) for part in _parts(tokenizer, sample.text, network.config)]
         logits = torch.stack([next_logits(network, each).float() for each in chats])
         odds += (logits[..., yes].logsumexp(-1) - logits[..., no].logsumexp(-1)).amax(0).tolist()
     return odds

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,15 +16,14 @@ from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.concepts.images import open_image
-from spanwise.storage.results.tables import DETECTION_SCORES, DETECTIONS, Table
-from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.tasks.concepts.encoders.encoder import Tokenised
 from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
 from spanwise.tasks.concepts.encoders.text import TextEncoder, cut
 from spanwise.tasks.concepts.fitting.fitted import Fitted
-from spanwise.tasks.concepts.fitting.recipe import KIND, TAIL_DETECTORS, Choice, leading
+from spanwise.tasks.concepts.fitting.recipe import TAIL_DETECTORS, Choice, Choices, leading
 from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_rank, conformal_threshold
-from spanwise.tasks.concepts.inference.places import place_columns
+from spanwise.tasks.concepts.inference.columns import DETECTION_COLUMNS, SCORE_COLUMNS, place_columns
 
 _TOKENS_AT_ONCE = 16384
 
@@ -48,8 +47,7 @@ class Scanner:
 
     def __init__(
         self,
-        workspace: Workspace,
-        name: str,
+        manifest: Manifest,
         *,
         concepts: Sequence[str] = (),
         vector: str | None = None,
@@ -57,12 +55,13 @@ class Scanner:
         model: str | None = None,
         dtype: str | None = None,
     ) -> None:
-        manifest = workspace.artifacts(KIND).open(name).require_sound()
-        details, (self._saved,) = manifest.details, manifest.parts
-        self.reference, self.reads_images = manifest.reference, bool(details["images"])
+        name = manifest.name
+        details = manifest.details
+        self._saved = manifest.parts[0].typed(Choices)
+        self.reference = manifest.reference
+        self.reads_images = bool(details["images"])
         self._lengths = details["lengths"]
-        stored = [Choice(**choice) for choice in self._saved.summary["choices"]]
-        self.choices = _select(name, stored, concepts, vector or details["vectors"][0], detector)
+        self.choices = _select(name, self._saved.summary.choices, concepts, vector or details["vectors"][0], detector)
         options = self.reads_images, details["window"], details["whole_image"]
         self.encoder = resolve_encoder(model or details["model"], dtype or details["dtype"], *options)
         if self.encoder.width != details["width"]:
@@ -72,7 +71,8 @@ class Scanner:
 
     @property
     def key(self) -> object:
-        return self._saved.key, self.encoder.key, [vars(choice) for choice in self.choices], self._lengths
+        """All that decides what it detects."""
+        return self._saved, self.encoder, self.choices, self._lengths
 
     def recalibrated(self, scored: pa.Table, alpha: float) -> Scanner:
         """Return a scanner with conformal thresholds, from the `detection_scores` of documents without the concepts."""
@@ -84,7 +84,8 @@ class Scanner:
                 f"{len(scores)} negatives cannot bound the false positives at {alpha:g}.\n"
                 f"Pass at least {int(np.ceil(1 / alpha - 1 - 1e-9))}, or raise --alpha."
             )
-        renewed, lengths = copy.copy(self), scored["tokens"].to_numpy()
+        renewed = copy.copy(self)
+        lengths = scored["tokens"].to_numpy()
         renewed.choices = [
             replace(choice, detector="conformal", sparsity=None, threshold=float(threshold))
             for choice, threshold in zip(self.choices, conformal_threshold(scores, alpha), strict=True)
@@ -96,20 +97,24 @@ class Scanner:
         """Say how documents of `lengths` differ from those that the thresholds were chosen on, if they do."""
         if self.reads_images or not len(lengths):
             return None
-        then, now = self._lengths["median"], float(np.median(lengths))
-        far = int((lengths > 2 * max(then, self._lengths["longest"])).sum())
-        if then / 2 <= now <= then * 2 and not far:
+        usual = self._lengths["median"]
+        median = float(np.median(lengths))
+        far = int((lengths > 2 * max(usual, self._lengths["longest"])).sum())
+        if usual / 2 <= median <= usual * 2 and not far:
             return None
-        effect = "miss more" if now < then and not far else "give more false positives"
+        effect = "miss more" if median < usual and not far else "give more false positives"
         return (
-            f"the lengths have shifted: the median document has {now:,.0f} tokens and the longest {lengths.max():,}, "
-            f"but the thresholds were chosen on about {then:,.0f}. For a whole document they may {effect}. "
+            f"the lengths have shifted: the median document has {median:,.0f} tokens "
+            f"and the longest {lengths.max():,}, but the thresholds were chosen on about {usual:,.0f}. "
+            f"For a whole document they may {effect}. "
             "Recalibrate on negatives of this length, with --negatives or `recalibrate`."
         )
 
     def tables(self, items: Iterable[tuple[str, Any]]) -> tuple[pa.Table, pa.Table]:
         """Return the `detections` and the `detection_scores` of (id, text or image) pairs."""
-        cutoffs, spans, rows = np.array([choice.cutoff for choice in self.choices]), [], []
+        cutoffs = np.array([choice.cutoff for choice in self.choices])
+        spans = []
+        rows = []
         for document in self.scan(items):
             fired = document.scores >= cutoffs
             windows = np.logical_or.reduceat(fired, document.starts).sum(axis=0).tolist()
@@ -120,16 +125,22 @@ class Scanner:
                 rows.append(sizes | about | verdict)
                 if windows[column]:
                     spans += [about | row for row in _runs(document, document.scores[:, column], fired[:, column])]
-        return _as_table(DETECTIONS, spans), _as_table(DETECTION_SCORES, rows)
+        return pa.Table.from_pylist(spans, pa.schema(DETECTION_COLUMNS)), pa.Table.from_pylist(
+            rows, pa.schema(SCORE_COLUMNS)
+        )
 
     def scan(self, items: Iterable[tuple[str, Any]]) -> Iterator[Scanned]:
-        fitted, batch, size = Fitted.read([self._saved], self.choices), [], 0
+        """Yield the token scores of each pair of an id and a text or an image."""
+        fitted = Fitted.read([self._saved], self.choices)
+        batch = []
+        size = 0
         for name, content in items:
             batch.append((name, content, self._windows(name, content)))
             size += sum(len(window.places) for window in batch[-1][2])
             if size >= _TOKENS_AT_ONCE:
                 yield from self._score(fitted, batch)
-                batch, size = [], 0
+                batch = []
+                size = 0
         yield from self._score(fitted, batch)
 
     def _windows(self, name: str, content: Any) -> list[Tokenised]:
@@ -147,16 +158,18 @@ class Scanner:
         return [encoder.in_windows(content, tokens[start:stop]) for start, stop in runs]
 
     def _score(self, fitted: Fitted, batch: Sequence[tuple[str, Any, list[Tokenised]]]) -> Iterator[Scanned]:
-        windows, probes = [window for _, _, own in batch for window in own], list(fitted.by_probe())
+        windows = [window for _, _, of_document in batch for window in of_document]
+        probes = list(fitted.by_probe())
         scores = np.empty((sum(len(window.places) for window in windows), len(self.choices)), np.float32)
-        for found in self.encoder.embed(windows, sorted({choice.layer for choice in self.choices})):
+        for embedded in self.encoder.embed(windows, sorted({choice.layer for choice in self.choices})):
             for numbers, probe in probes:
-                states = found.states[self.choices[numbers[0]].layer]
-                scores[found.tokens[:, None], numbers] = probe(states).cpu().numpy()
-        for name, content, own in batch:
-            starts = np.cumsum([0, *(len(window.places) for window in own)])
-            text, places = "" if self.reads_images else content, np.concatenate([window.places for window in own])
-            yield Scanned(name, text, places, scores[: starts[-1]], starts[:-1], own[0].grid)
+                states = embedded.states[self.choices[numbers[0]].layer]
+                scores[embedded.tokens[:, None], numbers] = probe(states).cpu().numpy()
+        for name, content, of_document in batch:
+            starts = np.cumsum([0, *(len(window.places) for window in of_document)])
+            text = "" if self.reads_images else content
+            places = np.concatenate([window.places for window in of_document])
+            yield Scanned(name, text, places, scores[: starts[-1]], starts[:-1], of_document[0].grid)
             scores = scores[starts[-1] :]
 
 
@@ -169,9 +182,9 @@ def _select(
             f"{name!r} has no detector that points to tokens.\nFit it with one of {', '.join(TAIL_DETECTORS)}."
         )
     for field, wanted in (("vector", [vector]), ("detector", [detector] if detector else []), ("concept", concepts)):
-        there = {getattr(choice, field) for choice in usable}
-        if absent := [each for each in wanted if each not in there]:
-            raise InputError(f"{name!r} has no {field} {absent[0]!r} to apply.\n{suggest(absent[0], there)}")
+        available = {getattr(choice, field) for choice in usable}
+        if absent := [each for each in wanted if each not in available]:
+            raise InputError(f"{name!r} has no {field} {absent[0]!r} to apply.\n{suggest(absent[0], available)}")
         usable = [choice for choice in usable if not wanted or getattr(choice, field) in wanted]
     return leading(usable)
 
@@ -182,13 +195,9 @@ def _runs(document: Scanned, scores: Scores, fired: np.ndarray) -> Iterator[dict
 
     groups = ndimage.label(fired.reshape(document.grid or -1))[0].ravel()
     tokens = np.flatnonzero(fired)[np.argsort(groups[fired], kind="stable")]
-    firsts, half = np.flatnonzero(np.diff(groups[tokens], prepend=0)), document.places.shape[1] // 2
+    firsts = np.flatnonzero(np.diff(groups[tokens], prepend=0))
+    half = document.places.shape[1] // 2
     low, high = (extreme.reduceat(document.places[tokens], firsts) for extreme in (np.minimum, np.maximum))
     columns = place_columns(np.hstack([low[:, :half], high[:, half:]]), [document.text] * len(firsts))
     columns |= {"score": np.maximum.reduceat(scores[tokens], firsts), "tokens": np.diff([*firsts, len(tokens)])}
     return ({"document": document.id} | row for row in pa.table(columns).to_pylist())
-
-
-def _as_table(table: Table, rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    fields = [field for field in table.schema if field.name not in ("run_id", "detector_name")]
-    return pa.Table.from_pylist(rows, pa.schema(fields))

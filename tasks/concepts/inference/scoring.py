@@ -8,22 +8,30 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.datasets import labels
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.recipe import Choice, leading
 from spanwise.tasks.concepts.fitting.thresholds import Scores
-from spanwise.tasks.concepts.inference.places import place_columns
+from spanwise.tasks.concepts.inference.columns import place_columns
 
-SCORES, SIZES, OVERLAPS = "scores.npy", "sizes.npy", "overlaps.npy"
-PREDICTIONS, SUPERACTIVATORS, SINKS = "predictions.parquet", "superactivators.parquet", "sinks.parquet"
+SCORING = Algorithm("scoring test samples", 0)
+
+SCORES = "scores.npy"
+SIZES = "sizes.npy"
+OVERLAPS = "overlaps.npy"
+PREDICTIONS = "predictions.parquet"
+SUPERACTIVATORS = "superactivators.parquet"
+SINKS = "sinks.parquet"
 
 # A token's norm, as a multiple of the median in its sample. Sinks and registers stand far above it.
 _NORM_BOUNDS = (0.8, 1.25, 2, 5)
 _NORMS = ("below 0.8", "0.8 to 1.25", "1.25 to 2", "2 to 5", "5 or more")
-_TEXT_POSITIONS, _IMAGE_POSITIONS = ("first", "early", "middle", "late", "last"), ("interior", "edge", "corner")
+_TEXT_POSITIONS = ("first", "early", "middle", "late", "last")
+_IMAGE_POSITIONS = ("interior", "edge", "corner")
 
 
 def score_part(
@@ -33,9 +41,10 @@ def score_part(
     concepts: Sequence[Concept],
     seed: int,
     attempt: Attempt,
-) -> Summary:
+) -> None:
     """Write each sample's verdicts, its SuperActivators, and the counts that the diagnostics add up."""
-    fitted, stream = Fitted.read(fits, choices), Stream([part], choices[0].layer)
+    fitted = Fitted.read(fits, choices)
+    stream = Stream([part], choices[0].layer)
     scores = fitted.sample_scores([part], seed)
     truth = stream.sample_labels()[:, columns_of(choices, concepts)]
     about = [{name: getattr(c, name) for name in ("concept", "vector", "detector", "threshold")} for c in choices]
@@ -43,10 +52,10 @@ def score_part(
     attempt.write_table(PREDICTIONS, predictions(stream.about()["id"], about, scores, scores >= fitted.cutoffs, truth))
     if leaders := leading(choices):
         _write_tokens(part, fitted.only(leaders), concepts, attempt)
-    return {}
 
 
 def columns_of(choices: Sequence[Choice], concepts: Sequence[Concept]) -> list[int]:
+    """Return the place of each choice's concept among `concepts`."""
     numbers = {concept.name: number for number, concept in enumerate(concepts)}
     return [numbers[choice.concept] for choice in choices]
 
@@ -57,30 +66,38 @@ def predictions(
     """Return a row for each known label. `about` describes each column of the (samples, columns) arrays."""
     samples, columns = np.nonzero(truth != UNKNOWN)
     described = pa.Table.from_pylist(about).take(columns)
-    found = {"score": scores, "detected": detected, "label": truth == 1}
+    arrays = {"score": scores, "detected": detected, "label": truth == 1}
     return pa.table(
         {"document": ids.take(samples)}
         | dict(zip(described.column_names, described.columns, strict=True))
-        | {name: values[samples, columns] for name, values in found.items()}
+        | {name: values[samples, columns] for name, values in arrays.items()}
     )
 
 
 def _write_tokens(part: Part, leaders: Fitted, concepts: Sequence[Concept], attempt: Attempt) -> None:
-    choices, stream = leaders.choices, Stream([part], leaders.choices[0].layer)
-    lengths, places, about = stream.lengths(), stream.places(), stream.about()
-    owners, starts = np.repeat(np.arange(len(lengths)), lengths), np.cumsum(lengths) - lengths
-    own = columns_of(choices, concepts)
-    truth = np.load(part.labels.local(labels.TOKENS))[:, own]
-    scores, norms = np.empty(truth.shape, np.float32), np.empty(truth.shape, np.int8)
+    choices = leaders.choices
+    stream = Stream([part], leaders.choices[0].layer)
+    lengths = stream.lengths()
+    places = stream.places()
+    about = stream.about()
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    starts = np.cumsum(lengths) - lengths
+    label_columns = columns_of(choices, concepts)
+    truth = np.load(part.labels.local(labels.TOKENS))[:, label_columns]
+    scores = np.empty(truth.shape, np.float32)
+    norms = np.empty(truth.shape, np.int8)
     for numbers, probe in leaders.by_probe():
-        found = [(probe(block.states).cpu(), block.norms.cpu()) for block in Stream([part], choices[numbers[0]].layer)]
-        scores[:, numbers], length = (np.concatenate(each) for each in zip(*found, strict=True))
+        by_block = [
+            (probe(block.states).cpu(), block.norms.cpu()) for block in Stream([part], choices[numbers[0]].layer)
+        ]
+        scores[:, numbers], length = (np.concatenate(each) for each in zip(*by_block, strict=True))
         medians = np.array([np.median(each) for each in np.split(length, starts[1:])])
         norms[:, numbers] = np.digitize(length / medians[owners, None].clip(1e-30), _NORM_BOUNDS)
     fired = scores >= leaders.cutoffs
 
     tokens, columns = np.nonzero(fired)
-    contents, located = about["content"].to_pylist(), np.array([concepts[number].located for number in own])
+    contents = about["content"].to_pylist()
+    located = np.array([concepts[number].located for number in label_columns])
     described = {name: pa.array([getattr(c, name) for c in choices]) for name in ("concept", "vector", "threshold")}
     unlabelled = (truth[tokens, columns] == UNKNOWN) | ~located[columns]
     table = (
@@ -102,7 +119,8 @@ def _positions(places: Ints, starts: Ints, owners: Ints) -> tuple[Ints, Sequence
         low, high = (extreme.reduceat(places, starts)[owners] for extreme in (np.minimum, np.maximum))
         at_border = (places[:, :2] == low[:, :2]) | (places[:, 2:] == high[:, 2:])
         return at_border.sum(axis=1), _IMAGE_POSITIONS
-    at, length = np.arange(len(owners)) - starts[owners], np.bincount(owners)[owners]
+    at = np.arange(len(owners)) - starts[owners]
+    length = np.bincount(owners)[owners]
     return np.select([at == 0, at == length - 1], [0, 4], 1 + 3 * at // length), _TEXT_POSITIONS
 
 
@@ -111,7 +129,9 @@ def _sinks(
 ) -> Iterator[dict[str, Any]]:
     for column, choice in enumerate(choices):
         for measure, buckets, names in (("position", positions, named), ("norm", norms[:, column], _NORMS)):
-            own, every = (np.bincount(each, minlength=len(names)) for each in (buckets[fired[:, column]], buckets))
-            for name, superactivators, tokens in zip(names, own.tolist(), every.tolist(), strict=True):
+            of_fired, of_all = (
+                np.bincount(each, minlength=len(names)) for each in (buckets[fired[:, column]], buckets)
+            )
+            for name, superactivators, tokens in zip(names, of_fired.tolist(), of_all.tolist(), strict=True):
                 about = {"concept": choice.concept, "vector": choice.vector, "measure": measure, "bucket": name}
                 yield about | {"superactivators": superactivators, "tokens": tokens}

@@ -22,12 +22,16 @@ class Prediction:
 
     def __init__(self, model: Any, ids: Ints, steps: int = 32) -> None:
         """steps: those of Integrated Gradients."""
-        self.model, self.steps, self._batch = model, steps, max(1, _TOKENS_AT_ONCE // len(ids))
+        self.model = model
+        self.steps = steps
+        self._batch = max(1, _TOKENS_AT_ONCE // len(ids))
         table = model.get_input_embeddings()
         with torch.no_grad():
-            self.embeddings, self.blank = table(torch.from_numpy(ids).to(table.weight.device))[None], _mean(table)
+            self.embeddings = table(torch.from_numpy(ids).to(table.weight.device))[None]
+            self.blank = _mean(table)
             chances = self._logits(self.embeddings).softmax(-1)[0]
-        self.token, self.probability = int(chances.argmax()), float(chances.max())
+        self.token = int(chances.argmax())
+        self.probability = float(chances.max())
 
     def attribute(self, method: str) -> Floats:
         """Return (tokens,). AttnLRP explains the token's logit, and the others its log-probability."""
@@ -38,19 +42,19 @@ class Prediction:
             with attnlrp_rules(self.model):
                 logits = self._logits(given)[0]
             # No probability depends on the mean. In GPT-2 it is far below zero, and would be all that is explained.
-            found = given * torch.autograd.grad(logits[self.token] - logits.mean(), given)[0]
+            relevance = given * torch.autograd.grad(logits[self.token] - logits.mean(), given)[0]
         else:
-            found = IntegratedGradients(lambda each: self._log_probabilities(each.to(given.dtype))).attribute(
+            relevance = IntegratedGradients(lambda each: self._log_probabilities(each.to(given.dtype))).attribute(
                 given, self.blank.expand_as(given), n_steps=self.steps, internal_batch_size=self._batch
             )
-        return np.asarray(found.detach().double().sum(-1)[0].cpu().numpy())
+        return np.asarray(relevance.detach().double().sum(-1)[0].cpu().numpy())
 
     @torch.no_grad()
     def without(self, masks: Mask) -> Floats:
         """From (masks, tokens) to the token's log-probability with each mask's tokens taken out."""
         batches = torch.from_numpy(masks).to(self.embeddings.device)[..., None].split(self._batch)
-        found = [self._log_probabilities(self.blank.where(batch, self.embeddings)) for batch in batches]
-        return np.asarray(torch.cat(found).double().cpu().numpy())
+        by_batch = [self._log_probabilities(self.blank.where(batch, self.embeddings)) for batch in batches]
+        return np.asarray(torch.cat(by_batch).double().cpu().numpy())
 
     def _log_probabilities(self, embeddings: Tensor) -> Tensor:
         return self._logits(embeddings).log_softmax(-1)[:, self.token]

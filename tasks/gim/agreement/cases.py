@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.gim.ngram.texts import Texts
 from spanwise.tasks.gim.predict.context import shared_suffixes
 
-ALGORITHM_VERSION = 1
+CASE_SAMPLING = Algorithm("sampling positions to explain", 1)
 
 # Each group of match lengths by its name, with the shortest in it.
 MATCHES = {"0": 0, "1": 1, "2": 2, "3-4": 3, "5+": 5}
@@ -30,15 +31,23 @@ class Case:
     priority: float  # Uniform from 0 to 1. The lowest are taken, from whichever pack.
 
 
+@dataclass(frozen=True)
+class SampledCases:
+    cases: list[Case]
+
+
 def shared_with_end(context: Ints) -> Ints:
     """Return, for each token, how many tokens before it are those that end the context."""
     return np.asarray(shared_suffixes(context, range(len(context), len(context) + 1))[0], np.int64)
 
 
-def sample_cases(pack: Output, dataset: str, length: int, count: int, seed: int, _: Attempt) -> Summary:
+def sample_cases(pack: Output, dataset: str, length: int, count: int, seed: int, _: Attempt) -> SampledCases:
     """Find up to `count` positions of each group that have `length` tokens of their document before them."""
-    texts, random = Texts(pack), np.random.default_rng([seed, int(pack.key[:8], 16)])
-    size, names, ids = len(texts.tokens), list(MATCHES), texts.ids()
+    texts = Texts(pack)
+    random = np.random.default_rng([seed, int(pack.key[:8], 16)])
+    size = len(texts.tokens)
+    names = list(MATCHES)
+    ids = texts.ids()
     tried = random.choice(size, min(size, count * _TRIED_FOR_EACH), replace=False)
     groups: dict[str, list[Case]] = {name: [] for name in names}
     for rank, (at, number) in enumerate(zip(tried.tolist(), texts.numbers(tried).tolist(), strict=True)):
@@ -50,10 +59,11 @@ def sample_cases(pack: Output, dataset: str, length: int, count: int, seed: int,
                 groups[name].append(Case(*place, context.tolist(), name, (rank + random.random()) / size))
             elif all(len(group) == count for group in groups.values()):
                 break
-    return {"cases": [asdict(case) for group in groups.values() for case in group]}
+    return SampledCases([case for group in groups.values() for case in group])
 
 
-def merge_samples(samples: Iterable[Summary], count: int, unmatched: bool) -> list[Case]:
-    cases = sorted((Case(**case) for sample in samples for case in sample["cases"]), key=lambda case: case.priority)
+def merge_samples(samples: Iterable[SampledCases], count: int, unmatched: bool) -> list[Case]:
+    """Return `count` random cases of each group of match lengths; of length 0 only if `unmatched`."""
+    cases = sorted((case for sample in samples for case in sample.cases), key=lambda case: case.priority)
     names = [name for name, shortest in MATCHES.items() if shortest or unmatched]
     return [case for name in names for case in [each for each in cases if each.matches == name][:count]]

@@ -20,14 +20,21 @@ _MARGIN = 22
 
 
 def by_match_length(scores: Rows) -> Figure:
+    """Return each measure against the length of the match, for GIM's spans and the baselines."""
     measures = grouped([row for row in scores if row["predictions"] == "all" and row["matches"] != "all"], "measure")
     figure = blank(max(7, 1 + 3 * len(measures)), 6, "GIM's spans against others of the same size")
     grid = figure.subplots(len(_SCOPES), len(measures), squeeze=False)
     for column, (measure, rows) in enumerate(measures.items()):
         for axes, scope in zip(grid[:, column], _SCOPES, strict=True):
-            own = [row for row in rows if row["scope"] == scope]
+            in_scope = [row for row in rows if row["scope"] == scope]
             for name, (legend, colour) in _SPANS.items():
-                axes.plot([row["matches"] for row in own], [row[name] for row in own], "o-", color=colour, label=legend)
+                axes.plot(
+                    [row["matches"] for row in in_scope],
+                    [row[name] for row in in_scope],
+                    "o-",
+                    color=colour,
+                    label=legend,
+                )
             tidy(axes).set(xlabel="Tokens matched exactly", ylabel=_SCOPES[scope] * (column == 0))
         grid[0, column].set_title("drop in probability" if measure == DROP else f"share of {measure}", fontsize=10)
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
@@ -35,11 +42,16 @@ def by_match_length(scores: Rows) -> Figure:
 
 
 def examples(cases: Sequence[Rows]) -> Figure:
-    """cases: each one's rows of `attributions`."""
+    """Return each case's tokens, shaded by each attribution.
+
+    cases: each one's rows of `attributions`.
+    """
     from matplotlib import cm, colors
 
     figure = blank(12, 2, "Shaded by positive attribution; GIM's spans are underlined")
-    axes, line, shade = figure.add_subplot(), 0.0, cm.ScalarMappable(colors.Normalize(0, 1), "Oranges")
+    axes = figure.add_subplot()
+    line = 0.0
+    shade = cm.ScalarMappable(colors.Normalize(0, 1), "Oranges")
     for rows in cases:
         model, gim = (label(ascii(rows[0][name])) for name in ("predicted_text", "gim_text"))
         title = f"Match of {rows[0]['match_length']}: the model predicts {model}, and GIM {gim}"

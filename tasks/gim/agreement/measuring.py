@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Floats
-from spanwise.storage.hashing import content_key
-from spanwise.storage.results.files import as_rows
-from spanwise.storage.results.tables import ATTRIBUTIONS
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.keys import Algorithm, content_key
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.gim.agreement.cases import Case
 from spanwise.tasks.gim.agreement.spans import Mask, Spans, gim_spans, most_recent, shuffled
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.models.causal import Model, load_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.tasks.rows import Row, rows_table
 
-ALGORITHM_VERSION = 2
+AGREEMENT = Algorithm("measuring agreement", 2)
 FILE = "attributions.parquet"
 DROP = "probability-drop"
 
 # Random spans are averaged over so many places: fewer for the drop, since each costs a forward pass.
-_PLACES, _REPLACED_PLACES = 64, 4
+_PLACES = 64
+_REPLACED_PLACES = 4
 
 
 @dataclass(frozen=True)
@@ -41,38 +41,55 @@ class Setup:
 
     @property
     def key(self) -> object:
-        fuzzy = self.matcher and (self.matcher.key, self.threshold, self.temperature)
-        return ALGORITHM_VERSION, self.model.key, self.methods, self.steps, fuzzy, self.seed
+        """All that decides a case's measures, but the case."""
+        fuzzy = self.matcher and (self.matcher, self.threshold, self.temperature)
+        return AGREEMENT, self.model, self.methods, self.steps, fuzzy, self.seed
 
 
-def measure_case(setup: Setup, case: Case, attempt: Attempt) -> Summary:
+@dataclass(frozen=True)
+class MeasuredCase:
+    alike: bool  # Whether GIM and the model predict the same token.
+    rows: list[Row]  # Of `agreement_positions`.
+
+
+def measure_case(setup: Setup, case: Case, attempt: Attempt) -> MeasuredCase:
+    """Write a position's attributions, and return how much of each rests on GIM's spans and on others."""
     from spanwise.tasks.gim.agreement.attribution import Prediction
 
-    context, tokenizer = np.array(case.context), setup.tokenizer.load()
+    context = np.array(case.context)
+    tokenizer = setup.tokenizer.load()
     vectors = setup.matcher.embed(context) if setup.matcher else None
-    spans, ids = gim_spans(context, vectors, setup.threshold, setup.temperature), np.r_[setup.start_token, context]
+    spans = gim_spans(context, vectors, setup.threshold, setup.temperature)
+    ids = np.r_[setup.start_token, context]
     prediction = Prediction(load_model(setup.model), ids, setup.steps)
     texts = tokenizer.token_texts(ids)
     mask = np.r_[False, spans.mask]
     attributions = {method: prediction.attribute(method) for method in setup.methods}
 
-    rows, random = [], np.random.default_rng(int(content_key(setup.seed, case.context)[:15], 16))
+    rows = []
+    random = np.random.default_rng(int(content_key(setup.seed, case.context)[:15], 16))
     about = {"dataset": case.dataset, "document": case.document, "position": case.position}
     for scope, eligible in _scopes(texts, spans):
         if 0 < (mask & eligible).sum() < eligible.sum():
             others = (shuffled(mask, eligible, random) for _ in range(_PLACES))
             masks = np.stack([mask & eligible, most_recent(mask, eligible), *others])
-            found = {method: shares(values, masks, eligible) for method, values in attributions.items()}
-            found[DROP] = prediction.probability - np.exp(prediction.without(masks[: 2 + _REPLACED_PLACES]))
-            rows += [{"measure": name, "scope": scope, **_named(own)} for name, own in found.items() if len(own)]
+            by_measure = {method: shares(values, masks, eligible) for method, values in attributions.items()}
+            by_measure[DROP] = prediction.probability - np.exp(prediction.without(masks[: 2 + _REPLACED_PLACES]))
+            rows += [
+                {"measure": name, "scope": scope, **_named(measured)}
+                for name, measured in by_measure.items()
+                if len(measured)
+            ]
 
     predicted, gim = tokenizer.token_texts([prediction.token, spans.predicted])
     shown = {"predicted_text": predicted, "probability": prediction.probability, "gim_text": gim}
     shown |= {"match_length": spans.match_length, "token_texts": texts, "in_spans": mask.tolist()}
-    listed = (about | shown | {"method": name, "attributions": own.tolist()} for name, own in attributions.items())
-    attempt.write_table(FILE, as_rows(ATTRIBUTIONS, listed))
+    listed = (
+        about | shown | {"method": name, "attributions": measured.tolist()} for name, measured in attributions.items()
+    )
+    attempt.write_table(FILE, rows_table(listed))
     alike = prediction.token == spans.predicted
-    return {"alike": alike, "rows": [about | {"matches": case.matches, "alike": alike} | row for row in rows]}
+    return MeasuredCase(alike, [about | {"matches": case.matches, "alike": alike} | row for row in rows])
 
 
 def shares(attributions: Floats, masks: Mask, eligible: Mask) -> Floats:

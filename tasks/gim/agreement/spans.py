@@ -34,15 +34,18 @@ def gim_spans(context: Ints, vectors: Vectors | None = None, threshold: int = 0,
     weights = (shared == length).astype(float)
     if vectors is not None and length < max(threshold, 1):
         cosines = vectors[:-1] @ vectors[-1]
-        suffix, weights = FUZZY_SPAN, np.concatenate([[0], np.exp((cosines - cosines.max()) / temperature)])
+        suffix = FUZZY_SPAN
+        weights = np.concatenate([[0], np.exp((cosines - cosines.max()) / temperature)])
     predicted = int(np.bincount(context, weights).argmax())
-    support, mask = weights * (context == predicted), np.zeros(len(context), bool)
+    support = weights * (context == predicted)
+    mask = np.zeros(len(context), bool)
     for place in np.argsort(support, kind="stable")[-_MOST_SPANS:]:
         mask[max(0, place - suffix) : place + 1] |= support[place] > 0
     return Spans(predicted, length, suffix, mask)
 
 
 def most_recent(mask: Mask, eligible: Mask) -> Mask:
+    """Return a mask of the last eligible tokens, as many as `mask` has."""
     chosen = np.zeros_like(mask)
     chosen[np.flatnonzero(eligible)[::-1][: (mask & eligible).sum()]] = True
     return chosen
@@ -50,9 +53,9 @@ def most_recent(mask: Mask, eligible: Mask) -> Mask:
 
 def shuffled(mask: Mask, eligible: Mask, random: np.random.Generator) -> Mask:
     """Put the runs of `mask` at random places, without overlap. Tokens that are not eligible count as not there."""
-    own = mask[eligible]
-    edges = np.flatnonzero(np.diff(own, prepend=False, append=False))
-    pieces = random.permutation([*(edges[1::2] - edges[::2]), *[0] * int((~own).sum())])
+    among_eligible = mask[eligible]
+    edges = np.flatnonzero(np.diff(among_eligible, prepend=False, append=False))
+    pieces = random.permutation([*(edges[1::2] - edges[::2]), *[0] * int((~among_eligible).sum())])
     chosen = np.zeros_like(mask)
     chosen[eligible] = np.repeat(pieces > 0, np.maximum(pieces, 1))
     return chosen

@@ -10,25 +10,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import Algorithm, content_key, keyed
 from spanwise.storage.readers.prompts import Prompt
-from spanwise.storage.results.files import as_rows
-from spanwise.storage.results.tables import DRAFT_SPANS, GENERATIONS
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
 from spanwise.tasks.models.causal import Model, load_model
 from spanwise.tasks.models.pretrained import quiet
+from spanwise.tasks.rows import Row, rows_table
 
 if TYPE_CHECKING:
     from spanwise.tasks.gim.generate.generation import Generation
 
-ALGORITHM_VERSION = 1
-TEXTS, SPANS = "generations.parquet", "spans.parquet"
+GENERATION = Algorithm("comparing drafts", 1)
+TEXTS = "generations.parquet"
+SPANS = "spans.parquet"
 
 _MEASURES = ("draft", "lookup_tokens", "tokens", "forward_passes", "seconds", "repeated_share", "same_as_none")
 
 
+@keyed("name lookup_tokens")
 @dataclass(frozen=True)
 class Draft:
     name: str
@@ -49,37 +50,42 @@ class Setup:
 
     @property
     def key(self) -> object:
-        models = [each and each.key for each in (self.model, self.matcher, self.assistant)]
-        return (
-            ALGORITHM_VERSION,
-            models,
-            list(map(asdict, self.drafts)),
-            self.options,
-            self.seed,
-            self.index and self.index.reference,
-        )
+        """Identifies the models, the drafts and the decoding."""
+        models = self.model, self.matcher, self.assistant
+        return GENERATION, models, self.drafts, self.options, self.seed, self.index and self.index.reference
 
     def room(self, prompt: Sequence[int]) -> int:
+        """Return how many tokens the models can add to a prompt."""
         return min(model.max_positions for model in (self.model, self.assistant) if model) - len(prompt)
 
 
-def compare_drafts(setup: Setup, prompt: Prompt, ids: Sequence[int], attempt: Attempt) -> Summary:
+@dataclass(frozen=True)
+class DraftMeasures:
+    rows: list[Row]  # One for each draft.
+
+
+def compare_drafts(setup: Setup, prompt: Prompt, ids: Sequence[int], attempt: Attempt) -> DraftMeasures:
+    """Write a prompt's continuation under each draft, and return their measures."""
     seed = int(content_key(setup.seed, prompt.id, ids)[:15], 16)
-    found = {draft: _generate(setup, draft, ids, seed) for draft in setup.drafts}
-    plain, about = found.get(Draft("none")), {"dataset": prompt.dataset, "prompt_id": prompt.id}
+    generations = {draft: _generate(setup, draft, ids, seed) for draft in setup.drafts}
+    plain = generations.get(Draft("none"))
+    about = {"dataset": prompt.dataset, "prompt_id": prompt.id}
     shown = prompt.content if isinstance(prompt.content, str) else json.dumps(prompt.content, ensure_ascii=False)
     rows = [
         about
         | {"draft": draft.name, "lookup_tokens": draft.lookup_tokens, "prompt": shown, "prompt_tokens": len(ids)}
-        | {name: getattr(own, name) for name in ("text", "token_ids", "forward_passes", "seconds", "repeated_share")}
-        | {"tokens": len(own.token_ids), "same_as_none": plain and own.token_ids == plain.token_ids}
-        for draft, own in found.items()
+        | {
+            name: getattr(generation, name)
+            for name in ("text", "token_ids", "forward_passes", "seconds", "repeated_share")
+        }
+        | {"tokens": len(generation.token_ids), "same_as_none": plain and generation.token_ids == plain.token_ids}
+        for draft, generation in generations.items()
     ]
-    attempt.write_table(TEXTS, as_rows(GENERATIONS, rows))
+    attempt.write_table(TEXTS, rows_table(rows))
     attempt.write_table(
-        SPANS, as_rows(DRAFT_SPANS, (about | asdict(span) for own in found.values() for span in own.spans))
+        SPANS, rows_table(about | asdict(span) for generation in generations.values() for span in generation.spans)
     )
-    return {"rows": [{name: row[name] for name in _MEASURES} for row in rows]}
+    return DraftMeasures([{name: row[name] for name in _MEASURES} for row in rows])
 
 
 def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int) -> Generation:
@@ -87,7 +93,8 @@ def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int) -> Gene
 
     from spanwise.tasks.gim.generate.generation import continue_prompt, drafter_for
 
-    (model, tokenizer), drafter = _warmed(setup.model), None
+    model, tokenizer = _warmed(setup.model)
+    drafter = None
     options = setup.options | {"max_new_tokens": min(setup.options["max_new_tokens"], setup.room(ids))}
     index = _open_index(setup.index) if setup.index else None
     if draft.name == "gim":
@@ -118,7 +125,7 @@ def _warmed(model: Model) -> tuple[Any, Any]:
 
 @lru_cache(maxsize=1)
 def _open_index(pinned: PinnedIndex) -> Index:
-    """Likewise for mapping an index, and for loading its compiled kernels."""
+    """Likewise for mapping an index, and for loading its compiled searches."""
     from spanwise.tasks.gim.generate.proposals import CorpusSource
 
     index = pinned.open()

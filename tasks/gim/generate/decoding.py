@@ -40,15 +40,18 @@ class DraftedDecoding:
         if len(input_ids) != 1:
             raise InputError("drafting continues one sequence.\nLeave num_beams and num_return_sequences at 1.")
         self.drafter.acceptance = Acceptance(bool(generation_config.do_sample))
-        new, done = input_ids[0].tolist(), False
+        new = input_ids[0].tolist()
+        done = False
         passes = _Passes(model, model_kwargs, range(len(new), generation_config.max_length))
         while True:
             self.drafter.extend(new)
             if done:
                 break
             room = generation_config.max_length - input_ids.shape[1] - 1
-            draft, new = self.drafter.draft(min(room, passes.longest_draft)), []
-            started, timed = time.perf_counter(), passes.made > 0  # The first pass reads the prompt too.
+            draft = self.drafter.draft(min(room, passes.longest_draft))
+            new = []
+            started = time.perf_counter()
+            timed = passes.count > 0  # The first pass reads the prompt too.
             for logits, expected in zip(passes.logits(input_ids, draft), [*draft, None], strict=True):
                 scores = logits_processor(input_ids, logits[None].to(input_ids.device, torch.float32, copy=True))
                 token = scores.softmax(-1).multinomial(1) if generation_config.do_sample else scores.argmax(-1)[None]
@@ -71,13 +74,18 @@ class _Passes:
 
     def __init__(self, model: Any, arguments: dict[str, Any], lengths: range) -> None:
         """lengths: those that the text may have when a pass begins."""
-        self.model, self.arguments, self.lengths, self.made = model, arguments, lengths, 0
+        self.model = model
+        self.arguments = arguments
+        self.lengths = lengths
+        self.count = 0
         self.longest_draft = 0  # Until the first pass shows whether its cache can be rolled back.
 
     def logits(self, ids: Tensor, draft: list[int]) -> Tensor:
         """Return (1 + draft, vocabulary): the logits after the text, and after each drafted token."""
-        ids, width, arguments = torch.cat([ids, ids.new_tensor([draft])], 1), len(draft) + 1, self.arguments
-        unread = None if self._cache is None else width if self.made else ids.shape[1] - self._cache.get_seq_length()
+        ids = torch.cat([ids, ids.new_tensor([draft])], 1)
+        width = len(draft) + 1
+        arguments = self.arguments
+        unread = None if self._cache is None else width if self.count else ids.shape[1] - self._cache.get_seq_length()
         if "position_ids" in arguments:
             arguments["position_ids"] = torch.arange(ids.shape[1], device=ids.device)[None]
         if arguments.get("attention_mask") is not None:
@@ -85,19 +93,19 @@ class _Passes:
         if "logits_to_keep" in arguments:
             arguments["logits_to_keep"] = width
         inputs = self.model.prepare_inputs_for_generation(
-            ids, next_sequence_length=unread, is_first_iteration=not self.made, **arguments
+            ids, next_sequence_length=unread, is_first_iteration=not self.count, **arguments
         )
         outputs = self.model(**inputs, return_dict=True)
-        self.made += 1
+        self.count += 1
         if "cache" in outputs:
             arguments["cache"] = outputs["cache"]
-        if self.made == 1:
+        if self.count == 1:
             self._allow_drafts()
         return outputs.logits[0, -width:]
 
     def forget(self, count: int) -> None:
         """Drop rejected tokens. With none, a sliding window still drops what it kept in case there were any."""
-        if self.made > 1 and self.longest_draft and self._cache is not None:
+        if self.count > 1 and self.longest_draft and self._cache is not None:
             self._cache.crop(-count)
 
     def _allow_drafts(self) -> None:

@@ -28,11 +28,14 @@ class Copy:
 
 class Drafter:
     def __init__(self, costs: Costs, index: Index | None = None, matcher: Matcher | None = None) -> None:
-        self.costs, self.copies, self.is_searching = costs, list[Copy](), False
+        self.costs = costs
+        self.copies: list[Copy] = []
+        self.is_searching = False
         self._sources: list[Source] = [ContextSource()]
         self._sources += [CorpusSource(index)] if index else []
         self._sources += [FuzzySource(matcher)] if matcher else []
-        self.acceptance, self._length = Acceptance(), 0
+        self.acceptance = Acceptance()
+        self._length = 0
         self._proposals: list[Proposal] = []
         self._chosen: tuple[Proposal, int] | None = None
 
@@ -60,8 +63,12 @@ class Drafter:
         if self._chosen:
             proposal, length = self._chosen
             # A pass ends with the first token that differs, so all that agree are at the start.
-            if accepted := sum(ours == theirs for ours, theirs in zip(proposal.tokens[:length], tokens, strict=False)):
+            if accepted := sum(
+                drafted == actual for drafted, actual in zip(proposal.tokens[:length], tokens, strict=False)
+            ):
                 self.copies.append(Copy(self._length, proposal, length, accepted))
         for source in self._sources:
             source.extend(tokens)
-        self._proposals, self._chosen, self._length = [], None, self._length + len(tokens)
+        self._proposals = []
+        self._chosen = None
+        self._length = self._length + len(tokens)

@@ -62,6 +62,7 @@ class Generation:
 
 
 def drafter_for(model: Any, index: Index | None, matcher: Matcher | None) -> Drafter:
+    """Return a drafter for one text, which knows what the model's earlier passes have cost."""
     return Drafter(_COSTS.setdefault(model, Costs()), index, matcher)
 
 
@@ -73,8 +74,12 @@ def continue_prompt(
     drafter: Drafter | None = None,
     index: Index | None = None,
 ) -> Generation:
-    """Call `model.generate` with `options`, through `drafter` if there is one. The text ends before a stop string."""
-    options, stock = dict(options), model.get_base_model() if hasattr(model, "get_base_model") else model
+    """Return a prompt's continuation, timed and traced.
+
+    Call `model.generate` with `options`, through `drafter` if there is one. The text ends before a stop string.
+    """
+    options = dict(options)
+    stock = model.get_base_model() if hasattr(model, "get_base_model") else model
     if options.get("return_dict_in_generate"):
         raise InputError("the result is a Generation, not transformers' dictionary.\nDrop return_dict_in_generate.")
     options.setdefault("prompt_lookup_num_tokens", None)
@@ -82,11 +87,12 @@ def continue_prompt(
     if stops := _stop_strings(options, model):
         criteria = [*(options.get("stopping_criteria") or ()), StopStringCriteria(tokenizer, stops)]
         options |= {"stopping_criteria": criteria, "stop_strings": None}
-    if drafter and _keeps_its_own_past(model, stock):
+    if drafter and _keeps_past_outside_cache(model, stock):
         log.warning("this %s keeps its past outside a cache, so nothing is drafted.", type(model).__name__)
     elif drafter:
         options["custom_generate"] = DraftedDecoding(drafter, options.get("streamer"))
-    inputs, passes = torch.tensor([prompt], device=model.get_input_embeddings().weight.device), list[None]()
+    inputs = torch.tensor([prompt], device=model.get_input_embeddings().weight.device)
+    passes: list[None] = []
 
     def count(*_: Any) -> None:
         passes.extend([] if drafter and drafter.is_searching else [None])  # The model may be its own matcher.
@@ -105,29 +111,33 @@ def continue_prompt(
 def _stop_strings(options: Mapping[str, Any], model: Any) -> list[str]:
     configs = options.get("generation_config"), model.generation_config
     given = [options.get("stop_strings"), *(getattr(config, "stop_strings", None) for config in configs)]
-    found: Any = next((each for each in given if each), [])
-    return [found] if isinstance(found, str) else list(found)
+    stops: Any = next((each for each in given if each), [])
+    return [stops] if isinstance(stops, str) else list(stops)
 
 
-def _keeps_its_own_past(model: Any, stock: Any) -> bool:
+def _keeps_past_outside_cache(model: Any, stock: Any) -> bool:
     """True of RWKV, XLNet and Reformer, and under peft's prompt and prefix tuning."""
     prompted = getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
     return prompted or bool({"state", "mems", "past_buckets_states"} & {*inspect.signature(stock.forward).parameters})
 
 
 def _span(copy: Copy, tokenizer: Any, ids: Sequence[int], start: int, index: Index | None) -> DraftSpan:
-    proposal, document = copy.proposal, None
-    source, position, length = proposal.source, proposal.position, proposal.match_length
+    proposal = copy.proposal
+    document = None
+    source = proposal.source
+    position = proposal.position
+    length = proposal.match_length
     match = _after(tokenizer, ids, max(0, copy.position - length), copy.position)
     if source == "fuzzy":
         match = _after(tokenizer, ids, max(0, position - FUZZY_SPAN), position)
     elif source == "corpus" and index:
         documents, within = index.locate(np.array([position]))
-        document, position = documents[0].as_py(), int(within[0])
+        document = documents[0].as_py()
+        position = int(within[0])
     text = _after(tokenizer, ids, copy.position, copy.position + copy.accepted)
     offset = len(_after(tokenizer, ids, start, copy.position))
-    own = copy.position - start, copy.accepted, copy.drafted, text, offset
-    return DraftSpan(*own, source, length, match, document, position)
+    copied = copy.position - start, copy.accepted, copy.drafted, text, offset
+    return DraftSpan(*copied, source, length, match, document, position)
 
 
 def _after(tokenizer: Any, ids: Sequence[int], start: int, stop: int) -> str:

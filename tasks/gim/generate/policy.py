@@ -15,11 +15,13 @@ WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 # How often a model takes the next token of a copy that has matched 0, 1, 2-3, 4-7, 8-15, or 16 or more tokens so far.
 # Rounded from GPT-2 and SmolLM2 on the development prompts of `benchmarks/prompts.py`: greedy, and sampled.
-_GREEDY_RATES, _SAMPLED_RATES = (0.15, 0.5, 0.7, 0.85, 0.92, 0.98), (0.05, 0.15, 0.35, 0.4, 0.9, 0.95)
+_GREEDY_RATES = (0.15, 0.5, 0.7, 0.85, 0.92, 0.98)
+_SAMPLED_RATES = (0.05, 0.15, 0.35, 0.4, 0.9, 0.95)
 # How many observations those are worth. A corpus is seldom the model's own source, so its matches start at half.
-_PRIOR_WEIGHT, _CORPUS_DISCOUNT = 3, 0.5
+_PRIOR_WEIGHT = 3
+_CORPUS_DISCOUNT = 0.5
 # What a token more is taken to cost, as a share of a pass, until that width has been timed. Low, so that it is tried.
-_HOPED_COST = 0.01
+_ASSUMED_COST = 0.01
 
 
 class Acceptance:
@@ -37,6 +39,7 @@ class Acceptance:
         return list(accumulate(accumulate(chances, mul, initial=1.0)))
 
     def learn(self, proposal: Proposal, actual: Sequence[int]) -> None:
+        """Count how far a proposal agreed with the `actual` tokens."""
         for at, (token, share, truth) in enumerate(zip(proposal.tokens, proposal.shares, actual, strict=False)):
             key = proposal.source, _level(proposal, at)
             self._expected[key] += share
@@ -56,6 +59,7 @@ class Costs:
         self._recent: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=5))
 
     def record(self, width: int, seconds: float) -> None:
+        """Note the time of one pass over `width` tokens."""
         if width in WIDTHS:
             self._recent[width].append(seconds)
 
@@ -68,7 +72,7 @@ class Costs:
         costs = []
         for width in WIDTHS:
             near = max((each for each in timed if each <= width), default=min(timed, default=None))
-            costs.append(timed.get(near or 1, 1) * (1 + _HOPED_COST * (width - (near or 1))))
+            costs.append(timed.get(near or 1, 1) * (1 + _ASSUMED_COST * (width - (near or 1))))
         return list(accumulate(reversed(costs), min))[::-1]
 
 

@@ -9,7 +9,9 @@ Conversation = Sequence[Mapping[str, Any]]
 
 
 def encode_prompt(tokenizer: Any, prompt: str | Conversation, chat: bool | None) -> list[int]:
-    """chat: whether a text is put as a user's message; None means if there is a chat template. Messages always are.
+    """Return a prompt's token ids.
+
+    chat: whether a text is put as a user's message; None means if there is a chat template. Messages always are.
 
     A prompt that cannot be encoded raises ValueError.
     """

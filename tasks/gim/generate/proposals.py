@@ -17,9 +17,10 @@ from spanwise.tasks.gim.ngram.matches import Matches, match_context
 # Longer matches are no surer than this one, so a prompt's matches are settled by its last so many tokens.
 LONGEST_MATCH = 32
 # An edit interrupts a copy of at least so many tokens, which then goes on within so many of where it stopped.
-_COPY, _EDIT = 4, 12
+_COPY = 4
+_EDIT = 12
 # A draft that so little of the corpus agrees with is never worth verifying.
-_HOPELESS = 0.02
+_LEAST_AGREEMENT = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class ContextSource:
         self._copied_to = 0
 
     def extend(self, tokens: Sequence[int]) -> None:
+        """Take the text's next tokens, and update the matches."""
         self.text = np.concatenate([self.text, np.array(tokens, np.int64)])
         if len(tokens) > LONGEST_MATCH:
             self.shared = np.zeros(len(self.text) - LONGEST_MATCH + 1, np.int64)
@@ -62,6 +64,7 @@ class ContextSource:
                 self._copied_to = int(long[::-1][self.shared[long[::-1]].argmax()])
 
     def propose(self, limit: int) -> Proposal | None:
+        """Return what followed the longest match, if anything matches."""
         length = int(self.shared.max())
         if not length:
             return None
@@ -76,12 +79,15 @@ class FuzzySource:
     """The earlier position after which a matcher expects most nearly what it expects now."""
 
     def __init__(self, matcher: Matcher) -> None:
-        self.reader, self.text = Reader(matcher), np.empty(0, np.int64)
+        self.reader = Reader(matcher)
+        self.text = np.empty(0, np.int64)
 
     def extend(self, tokens: Sequence[int]) -> None:
+        """Take the text's next tokens. They are embedded only when a proposal is wanted."""
         self.text = np.concatenate([self.text, np.array(tokens, np.int64)])
 
     def propose(self, limit: int) -> Proposal | None:
+        """Return what followed the most similar earlier position."""
         if len(self.text) < 2:
             return None
         vectors = self.reader.read(self.text)
@@ -92,29 +98,42 @@ class CorpusSource:
     """The longest match in an index. It is narrowed by each new token, and sought again only when that ends it."""
 
     def __init__(self, index: Index) -> None:
-        self.index, self._text, self._read = index, list[int](), 0
+        self.index = index
+        self._text: list[int] = []
+        self._read = 0
         self._match = Matches.everywhere(index.shards, np.array([True]))
 
     def extend(self, tokens: Sequence[int]) -> None:
+        """Take the text's next tokens. They are searched only when a proposal is wanted."""
         self._text += tokens
 
     def propose(self, limit: int) -> Proposal | None:
+        """Return what most often follows the longest match, if anything matches."""
         self._catch_up()
-        match, tokens, shares = self._match, list[int](), list[float]()
+        match = self._match
+        tokens: list[int] = []
+        shares: list[float] = []
         length = int(match.length[0])
-        while length and len(tokens) < limit and (count := match.counts()[0]) > 1 and np.prod(shares) > _HOPELESS:
+        while (
+            length and len(tokens) < limit and (count := match.counts()[0]) > 1 and np.prod(shares) > _LEAST_AGREEMENT
+        ):
             longer = match.followed_by(best := match.most_frequent())
             if best[0] == self.index.end_of_text:
                 break
-            match, tokens, shares = longer, [*tokens, int(best[0])], [*shares, longer.counts()[0] / count]
+            match = longer
+            tokens = [*tokens, int(best[0])]
+            shares = [*shares, longer.counts()[0] / count]
         position = int(match.examples()[0]) + length
         if length and match.counts()[0] == 1:
             tokens = self.index.following(position, limit)
         return Proposal("corpus", position, tokens, _padded(shares, len(tokens)), length) if tokens else None
 
     def _catch_up(self) -> None:
-        new, match, self._read = self._text[self._read :], self._match, len(self._text)
-        reach, end = int(match.length[0]) + len(new), self.index.end_of_text
+        new = self._text[self._read :]
+        match = self._match
+        self._read = len(self._text)
+        reach = int(match.length[0]) + len(new)
+        end = self.index.end_of_text
         for token in new:
             if token == end or token >= self.index.vocabulary or not match.counts()[0]:
                 break
@@ -139,7 +158,8 @@ def _vote(source: str, text: Ints, places: Ints, length: int, limit: int) -> Pro
         following = at(places, len(shares))
         _, inverse, counts = np.unique(following, return_inverse=True, return_counts=True)
         agree = following == following[counts[inverse].argmax()]
-        places, shares = places[agree], [*shares, float(agree.mean())]
+        places = places[agree]
+        shares = [*shares, float(agree.mean())]
     return Proposal(source, int(places[0]), at(places[:1], np.arange(limit)).tolist(), _padded(shares, limit), length)
 
 

@@ -41,33 +41,35 @@ def score_drafts(prompts: Sequence[Rows], seed: int) -> list[dict[str, Any]]:
         for column, row in enumerate(prompts[0])
     ]
     for plain in (column for column, row in enumerate(scores) if row["draft"] == "none"):
-        found = ratio_intervals(tokens * (seconds / tokens)[:, [plain]], seconds, seed)
+        speedups = ratio_intervals(tokens * (seconds / tokens)[:, [plain]], seconds, seed)
         for column, row in enumerate(scores):
             row |= {
-                "speedup": found.value[column],
+                "speedup": speedups.value[column],
                 "same_as_none": sum(rows[column]["same_as_none"] for rows in prompts),
             }
             if column != plain and len(prompts) > 1:
-                row |= {"ci_low": found.low[column], "ci_high": found.high[column]}
+                row |= {"ci_low": speedups.low[column], "ci_high": speedups.high[column]}
     return scores
 
 
 def draft_name(row: Mapping[str, Any]) -> str:
+    """Return a row's draft as it is shown, such as `prompt-lookup 10`."""
     return f"{row['draft']} {row['lookup_tokens']}" if row["lookup_tokens"] else str(row["draft"])
 
 
 def bars(scores: Rows, measure: str, title: str) -> Figure:
+    """Return bars of one measure for each draft, with a panel for each data set."""
     groups = grouped(scores, "dataset")
     figure, axes = panels(list(groups), title, 0.9 + 0.3 * len(next(iter(groups.values()))))
-    for dataset, own in axes.items():
+    for dataset, panel in axes.items():
         rows = groups[dataset]
-        own.barh(list(map(draft_name, rows)), [row[measure] for row in rows], color=list(map(_colour, rows)))
+        panel.barh(list(map(draft_name, rows)), [row[measure] for row in rows], color=list(map(_colour, rows)))
         for place, row in enumerate(rows):
             if measure == "speedup" and "ci_low" in row:
-                own.plot([row["ci_low"], row["ci_high"]], [place, place], color="black")
-        own.axvline(1, color="black", linewidth=0.8)
-        own.set_title(f"{label(dataset)} ({rows[0]['looping']} of {rows[0]['prompts']} loop)", fontsize=10)
-        own.invert_yaxis()
+                panel.plot([row["ci_low"], row["ci_high"]], [place, place], color="black")
+        panel.axvline(1, color="black", linewidth=0.8)
+        panel.set_title(f"{label(dataset)} ({rows[0]['looping']} of {rows[0]['prompts']} loop)", fontsize=10)
+        panel.invert_yaxis()
     return figure
 
 

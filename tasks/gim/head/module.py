@@ -24,7 +24,9 @@ class GimHead(Addition):
     each scaled to unit length. Where embeddings are tied, the first term raises just those tokens' logits.
     """
 
-    kind, noun, adder = "gim_head", "a GIM head", "add_gim_head"
+    kind = "gim_head"
+    noun = "a GIM head"
+    adder = "add_gim_head"
 
     def __init__(self, width: int, longest_match: int) -> None:
         super().__init__()
@@ -33,9 +35,11 @@ class GimHead(Addition):
         self.projection = nn.Parameter(torch.zeros(width, 2 * width, dtype=torch.float32))
 
     def settings(self) -> dict[str, Any]:
+        """Return the arguments of `add_gim_head` that make such a head."""
         return {"longest_match": self.longest_match}
 
     def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """Return the backbone's outputs, with the head's term added to the last hidden state."""
         past = Past(backbone, arguments, self.noun, slot=int(hasattr(backbone, "twikers")))
         outputs = forward(**arguments)
         hidden = outputs[0]
@@ -51,7 +55,8 @@ class GimHead(Addition):
 
     def forward(self, ids: Tensor, segments: Tensor, units: Tensor, count: int) -> Tensor:
         """Return (batch, count, width) for the last `count` positions of `ids`."""
-        total, parts = ids.shape[1], []
+        total = ids.shape[1]
+        parts = []
         for queries in torch.arange(total - count, total, device=ids.device).split(
             max(1, _PAIRS_AT_ONCE // ids.numel())
         ):
@@ -74,10 +79,10 @@ def match_lengths(ids: Tensor, segments: Tensor, queries: Tensor, longest: int) 
     alive = earlier & (segments[:, None] == segments[:, queries, None])
     lengths = torch.zeros_like(alive, dtype=torch.uint8)
     # The two sides are padded with different values, so that nothing matches before the start.
-    ours, theirs = (functional.pad(keys, (longest, 0), value=value) for value in (-1, -2))
-    theirs = theirs.where(theirs != -1, -2)
+    query_keys, earlier_keys = (functional.pad(keys, (longest, 0), value=value) for value in (-1, -2))
+    earlier_keys = earlier_keys.where(earlier_keys != -1, -2)
     for back in range(longest):
-        before = theirs[:, longest - back - 1 :][:, : ids.shape[1]]
-        alive = alive & (ours[:, queries + longest - back, None] == before[:, None])
+        before = earlier_keys[:, longest - back - 1 :][:, : ids.shape[1]]
+        alive = alive & (query_keys[:, queries + longest - back, None] == before[:, None])
         lengths += alive
     return lengths

@@ -3,10 +3,11 @@
 from typing import Any
 
 from spanwise.storage.errors import InputError
-from spanwise.tasks.twikers.kernels.design import DECODERS
+from spanwise.tasks.models.architectures import DECODERS
 
 
 def require_decoder(config: Any) -> None:
+    """Refuse a transformers config of a model that a head does not fit."""
     if config.model_type not in DECODERS or getattr(config, "add_cross_attention", False):
         raise InputError(
             f"a GIM head cannot be added to this {config.model_type!r} model.\n"

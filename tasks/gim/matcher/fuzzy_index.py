@@ -17,19 +17,18 @@ import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints, Vectors, map_array
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.workspace.artifacts import Manifest
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
-from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.artifacts import Artifacts, Manifest
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.gim.matcher import vectors
+from spanwise.tasks.gim.matcher.vectors import VectorsSummary
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.texts import Texts
 
-KIND = "fuzzy"
 FILE = "index.faiss"
 
-# Raise this whenever the same vectors would give other files.
-ALGORITHM_VERSION = 1
+COMPRESSION = Algorithm("compressing vectors", 1)
 
 _CODES = 120  # Of four bits each. With its 8-byte id, a position takes 68 bytes.
 # FAISS's SIMD search is many times faster, but works on a copy in memory. A larger index is searched where it lies.
@@ -49,47 +48,61 @@ class Neighbours:
     tokens: Ints
 
     def take(self, columns: Ints) -> Neighbours:
+        """Return each query's neighbours at `columns`, which is (queries, any)."""
         return Neighbours(*(np.take_along_axis(values, columns, axis=1) for values in vars(self).values()))
 
     def by_token(self) -> Neighbours:
+        """Return each query's neighbours in order of their next tokens."""
         return self.take(np.argsort(self.tokens, axis=1, kind="stable"))
+
+
+@dataclass(frozen=True)
+class QuantiserSummary:
+    lists: int
+
+
+@dataclass(frozen=True)
+class FuzzyPartSummary:
+    shard: str  # The key of the shard whose positions it holds.
+    positions: int
 
 
 class FuzzyIndex:
     def __init__(self, manifest: Manifest, index: Index) -> None:
-        self.manifest, self.index = manifest, index
-        self.reference, self.key = manifest.reference, manifest.version
+        self.manifest = manifest
+        self.index = index
+        self.reference = manifest.reference
+        self.key = manifest.version
+        self._parts: dict[str, list[Output]] = {}  # By the key of their shard.
+        for part in manifest.parts[1:]:  # The first is the quantiser.
+            self._parts.setdefault(part.typed(FuzzyPartSummary).summary.shard, []).append(part)
 
     @classmethod
-    def open(cls, workspace: Workspace, reference: str, index: Index) -> FuzzyIndex:
-        return cls(workspace.artifacts(KIND).open(reference), index)
-
-    @classmethod
-    def find(cls, workspace: Workspace, index: Index, matcher_key: str | None) -> FuzzyIndex | None:
+    def find(cls, fuzzy_indices: Artifacts, index: Index, matcher_key: str | None) -> FuzzyIndex | None:
         """Return the current fuzzy index of this version of `index` and this matcher, or else the fullest that fits."""
         fitting = [
             manifest
-            for manifest in workspace.artifacts(KIND).versions(index.name)
+            for manifest in fuzzy_indices.versions(index.name)
             if manifest.details["index_version"] == index.version
             and matcher_key in (None, manifest.details["matcher_key"])
         ]
         if not fitting:
             return None
-        current = workspace.artifacts(KIND).open(index.name).version
+        current = fuzzy_indices.open(index.name).version
         best = max(fitting, key=lambda manifest: (manifest.version == current, manifest.details["positions"]))
-        return cls(best.require_sound(), index)
+        return cls(best.require_valid(), index)
 
     def search(self, queries: Vectors, neighbours: int, probes: int) -> Neighbours:
         """Return the corpus positions nearest to each of `queries` (queries, dimensions)."""
-        parts: dict[str, list[Output]] = {}
-        for part in self.manifest.parts:
-            parts.setdefault(part.summary.get("shard", ""), []).append(part)
         small = self.manifest.size_in_bytes <= _COPIED_BYTES
-        asked = self.reference, small, np.ascontiguousarray(queries, np.float32), neighbours, probes
-        holders = [
-            (n, parts[shard.output.key]) for n, shard in enumerate(self.index.shards) if shard.output.key in parts
-        ]
-        return _nearest(self.index.shards.ask(_search_shard, ((*own, *asked) for own in holders)), neighbours)
+        arguments = self.reference, small, np.ascontiguousarray(queries, np.float32), neighbours, probes
+        shards = self.index.shards
+        searches = (
+            (number, self._parts[shard.output.key], *arguments)
+            for number, shard in enumerate(shards)
+            if shard.output.key in self._parts
+        )
+        return _nearest(shards.ask(_search_shard, searches), neighbours)
 
 
 def _search_shard(
@@ -111,12 +124,12 @@ def _search_shard(
     return _nearest(map(search, parts), neighbours)
 
 
-def _nearest(found: Iterable[Neighbours], count: int) -> Neighbours:
+def _nearest(results: Iterable[Neighbours], count: int) -> Neighbours:
     def merge(best: Neighbours, more: Neighbours) -> Neighbours:
         both = Neighbours(*map(np.hstack, zip(vars(best).values(), vars(more).values(), strict=True)))
         return both.take(np.argsort(-both.similarity, axis=1, kind="stable")[:, :count])
 
-    return reduce(merge, found)
+    return reduce(merge, results)
 
 
 @lru_cache(maxsize=1)
@@ -147,11 +160,12 @@ def lists_for(positions: int) -> int:
     return 1 << min(14, max(0, round(np.log2(positions) / 2)))
 
 
-def train_quantiser(embedded: Sequence[Output], lists: int, seed: int, attempt: Attempt) -> Summary:
+def train_quantiser(embedded: Sequence[Output], lists: int, seed: int, attempt: Attempt) -> QuantiserSummary:
     """Write an empty FAISS index, trained on a sample of the vectors."""
     import faiss
 
-    random, wanted = np.random.default_rng(seed), max(_LEAST_TRAINING, _TRAINING_PER_LIST * lists)
+    random = np.random.default_rng(seed)
+    wanted = max(_LEAST_TRAINING, _TRAINING_PER_LIST * lists)
     arrays = (map_array(output.local(vectors.FILE)) for output in embedded)
     sample = np.concatenate(
         [array[np.sort(random.permutation(len(array))[: wanted // len(embedded) + 1])] for array in arrays],
@@ -165,30 +179,34 @@ def train_quantiser(embedded: Sequence[Output], lists: int, seed: int, attempt: 
     index = faiss.index_factory(width, f"IVF{lists},PQ{codes}x4np", faiss.METRIC_INNER_PRODUCT)
     inner: Any = faiss.downcast_index(index)
     for clustering in (inner.cp, inner.pq.cp):
-        clustering.seed, clustering.niter, clustering.min_points_per_centroid = seed % 2**31, 10, 1
+        clustering.seed = seed % 2**31
+        clustering.niter = 10
+        clustering.min_points_per_centroid = 1
     if width < dimensions:
         index = faiss.IndexPreTransform(_main_directions(sample, width), index)
     index.train(sample)
     attempt.write(FILE, faiss.serialize_index(index).data)
-    return {"lists": lists}
+    return QuantiserSummary(lists)
 
 
-def compress(quantiser: Output, shard: Output, embedded: Sequence[Output], attempt: Attempt) -> Summary:
+def compress(
+    quantiser: Output, shard: Output, embedded: Sequence[Output[VectorsSummary]], attempt: Attempt
+) -> FuzzyPartSummary:
     """Write the part of the index that holds these vectors of one shard."""
     import faiss
 
     index = faiss.read_index(str(quantiser.local(FILE)))
-    for found, positions in entries(shard, embedded):
-        index.add_with_ids(found, positions)
+    for embeddings, positions in entries(shard, embedded):
+        index.add_with_ids(embeddings, positions)
     attempt.write(FILE, faiss.serialize_index(index).data)
-    return {"shard": shard.key, "positions": index.ntotal}
+    return FuzzyPartSummary(shard.key, index.ntotal)
 
 
-def entries(shard: Output, embedded: Sequence[Output]) -> Iterator[tuple[Vectors, Ints]]:
+def entries(shard: Output, embedded: Sequence[Output[VectorsSummary]]) -> Iterator[tuple[Vectors, Ints]]:
     """Yield vectors with their positions in the shard, less the ends of documents, which nothing follows."""
     texts = Texts(shard)
     for output in embedded:
-        positions = np.concatenate([np.arange(*run) for run in output.summary["runs"]])
+        positions = np.concatenate([np.arange(*run) for run in output.summary.runs])
         inside = ~np.isin(positions + 1, texts.starts)
         yield map_array(output.local(vectors.FILE))[inside].astype(np.float32), positions[inside]
 

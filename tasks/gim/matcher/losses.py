@@ -18,9 +18,10 @@ def embedding_loss(student: Tensor, teacher: Tensor, projection: Tensor) -> Tens
 
 def pairwise_loss(student: Tensor, teacher: Tensor) -> Tensor:
     """Return the cross-entropy on the teacher's nearest other position, plus the reverse KL over all the others."""
-    ours, theirs = _neighbours(student), _neighbours(teacher)
-    nearest = -ours.gather(-1, theirs.argmax(-1, keepdim=True)).mean()
-    return nearest + (ours.exp() * (ours - theirs)).sum(-1).mean()
+    of_student = _neighbours(student)
+    of_teacher = _neighbours(teacher)
+    nearest = -of_student.gather(-1, of_teacher.argmax(-1, keepdim=True)).mean()
+    return nearest + (of_student.exp() * (of_student - of_teacher)).sum(-1).mean()
 
 
 def main_directions(teacher: Tensor, dimensions: int) -> Tensor:

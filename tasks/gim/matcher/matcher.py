@@ -12,23 +12,29 @@ from typing import Any
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints, Tokens, Vectors
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.ngram.texts import Texts
 from spanwise.tasks.models.causal import Model, load_model
 from spanwise.tasks.models.pretrained import device
 from spanwise.tasks.models.tokenizer import TokenizerIdentity
+from spanwise.tasks.models.training import TrainingSummary
 
-KIND = "matcher"
 WEIGHTS = "student.safetensors"
 
-# Raise this whenever the same matcher would give other vectors.
-ALGORITHM_VERSION = 1
+EMBEDDING = Algorithm("embedding positions", 1)
 
 DEFAULT_WINDOW = 256
 # The error that sketching adds to a teacher's cosines is about 1 / sqrt(this) at most.
 SKETCH_SIZE = 2048
 _TOKENS_AT_ONCE = {"cpu": 512, "cuda": 8192}
+
+
+@dataclass(frozen=True)
+class StudentSummary(TrainingSummary):
+    config: dict[str, Any]  # Of its layers, as transformers gives it.
+    validation_loss: float
 
 
 @dataclass(frozen=True)
@@ -45,18 +51,21 @@ class Matcher:
     tokenizer: TokenizerIdentity
     window: int
     dimensions: int
-    weights: Model | Output = field(compare=False)
+    weights: Model | Output[StudentSummary] = field(compare=False)
 
     @classmethod
     def of_model(cls, model: Model) -> Matcher:
+        """Return the matcher that uses a language model directly."""
         window = min(DEFAULT_WINDOW, model.max_positions - 1)
         return cls(model.name, model.reference, json.dumps(model.key), model.tokenizer, window, SKETCH_SIZE, model)
 
     @classmethod
     def distilled(cls, manifest: Manifest) -> Matcher:
-        details, (part,) = manifest.details, manifest.parts
+        """Return the matcher that `distill` stored."""
+        details = manifest.details
+        (part,) = manifest.parts
         shape = TokenizerIdentity(**details["tokenizer"]), details["window"], details["dimensions"]
-        return cls(manifest.name, manifest.reference, part.files[WEIGHTS]["sha256"], *shape, part)
+        return cls(manifest.name, manifest.reference, part.files[WEIGHTS]["sha256"], *shape, part.typed(StudentSummary))
 
     @property
     def locator(self) -> str:
@@ -68,10 +77,13 @@ class Matcher:
         parts = [np.empty((0, self.dimensions), np.float32)]
         segments = self.segments(start, len(tokens) if stop is None else stop)
         for length, group in groupby(segments, lambda segment: segment[2] - segment[0]):
-            alike, step = list(group), max(1, _TOKENS_AT_ONCE[device().type] // length)
+            alike = list(group)
+            step = max(1, _TOKENS_AT_ONCE[device().type] // length)
             for chosen in (alike[first : first + step] for first in range(0, len(alike), step)):
                 vectors = self.embed_windows(np.stack([tokens[first:last] for first, _, last in chosen]))
-                parts += [found[kept - first :] for found, (first, kept, _) in zip(vectors, chosen, strict=True)]
+                parts += [
+                    of_window[kept - first :] for of_window, (first, kept, _) in zip(vectors, chosen, strict=True)
+                ]
         return np.concatenate(parts)
 
     def embed_range(self, texts: Texts, start: int, stop: int) -> Vectors:
@@ -79,13 +91,14 @@ class Matcher:
         vectors = np.zeros((stop - start, self.dimensions), np.float32)
         first, last = texts.numbers(np.array([start, stop - 1])).tolist()
         for number in range(first, last + 1):
-            offset, tokens = int(texts.starts[number]), texts.document_tokens(number)
-            found = self.embed(tokens, max(0, start - offset), min(len(tokens), stop - offset))
-            vectors[max(0, offset - start) :][: len(found)] = found
+            offset = int(texts.starts[number])
+            tokens = texts.document_tokens(number)
+            of_document = self.embed(tokens, max(0, start - offset), min(len(tokens), stop - offset))
+            vectors[max(0, offset - start) :][: len(of_document)] = of_document
         return vectors
 
     def embed_windows(self, windows: Tokens) -> Vectors:
-        """(windows, length) -> (windows, length, dimensions)"""
+        """Return unit vectors (windows, length, dimensions) for the tokens (windows, length)."""
         import torch
 
         network = self.network()
@@ -94,6 +107,7 @@ class Matcher:
             return np.asarray(network(inputs)[:, 1:].float().cpu().numpy())
 
     def network(self) -> Any:
+        """Return the torch module, which a process loads once."""
         return _load(self)
 
     def segments(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -117,5 +131,5 @@ def _load(matcher: Matcher) -> Any:
 
     weights = matcher.weights
     if isinstance(weights, Model):
-        return Teacher(load_model(weights))
-    return Student.from_file(weights.local(WEIGHTS), weights.summary["config"], matcher.dimensions).to(device()).eval()
+        return Teacher(load_model(weights), matcher.dimensions)
+    return Student.from_file(weights.local(WEIGHTS), weights.summary.config, matcher.dimensions).to(device()).eval()

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from spanwise.storage.keys import Algorithm, keyed
 from spanwise.tasks.models.causal import Model
 
-# Raise this whenever the same recipe and targets would give another student.
-ALGORITHM_VERSION = 1
+DISTILLATION = Algorithm("distilling a matcher", 1)
 
 
+@keyed("student layers dimensions window loss steps batch_size learning_rate train_layers seed")
 @dataclass(frozen=True)
 class Recipe:
     student: Model
@@ -21,7 +22,3 @@ class Recipe:
     learning_rate: float
     train_layers: bool  # Or only the head.
     seed: int
-
-    @property
-    def key(self) -> object:
-        return ALGORITHM_VERSION, vars(self) | {"student": self.student.key}

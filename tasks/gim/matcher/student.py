@@ -19,11 +19,13 @@ _HEAD_WIDTH = 1024
 class Head(nn.Module):
     def __init__(self, width: int, dimensions: int) -> None:
         super().__init__()
-        self.mean, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
+        self.mean = nn.Buffer(torch.zeros(width))
+        self.scale = nn.Buffer(torch.ones(width))
         self.linear = nn.Linear(width, dimensions)
         self.hidden = nn.Sequential(nn.Linear(width, _HEAD_WIDTH), nn.GELU(), nn.Linear(_HEAD_WIDTH, dimensions))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Return unit vectors (..., dimensions) for `features` (..., width)."""
         features = (features - self.mean) / self.scale
         return functional.normalize(self.linear(features) + self.hidden(features), dim=-1)
 
@@ -38,10 +40,12 @@ class Student(nn.Module):
         """body: a transformers model without its output layer."""
         super().__init__()
         self.config = body.config
-        self.body, self.head = body, Head(body.config.get_text_config().hidden_size, dimensions)
+        self.body = body
+        self.head = Head(body.config.get_text_config().hidden_size, dimensions)
 
     @classmethod
     def starting_from(cls, model: Model, layers: int, dimensions: int) -> Student:
+        """Return a student with a model's first `layers`, and a new head."""
         config = model.config()
         text = config.get_text_config()
         text.num_hidden_layers = layers
@@ -51,16 +55,19 @@ class Student(nn.Module):
 
     @classmethod
     def from_file(cls, weights: Path, config: dict[str, Any], dimensions: int) -> Student:
+        """Return the student whose weights `to_bytes` gave."""
         student = cls(AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32), dimensions)
         student.load_state_dict(load_file(weights))
         return student
 
     def to_bytes(self) -> bytes:
+        """Return the weights as safetensors."""
         return bytes(save({name: tensor.detach().cpu().contiguous() for name, tensor in self.state_dict().items()}))
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
-        """(batch, length) -> unit vectors (batch, length, dimensions)"""
+        """Return unit vectors (batch, length, dimensions) for the tokens (batch, length)."""
         return self.head(self.features(tokens, cache))
 
     def features(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+        """Return the last layer's states (batch, length, width), which the head reads."""
         return self.body(input_ids=tokens, cache=cache, use_cache=cache is not None).last_hidden_state

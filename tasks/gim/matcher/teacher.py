@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Cache
 
-from spanwise.tasks.gim.matcher.matcher import SKETCH_SIZE
 
-
-def sketch(logits: Tensor, size: int = SKETCH_SIZE) -> Tensor:
+def sketch(logits: Tensor, size: int) -> Tensor:
     """Return unit vectors (..., size) whose dot products estimate those of sqrt(softmax(logits)).
 
     Token t adds to entry t mod size, with a fixed random sign. Vocabularies list their frequent tokens first, so
@@ -33,10 +31,12 @@ def sketch(logits: Tensor, size: int = SKETCH_SIZE) -> Tensor:
 class Teacher(nn.Module):
     """A causal language model as a matcher."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, sketch_size: int) -> None:
         super().__init__()
-        self.model, self.config = model, model.config
+        self.sketch_size = sketch_size
+        self.model = model
+        self.config = model.config
 
     def forward(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
-        """(batch, length) -> (batch, length, SKETCH_SIZE)"""
-        return sketch(self.model(input_ids=tokens, cache=cache, use_cache=cache is not None).logits)
+        """Return unit vectors (batch, length, sketch size) for the tokens (batch, length)."""
+        return sketch(self.model(input_ids=tokens, cache=cache, use_cache=cache is not None).logits, self.sketch_size)

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.gim.matcher import losses
-from spanwise.tasks.gim.matcher.matcher import WEIGHTS, with_start
+from spanwise.tasks.gim.matcher.matcher import WEIGHTS, StudentSummary, with_start
 from spanwise.tasks.gim.matcher.recipe import Recipe
 from spanwise.tasks.gim.matcher.student import Student
-from spanwise.tasks.gim.matcher.targets import Targets
+from spanwise.tasks.gim.matcher.targets import Targets, TargetsSummary
 from spanwise.tasks.models.checkpoints import restore_state, save_state
 from spanwise.tasks.models.pretrained import device
-from spanwise.tasks.models.schedule import rate_share
+from spanwise.tasks.models.training import rate_share
 
 # The pretrained layers learn this much more slowly than the head, which starts from nothing.
 _LAYERS_RATE = 0.15
@@ -35,12 +35,20 @@ _SAMPLE_POSITIONS = 16_384
 class Distillation:
     """The state of one worker. Each takes its share of the same batches, so their number changes no step."""
 
-    def __init__(self, recipe: Recipe, outputs: Sequence[Output], rank: int = 0, workers: int = 1) -> None:
-        self.recipe, self.targets, self.rank, self.workers = recipe, Targets(outputs), rank, workers
-        self.steps, self.done, self.curves = recipe.steps, 0, list[dict[str, Any]]()
+    def __init__(
+        self, recipe: Recipe, outputs: Sequence[Output[TargetsSummary]], rank: int = 0, workers: int = 1
+    ) -> None:
+        self.recipe = recipe
+        self.targets = Targets(outputs)
+        self.rank = rank
+        self.workers = workers
+        self.steps = recipe.steps
+        self.done = 0
+        self.curves: list[dict[str, Any]] = []
         held_out = max(1, min(_VALIDATION_WINDOWS, len(self.targets) // 10))
         order = np.random.default_rng(recipe.seed).permutation(len(self.targets))
-        self.validation, self.training = order[:held_out].tolist(), order[held_out:]
+        self.validation = order[:held_out].tolist()
+        self.training = order[held_out:]
 
         torch.manual_seed(recipe.seed)
         # Without dropout, which so short a training does not need, a resumed run equals an undisturbed one.
@@ -63,6 +71,7 @@ class Distillation:
         self.optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
 
     def step(self) -> None:
+        """Train on the next batch, and now and then measure the validation loss."""
         rate = self.recipe.learning_rate * rate_share(self.done, self.steps, _WARM_UP)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["factor"]
@@ -82,20 +91,24 @@ class Distillation:
             self.curves.append({"metric": "validation_loss", "step": self.done, "value": float(value)})
 
     def save(self, folder: Path) -> None:
+        """Write a checkpoint to `folder`."""
         save_state(folder, self.trained | {"projection": self.projection}, self.optimiser, [self.done, self.curves])
 
     def restore(self, folder: Path) -> None:
+        """Go on from the checkpoint in `folder`."""
         self.done, self.curves = restore_state(folder, self.trained | {"projection": self.projection}, self.optimiser)
 
-    def finish(self, attempt: Attempt) -> Summary:
+    def finish(self, attempt: Attempt) -> StudentSummary:
+        """Write the student and its curves, and return its summary."""
         attempt.write(WEIGHTS, self.student.to_bytes())
         attempt.write("curves.json", json.dumps(self.curves).encode())
         config = {key: value for key, value in self.student.body.config.to_dict().items() if not key.startswith("_")}
-        return {"config": config, "validation_loss": self.curves[-1]["value"]}
+        return StudentSummary(config, self.curves[-1]["value"])
 
     def _batch(self) -> list[int]:
         """Return this step's windows. Each pass over the training windows has an order of its own."""
-        size, count = self.recipe.batch_size, len(self.training)
+        size = self.recipe.batch_size
+        count = len(self.training)
         places = [divmod(slot, count) for slot in range(self.done * size, (self.done + 1) * size)]
         orders = {
             epoch: np.random.default_rng([self.recipe.seed, epoch]).permutation(self.training) for epoch in dict(places)
@@ -111,7 +124,7 @@ class Distillation:
 
     def _frozen_features(self, numbers: Sequence[int]) -> Tensor:
         """Each window goes through alone and is rounded, so it makes no difference whether it had been kept."""
-        found = []
+        by_window = []
         for number in numbers:
             features = self._features.get(number)
             if features is None:
@@ -119,8 +132,8 @@ class Distillation:
                     features = self.student.features(self._read([number])[0])[0].clamp(-6e4, 6e4).half().cpu()
                 if len(self._features) * features.numel() < _KEPT_FEATURES:
                     self._features[number] = features
-            found.append(features)
-        return torch.stack(found).to(device()).float()
+            by_window.append(features)
+        return torch.stack(by_window).to(device()).float()
 
     def _read(self, numbers: Sequence[int]) -> tuple[Tensor, Tensor]:
         windows, teacher = self.targets.read(numbers)

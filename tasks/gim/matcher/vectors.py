@@ -2,11 +2,12 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Vectors, map_array
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.ngram.texts import Texts
 
@@ -15,16 +16,21 @@ FILE = "vectors.npy"
 _IN_MEMORY_BYTES = 64 << 20
 
 
-def write_vectors(matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]], attempt: Attempt) -> Summary:
+@dataclass(frozen=True)
+class VectorsSummary:
+    runs: Sequence[tuple[int, int]]  # The positions `[start, stop)` that the array's rows are of.
+
+
+def write_vectors(matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]], attempt: Attempt) -> VectorsSummary:
     """Embed each run `[start, stop)` of positions in `texts`, into one array in half precision."""
     stored = Texts(texts)
     attempt.write_array(FILE, np.concatenate([matcher.embed_range(stored, *run).astype(np.float16) for run in runs]))
-    return {"runs": runs}
+    return VectorsSummary(runs)
 
 
-def read_vectors(outputs: Sequence[Output], start: int, stop: int) -> Vectors:
+def read_vectors(outputs: Sequence[Output[VectorsSummary]], start: int, stop: int) -> Vectors:
     """Return positions `[start, stop)` from outputs of one run each. A large array is kept on disk, not in memory."""
-    spans = [(output, output.summary["runs"][0]) for output in outputs]
+    spans = [(output, output.summary.runs[0]) for output in outputs]
     parts = [
         map_array(output.local(FILE))[max(0, start - first) : stop - first]
         for output, (first, last) in spans

@@ -11,14 +11,15 @@ from pydivsufsort import divsufsort
 
 from spanwise.storage.filesystem.arrays import Tokens, pack
 from spanwise.storage.readers.corpus.pieces import Piece
-from spanwise.storage.workspace.commits import Attempt, Summary
-from spanwise.tasks.gim.ngram.texts import write_texts
+from spanwise.storage.workspace.commits import Attempt
+from spanwise.tasks.gim.ngram.texts import TextsSummary, write_texts
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 
 _BLOCK = 1 << 20
 
 
-def build_shard(tokenizer: StoredTokenizer, pieces: Sequence[Piece], attempt: Attempt) -> Summary:
+def build_shard(tokenizer: StoredTokenizer, pieces: Sequence[Piece], attempt: Attempt) -> TextsSummary:
+    """Write the shard of `pieces`, and return its counts."""
     written = write_texts(attempt, pieces, tokenizer.load())
     tokens = written.tokens
     counts = np.zeros(tokenizer.identity.vocabulary + 1, np.int64)

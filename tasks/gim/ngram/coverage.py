@@ -30,9 +30,13 @@ class Coverage:
 
     @classmethod
     def of(cls, tokens: Ints, covered: Ints, longest: Ints) -> Coverage:
-        """Each argument has one entry for each item."""
+        """Return the totals of some items.
+
+        Each argument has one entry for each item.
+        """
         histogram = np.histogram(covered / np.maximum(tokens, 1), _BINS, (0, 1))[0].tolist()
-        with_spans, most = int(np.count_nonzero(covered)), int(longest.max(initial=0))
+        with_spans = int(np.count_nonzero(covered))
+        most = int(longest.max(initial=0))
         return cls(len(tokens), with_spans, int(tokens.sum()), int(covered.sum()), most, histogram)
 
     def __add__(self, other: Coverage) -> Coverage:
@@ -46,12 +50,14 @@ class Coverage:
         )
 
     def describe(self) -> dict[str, float | None]:
+        """Return the totals as a row, with the share of the tokens that is covered."""
         coverage = self.covered / self.tokens if self.tokens else None
         counts = {"items": self.items, "items_with_spans": self.items_with_spans, "tokens": self.tokens}
         return {**counts, "coverage": coverage, "longest": self.longest}
 
 
 def coverage_histogram(datasets: Mapping[str, Coverage]) -> Figure:
+    """Return a histogram of the items' coverage, for each data set."""
     figure, axes = panels(list(datasets), "How much of each item occurs verbatim in the corpus")
     for name, panel in axes.items():
         panel.bar(

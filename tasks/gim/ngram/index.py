@@ -16,13 +16,12 @@ import pyarrow as pa
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Tokens
-from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.artifacts import Artifacts
 from spanwise.tasks.gim.ngram.results import Document, NextTokens, Passage, Scan
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Hosts, Shards
+from spanwise.tasks.gim.ngram.texts import TextsSummary
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
-
-KIND = "index"
 
 Query = str | Sequence[int] | Tokens
 
@@ -31,12 +30,13 @@ Query = str | Sequence[int] | Tokens
 class PinnedIndex:
     """One version of an index, small enough to send to a worker."""
 
-    workspace: Workspace
+    indices: Artifacts
     reference: str
     hosts: Hosts | None
 
     def open(self) -> Index:
-        return Index(self.workspace, self.reference, check_files=False, hosts=self.hosts)
+        """Return the index. Its files are not checked again."""
+        return Index(self.indices, self.reference, check_files=False, hosts=self.hosts)
 
 
 class Index:
@@ -46,34 +46,40 @@ class Index:
     """
 
     def __init__(
-        self, workspace: Workspace, reference: str, *, check_files: bool = True, hosts: Hosts | None = None
+        self, indices: Artifacts, reference: str, *, check_files: bool = True, hosts: Hosts | None = None
     ) -> None:
         """hosts: the machines that hold the shards, and check them. Without them, this one does."""
-        self._workspace, indices = workspace, workspace.artifacts(KIND)
+        self._indices = indices
         manifest = indices.open(reference)
         if check_files and not hosts:
-            manifest.require_sound()
-        self.name, self.version, self.reference = manifest.name, manifest.version, manifest.reference
+            manifest.require_valid()
+        self.name = manifest.name
+        self.version = manifest.version
+        self.reference = manifest.reference
         self.size_in_bytes = manifest.size_in_bytes
         self.token_count: int = manifest.details["tokens"]
         self.document_count: int = manifest.details["documents"]
         identity = TokenizerIdentity(**manifest.details["tokenizer"])
         self.stored_tokenizer = StoredTokenizer(identity, indices.tokenizers(manifest.name))
-        self.end_of_text, self.vocabulary = identity.end_of_text, identity.vocabulary
-        parts = [part for part in manifest.parts if part.summary["documents"]]
-        offsets = accumulate((part.summary["tokens"] + part.summary["documents"] for part in parts), initial=0)
+        self.end_of_text = identity.end_of_text
+        self.vocabulary = identity.vocabulary
+        stored = (part.typed(TextsSummary) for part in manifest.parts)
+        parts = [part for part in stored if part.summary.documents]
+        offsets = accumulate((part.summary.size for part in parts), initial=0)
         self.shards = Shards(map(Shard, parts, offsets), hosts)
         self._document = lru_cache(maxsize=4)(self._read_document)
 
     @property
     def pinned(self) -> PinnedIndex:
-        return PinnedIndex(self._workspace, self.reference, self.shards.hosts)
+        """This very version, in a form that can be sent to a worker."""
+        return PinnedIndex(self._indices, self.reference, self.shards.hosts)
 
     def __repr__(self) -> str:
         return f"<Index {self.reference}: {self.token_count:,} tokens, {self.document_count:,} documents>"
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
+        """The tokenizer that it was built with."""
         return self.stored_tokenizer.load()
 
     def encode(self, text: str) -> list[int]:
@@ -93,7 +99,8 @@ class Index:
         from spanwise.tasks.gim.ngram.searches import count_queries
 
         tokens, bounds = self._flatten(queries)
-        starts, stops = bounds[:-1], bounds[1:]
+        starts = bounds[:-1]
+        stops = bounds[1:]
         counts = np.where(starts == stops, self.token_count + self.document_count, 0)
         possible = starts < stops
         ends = np.flatnonzero(tokens == self.end_of_text)
@@ -101,7 +108,8 @@ class Index:
         possible[holders[ends + 1 < stops[holders]]] = False
         rows = np.flatnonzero(possible)
         rows = rows[np.argsort(tokens[starts[rows]].astype(np.uint16), kind="stable")]  # Of 16 bits, a radix sort.
-        starts, stops = starts[rows], stops[rows]
+        starts = starts[rows]
+        stops = stops[rows]
         counts[rows] = sum(self.shards.ask_all(count_queries, tokens, starts, stops))
         return counts
 
@@ -118,11 +126,15 @@ class Index:
         """Predict every token from those before it: entry i summarises `next_tokens(token_ids[:i])`."""
         from spanwise.tasks.gim.ngram.matches import match_prefixes
 
-        text, parts, done = self._ids(token_ids), [], 0
+        text = self._ids(token_ids)
+        parts = []
+        done = 0
         for matches in match_prefixes(self.shards, text[:-1], self.end_of_text):
             targets = text[done : done + len(matches)] if len(text) else np.zeros(1, np.int64)
-            predicted, total = matches.most_frequent(), matches.counts()
-            winners, hits = matches.followed_by(predicted), matches.followed_by(targets)
+            predicted = matches.most_frequent()
+            total = matches.counts()
+            winners = matches.followed_by(predicted)
+            hits = matches.followed_by(targets)
             evidence = winners.examples() + matches.length
             parts.append(
                 Scan(matches.length, total, predicted, winners.counts() / total, hits.counts() / total, evidence)
@@ -132,12 +144,12 @@ class Index:
 
     def positions(self, query: Query, limit: int) -> list[int]:
         """Return where in the corpus the first `limit` occurrences of `query` start."""
-        asked = []
+        requests = []
         for number, ranks in enumerate(self._find(self._ids(query))):
             if (wanted := min(limit, len(ranks))) > 0:
-                asked.append((number, ranks, wanted))
+                requests.append((number, ranks, wanted))
                 limit -= wanted
-        return [position for found in self.shards.ask(Shard.first_positions, asked) for position in found]
+        return [position for of_shard in self.shards.ask(Shard.first_positions, requests) for position in of_shard]
 
     def search(self, query: Query, limit: int = 10, context: int = 12) -> list[Passage]:
         """Return the first `limit` occurrences of `query`, with `context` tokens on either side."""
@@ -166,9 +178,11 @@ class Index:
     def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
         """Turn positions in the corpus into the ids of their documents, and positions within those."""
         holder = self._shard_numbers(positions)
-        found = list(self.shards.ask(Shard.locate, ((each, positions[holder == each]) for each in np.unique(holder))))
-        ids = pa.concat_arrays([pa.array([], pa.large_string()), *(own for own, _ in found)])
-        within = np.concatenate([np.empty(0, np.int64), *(own for _, own in found)])
+        by_shard = list(
+            self.shards.ask(Shard.locate, ((each, positions[holder == each]) for each in np.unique(holder)))
+        )
+        ids = pa.concat_arrays([pa.array([], pa.large_string()), *(of_shard for of_shard, _ in by_shard)])
+        within = np.concatenate([np.empty(0, np.int64), *(of_shard for _, of_shard in by_shard)])
         order = np.argsort(np.argsort(holder, kind="stable"))
         return ids.take(order), within[order]
 

@@ -42,6 +42,7 @@ class Matches:
 
     @classmethod
     def join(cls, parts: Sequence[Matches]) -> Matches:
+        """Return the rows of `parts`, one after the other."""
         columns = zip(*((part.length, part.low, part.high) for part in parts), strict=True)
         return cls(parts[0].shards, *(np.concatenate(column, axis=-1) for column in columns))
 
@@ -52,24 +53,30 @@ class Matches:
         return Matches(self.shards, self.length[rows], self.low.take(rows, axis=1), self.high.take(rows, axis=1))
 
     def counts(self) -> Ints:
+        """Return each row's occurrences, over all shards."""
         return np.asarray((self.high - self.low).sum(axis=0))
 
     def followed_by(self, tokens: Ints) -> Matches:
         """Return each row's n-gram with its token added."""
-        low, high, holders = self.low.copy(), self.high.copy(), self._holders()
-        asked = ((number, low[number], high[number], self.length, tokens) for number in holders)
-        for number, bounds in zip(holders, self.shards.ask(searches.narrowed, asked), strict=True):
+        low = self.low.copy()
+        high = self.high.copy()
+        holders = self._holders()
+        arguments = ((number, low[number], high[number], self.length, tokens) for number in holders)
+        for number, bounds in zip(holders, self.shards.ask(searches.narrowed, arguments), strict=True):
             low[number], high[number] = bounds
         return Matches(self.shards, self.length + 1, low, high)
 
     def examples(self) -> Ints:
         """Return the corpus position at which one occurrence of each row starts, or -1."""
         present = self.low < self.high
-        holder, positions = np.where(present.any(axis=0), present.argmax(axis=0), -1), np.full(len(self), -1)
+        holder = np.where(present.any(axis=0), present.argmax(axis=0), -1)
+        positions = np.full(len(self), -1)
         rows = {number: np.flatnonzero(holder == number) for number in np.unique(holder[holder >= 0]).tolist()}
-        found = self.shards.ask(Shard.positions, ((number, self.low[number, own]) for number, own in rows.items()))
-        for (number, own), starts in zip(rows.items(), found, strict=True):
-            positions[own] = self.shards[number].offset + starts
+        by_shard = self.shards.ask(
+            Shard.positions, ((number, self.low[number, in_shard]) for number, in_shard in rows.items())
+        )
+        for (number, in_shard), starts in zip(rows.items(), by_shard, strict=True):
+            positions[in_shard] = self.shards[number].offset + starts
         return positions
 
     def continuations(self, vocabulary: int) -> tuple[Ints, Ints, Ints, Ints]:
@@ -77,11 +84,12 @@ class Matches:
 
         The first array is the bounds of each row's entries in the other three.
         """
-        merged, holders = np.empty((3, 0), np.int64), self._holders()
-        asked = ((number, self.low[number], self.high[number], self.length) for number in holders)
+        merged = np.empty((3, 0), np.int64)
+        holders = self._holders()
+        arguments = ((number, self.low[number], self.high[number], self.length) for number in holders)
         # Merged one at a time, to bound memory.
-        for number, found in zip(holders, self.shards.ask(searches.continuations, asked), strict=True):
-            rows, tokens, counts, places = found
+        for number, of_shard in zip(holders, self.shards.ask(searches.continuations, arguments), strict=True):
+            rows, tokens, counts, places = of_shard
             both = np.hstack([merged, [rows * vocabulary + tokens, counts, places + self.shards[number].offset]])
             both = both.take(np.argsort(both[0], kind="stable"), axis=1)
             firsts = np.flatnonzero(np.diff(both[0], prepend=-1))
@@ -96,29 +104,36 @@ class Matches:
         find it. So a row is settled once its best candidate has such a share, without reading every continuation.
         """
         best = np.empty(len(self), np.int64)
-        rows, parts = np.arange(len(self)), _PARTS
+        rows = np.arange(len(self))
+        parts = _PARTS
         while len(rows):
             # Flat distributions are costly, and the same few come up again and again.
             distinct, copies = self[rows].distinct() if parts > _PARTS else (rows, rows)
             matches = self[rows[distinct]]
             tokens, counts = matches._best_candidates(parts)
             best[rows] = tokens[copies]
-            rows, parts = rows[(counts * parts < matches.counts())[copies]], parts * _PARTS
+            rows = rows[(counts * parts < matches.counts())[copies]]
+            parts = parts * _PARTS
         return best
 
     def _best_candidates(self, parts: int) -> tuple[Ints, Ints]:
-        tokens, counts = np.zeros(len(self), np.int64), np.zeros(len(self), np.int64)
+        tokens = np.zeros(len(self), np.int64)
+        counts = np.zeros(len(self), np.int64)
         for block in _blocks(np.minimum(self.high - self.low, 2 * parts).sum(axis=0), 4 * BLOCK_ENTRIES):
             bounds = [(number, self.low[number, block], self.high[number, block]) for number in range(len(self.shards))]
             bounds = [(number, low, high) for number, low, high in bounds if number == 0 or (low < high).any()]
-            found = self.shards.ask(searches.frequent, ((*own, self.length[block], parts) for own in bounds))
-            pairs = np.sort(np.concatenate([rows << 32 | token for rows, token in found]))
+            by_shard = self.shards.ask(
+                searches.frequent, ((*of_shard, self.length[block], parts) for of_shard in bounds)
+            )
+            pairs = np.sort(np.concatenate([rows << 32 | token for rows, token in by_shard]))
             pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-            within, candidates = pairs >> 32, pairs & 0xFFFFFFFF
-            rows, totals = within + block.start, np.zeros(len(pairs), np.int64)
-            asked = within, self.length[rows], candidates
-            for own in self.shards.ask(searches.count_followed, ((*own, *asked) for own in bounds)):
-                totals += own
+            within = pairs >> 32
+            candidates = pairs & 0xFFFFFFFF
+            rows = within + block.start
+            totals = np.zeros(len(pairs), np.int64)
+            arguments = within, self.length[rows], candidates
+            for of_shard in self.shards.ask(searches.count_followed, ((*of_shard, *arguments) for of_shard in bounds)):
+                totals += of_shard
             np.maximum.at(counts, rows, totals)
             winners = np.flatnonzero(totals == counts[rows])
             winners = winners[np.diff(rows[winners], prepend=-1) > 0]
@@ -138,16 +153,19 @@ class Matches:
 
 def match_prefixes(shards: Shards, text: Ints, end_of_text: int) -> Iterator[Matches]:
     """Yield, a block at a time, the longest match of each prefix `text[:i]`, for i from 0 to len(text)."""
-    done, reach = 0, 0
+    done = 0
+    reach = 0
     while done <= len(text):
         # No match can start before the last one did, so that is all the context that a block needs.
-        start, stop = max(0, done - 1 - reach), min(len(text) + 1, done + max(1, BLOCK_ENTRIES // len(shards)))
-        found = np.empty((3, len(shards), stop - done), np.int64)
-        asked = text[start : stop - 1], end_of_text, done - start
-        for number, columns in enumerate(shards.ask_all(searches.longest_matches, *asked)):
-            found[:, number] = columns
-        matches = Matches.longest(shards, *found)
-        done, reach = stop, int(matches.length[-1])
+        start = max(0, done - 1 - reach)
+        stop = min(len(text) + 1, done + max(1, BLOCK_ENTRIES // len(shards)))
+        by_shard = np.empty((3, len(shards), stop - done), np.int64)
+        arguments = text[start : stop - 1], end_of_text, done - start
+        for number, columns in enumerate(shards.ask_all(searches.longest_matches, *arguments)):
+            by_shard[:, number] = columns
+        matches = Matches.longest(shards, *by_shard)
+        done = stop
+        reach = int(matches.length[-1])
         yield matches
 
 
@@ -155,8 +173,8 @@ def match_context(shards: Shards, context: Ints, end_of_text: int) -> Matches:
     """Return the one row for the longest suffix of `context` that occurs."""
     ends = np.flatnonzero(context == end_of_text)
     context = context[ends[-1] + 1 :] if len(ends) else context
-    found = np.array(list(shards.ask_all(searches.longest_suffix, context)))
-    return Matches.longest(shards, *np.ascontiguousarray(found.T[:, :, None]))
+    by_shard = np.array(list(shards.ask_all(searches.longest_suffix, context)))
+    return Matches.longest(shards, *np.ascontiguousarray(by_shard.T[:, :, None]))
 
 
 def _blocks(sizes: Ints, limit: int) -> Iterator[slice]:

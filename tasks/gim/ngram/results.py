@@ -22,6 +22,7 @@ class NextTokens:
 
     @property
     def probabilities(self) -> Floats:
+        """Each token's share of the counts."""
         return np.asarray(self.counts / self.counts.sum())
 
 
@@ -44,6 +45,7 @@ class Scan:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        """Return the positions of `parts`, one after the other."""
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
@@ -89,11 +91,14 @@ class Document:
 
     @property
     def tokens(self) -> Tokens:
+        """Its token ids."""
         return self.encoding.ids
 
     def passage(self, position: int, length: int, context: int = 12) -> Passage:
         """Return `length` tokens from `position`, with `context` tokens on either side."""
-        starts, ends, count = self.encoding.starts, self.encoding.ends, len(self.tokens)
+        starts = self.encoding.starts
+        ends = self.encoding.ends
+        count = len(self.tokens)
         stop = min(position + length, count)
         start = int(starts[position]) if position < count else len(self.text)
         end = int(ends[stop - 1]) if stop > position else start
@@ -110,4 +115,5 @@ class Document:
         return Span(self.id, position, whole.char_start, whole.char_end, *texts)
 
     def similar_span(self, position: int, similarity: float, context: int = 12) -> Span:
+        """Return the token at `position` as a fuzzy match, with a few tokens before it."""
         return replace(self.span(position, min(position, FUZZY_SPAN), context), similarity=similarity)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Ints, Tokens, map_packed
 from spanwise.storage.workspace.commits import Output
-from spanwise.tasks.gim.ngram.texts import Texts
+from spanwise.tasks.gim.ngram.texts import Texts, TextsSummary
 
 
 class SuffixArray(NamedTuple):
-    """A shard as the kernels take it. The entries of `suffixes` and `buckets` are their words shifted by `shift`."""
+    """A shard as the compiled searches take it. An entry of `suffixes` or `buckets` is a word shifted by `shift`."""
 
     tokens: Tokens
     suffixes: NDArray[np.uint64]
@@ -23,14 +23,15 @@ class SuffixArray(NamedTuple):
 
 
 class Shard(Texts):
-    def __init__(self, output: Output, offset: int) -> None:
+    def __init__(self, output: Output[TextsSummary], offset: int) -> None:
         """offset: the position in the whole corpus of the shard's first token."""
         super().__init__(output)
         self.offset = offset
-        self.size: int = output.summary["tokens"] + output.summary["documents"]
+        self.size = output.summary.size
 
     @cached_property
     def array(self) -> SuffixArray:
+        """Its files, mapped on first use."""
         suffixes, shift = map_packed(self.output.local("suffixes.npy"))
         buckets, _ = map_packed(self.output.local("buckets.npy"))
         return SuffixArray(self.tokens, suffixes, buckets, shift)
@@ -55,6 +56,7 @@ class Shard(Texts):
         return self.ids().take(numbers).combine_chunks(), positions - self.offset - self.starts[numbers]
 
     def following(self, position: int, limit: int) -> list[int]:
+        """Return up to `limit` stored tokens from a position in the corpus."""
         return list(self.tokens[position - self.offset :][:limit].tolist())
 
     def number_of(self, document_id: str) -> int:
@@ -62,16 +64,18 @@ class Shard(Texts):
         return int(self.ids().index(document_id).as_py())
 
     def document(self, number: int) -> tuple[dict[str, Any], Tokens]:
+        """Return a document's row of `documents.parquet`, and its tokens."""
         return self.row(number), self.document_tokens(number)
 
     def token_counts(self) -> Ints:
+        """Return (vocabulary,): how often each token occurs."""
         firsts: Ints = (self.array.buckets >> np.uint64(self.array.shift)).astype(np.int64)
         return firsts[1:] - firsts[:-1]
 
     def find(self, query: list[int]) -> range:
         """Return the ranks of the suffixes that start with `query`.
 
-        This is `bisect`, not a kernel: one search takes microseconds either way, and loading Numba takes a second.
+        This is `bisect`, and not compiled: one search takes microseconds either way, and loading Numba takes a second.
         """
         if not query:
             return range(self.size)
@@ -79,7 +83,9 @@ class Shard(Texts):
         low, high = (buckets.item(token) >> shift for token in (query[0], query[0] + 1))
         if len(query) == 1:
             return range(low, high)
-        view, length, ranks = tokens.data, len(query), range(self.size)
+        view = tokens.data
+        length = len(query)
+        ranks = range(self.size)
 
         def prefix(rank: int) -> list[int]:
             start = suffixes.item(rank) >> shift

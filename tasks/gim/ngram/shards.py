@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.ngram.shard import Shard
+from spanwise.tasks.gim.ngram.texts import TextsSummary
 
 Answer = TypeVar("Answer")
 
@@ -33,22 +34,25 @@ class Shards(list[Shard]):
         """Yield `question(shard, *arguments)` for each (shard's number, *arguments)."""
         if self.hosts is None:
             return (question(self[number], *arguments) for number, *arguments in each)
-        asked = ((self[number], arguments) for number, *arguments in each)
+        requests = ((self[number], arguments) for number, *arguments in each)
         calls = [
             (shard.output.key, partial(_answer, shard.output, shard.offset, question, arguments))
-            for shard, arguments in asked
+            for shard, arguments in requests
         ]
         return iter(self.hosts.run(calls))
 
     def ask_all(self, question: Callable[..., Answer], *arguments: Any) -> Iterator[Answer]:
+        """Yield `question(shard, *arguments)` for every shard in turn."""
         return self.ask(question, ((number, *arguments) for number in range(len(self))))
 
 
-def _answer(output: Output, offset: int, question: Callable[..., Answer], arguments: Sequence[Any]) -> Answer:
+def _answer(
+    output: Output[TextsSummary], offset: int, question: Callable[..., Answer], arguments: Sequence[Any]
+) -> Answer:
     key = f"{output.folder}:{offset}"
     if (shard := _OPENED.get(key)) is None:
-        if fault := output.fault():
-            raise SpanwiseError(f"an index is damaged: {fault}.\nRun the command that built it again.")
+        if problem := output.integrity_error():
+            raise SpanwiseError(f"an index is damaged: {problem}.\nRun the command that built it again.")
         if len(_OPENED) >= _OPEN_SHARDS:
             _OPENED.clear()
         shard = _OPENED[key] = Shard(output, offset)

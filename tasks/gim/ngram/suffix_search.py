@@ -7,7 +7,7 @@ sorted by the token at that depth. Every shard ends with the end-of-text token, 
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.tasks.compiled import inlined, kernel
+from spanwise.tasks.compiled import compiled, inlined
 from spanwise.tasks.gim.ngram.shard import SuffixArray
 
 # A binary search waits on two cache misses a step. Stepping this many searches in turn lets the misses overlap.
@@ -32,21 +32,28 @@ def _token(array: SuffixArray, position: int) -> int:
     return int(np.int64(array.tokens[min(np.uint64(position), np.uint64(len(array.tokens) - 1))]))
 
 
-@kernel
+@compiled
 def narrow(array: SuffixArray, rows: Ints, low: Ints, high: Ints, depth: Ints, token: Ints) -> None:
     """For each of `rows`, shrink its interval in place to the suffixes that go on with its token."""
     # Lane 2k finds a row's first rank with a token of at least t, and lane 2k + 1 of at least t + 1.
-    base, size = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
-    offset, wanted = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
-    active, position = np.empty(_LANES, np.uint64), np.empty(_LANES, np.int64)
+    base = np.empty(_LANES, np.int64)
+    size = np.empty(_LANES, np.int64)
+    offset = np.empty(_LANES, np.int64)
+    wanted = np.empty(_LANES, np.int64)
+    active = np.empty(_LANES, np.uint64)
+    position = np.empty(_LANES, np.int64)
     for first in range(0, len(rows), _LANES // 2):
-        count, live = min(_LANES // 2, len(rows) - first), 0
+        count = min(_LANES // 2, len(rows) - first)
+        live = 0
         for lane in range(2 * count):
             row = rows[first + lane // 2]
-            offset[lane], wanted[lane] = depth[row], token[row] + lane % 2
-            base[lane], size[lane] = low[row], high[row] - low[row]
+            offset[lane] = depth[row]
+            wanted[lane] = token[row] + lane % 2
+            base[lane] = low[row]
+            size[lane] = high[row] - low[row]
             if depth[row] == 0 and size[lane]:
-                base[lane], size[lane] = _bucket(array, wanted[lane]), 0
+                base[lane] = _bucket(array, wanted[lane])
+                size[lane] = 0
             active[live] = lane
             live += size[lane] > 0
         while live:
@@ -66,7 +73,8 @@ def narrow(array: SuffixArray, rows: Ints, low: Ints, high: Ints, depth: Ints, t
             live = still
         for pair in range(count):
             row = rows[first + pair]
-            low[row], high[row] = base[2 * pair], base[2 * pair + 1]
+            low[row] = base[2 * pair]
+            high[row] = base[2 * pair + 1]
 
 
 @inlined
@@ -80,15 +88,21 @@ def _compare(array: SuffixArray, position: int, text: Ints, start: int, stop: in
     return difference
 
 
-@kernel
+@compiled
 def count_queries(array: SuffixArray, text: Ints, starts: Ints, stops: Ints) -> Ints:
     """Count each query `text[starts[i]:stops[i]]`, none of them empty. Sorted by first token, they share the cache."""
     counts = np.zeros(len(starts), np.int64)
-    low, high, first = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
-    equal, above = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
-    active, position, second = np.empty(_LANES, np.uint64), np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    low = np.empty(_LANES, np.int64)
+    high = np.empty(_LANES, np.int64)
+    first = np.empty(_LANES, np.int64)
+    equal = np.empty(_LANES, np.int64)
+    above = np.empty(_LANES, np.int64)
+    active = np.empty(_LANES, np.uint64)
+    position = np.empty(_LANES, np.int64)
+    second = np.empty(_LANES, np.int64)
     for block in range(0, len(starts), _LANES):
-        start, stop = starts[block : block + _LANES], stops[block : block + _LANES]
+        start = starts[block : block + _LANES]
+        stop = stops[block : block + _LANES]
         # The search for a query's first rank passes ranks that equal it and ranks above it. Its last lies between.
         for upper in range(2):
             live = 0
@@ -98,7 +112,8 @@ def count_queries(array: SuffixArray, text: Ints, starts: Ints, stops: Ints) -> 
                     low[lane] = max(low[lane], equal[lane] + 1)
                     high[lane] = above[lane]
                 else:
-                    low[lane], above[lane] = _bucket(array, text[start[lane]]), _bucket(array, text[start[lane]] + 1)
+                    low[lane] = _bucket(array, text[start[lane]])
+                    above[lane] = _bucket(array, text[start[lane]] + 1)
                     single = stop[lane] - start[lane] == 1
                     high[lane], equal[lane] = (low[lane], above[lane] - 1) if single else (above[lane], -1)
                 active[live] = lane
@@ -141,7 +156,7 @@ def _bound(array: SuffixArray, query: Ints, low: int, high: int, depth: int, upp
     return low
 
 
-@kernel
+@compiled
 def longest_suffix(array: SuffixArray, text: Ints, length: int, low: int, high: int) -> tuple[int, int, int]:
     """Return the length and interval of the longest suffix of `text` that occurs, given one that does.
 
@@ -154,33 +169,45 @@ def longest_suffix(array: SuffixArray, text: Ints, length: int, low: int, high: 
         first = _bound(array, query, 0, len(array.tokens), 0, 0)
         last = _bound(array, query, first, len(array.tokens), 0, 1)
         if first < last:
-            length, low, high = trial, first, last
+            length = trial
+            low = first
+            high = last
         else:
             too_long = trial
     return length, low, high
 
 
-@kernel
+@compiled
 def longest_matches(array: SuffixArray, text: Ints, end_of_text: int) -> tuple[Ints, Ints, Ints]:
     """For each prefix `text[:i]`, i from 0 to len(text), return its longest suffix's length and interval."""
-    size, count = len(array.tokens), len(text)
-    length, low, high = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64), np.full(count + 1, size)
+    size = len(array.tokens)
+    count = len(text)
+    length = np.zeros(count + 1, np.int64)
+    low = np.zeros(count + 1, np.int64)
+    high = np.full(count + 1, size)
 
     # The interval of n tokens from a start narrows to that of n + 1. Longer matches overwrite shorter ones.
-    starts, first, last = np.arange(count), np.zeros(count, np.int64), np.full(count, size)
-    depth, token = np.empty(count, np.int64), np.empty(count, np.int64)
+    starts = np.arange(count)
+    first = np.zeros(count, np.int64)
+    last = np.full(count, size)
+    depth = np.empty(count, np.int64)
+    token = np.empty(count, np.int64)
     for level in range(_SHORT):
         live = 0
         for start in starts:
             if first[start] < last[start] and start + level < count and text[start + level] != end_of_text:
-                depth[start], token[start], starts[live] = level, text[start + level], start
+                depth[start] = level
+                token[start] = text[start + level]
+                starts[live] = start
                 live += 1
         starts = starts[:live]
         narrow(array, starts, first, last, depth, token)
         for start in starts:
             if first[start] < last[start]:
                 stop = start + level + 1
-                length[stop], low[stop], high[stop] = level + 1, first[start], last[start]
+                length[stop] = level + 1
+                low[stop] = first[start]
+                high[stop] = last[start]
 
     # A long match usually grows by one. When it cannot, the search for a shorter one is remembered, which keeps
     # periodic text linear.
@@ -192,7 +219,9 @@ def longest_matches(array: SuffixArray, text: Ints, end_of_text: int) -> tuple[I
         lower = _bound(array, text[end - 1 : end], low[end - 1], high[end - 1], before, 0)
         upper = _bound(array, text[end - 1 : end], lower, high[end - 1], before, 1)
         if lower < upper:
-            length[end], low[end], high[end] = before + 1, lower, upper
+            length[end] = before + 1
+            low[end] = lower
+            high[end] = upper
             continue
         step = (before, low[end - 1], text[end - 1])
         if step not in remembered:
@@ -201,7 +230,7 @@ def longest_matches(array: SuffixArray, text: Ints, end_of_text: int) -> tuple[I
     return length, low, high
 
 
-@kernel
+@compiled
 def frequent(array: SuffixArray, low: Ints, high: Ints, depth: Ints, parts: int) -> tuple[Ints, Ints]:
     """Return (row, token) pairs that include every token which fills at least 1/`parts` of its row's interval.
 
@@ -210,20 +239,25 @@ def frequent(array: SuffixArray, low: Ints, high: Ints, depth: Ints, parts: int)
     room = 0
     for row in range(len(low)):
         room += min(high[row] - low[row], 2 * parts)
-    rows, tokens, found = np.empty(room, np.int64), np.empty(room, np.int64), 0
+    rows = np.empty(room, np.int64)
+    tokens = np.empty(room, np.int64)
+    filled = 0
     for row in range(len(low)):
         least_run = (high[row] - low[row] + parts - 1) // parts
-        previous, reported = -1, -1
+        previous = -1
+        reported = -1
         for rank in range(low[row], high[row], max(1, least_run // 2)):
             token = _token(array, _start(array, rank) + depth[row])
             if token != reported and (token == previous or least_run == 1):
-                rows[found], tokens[found], reported = row, token, token
-                found += 1
+                rows[filled] = row
+                tokens[filled] = token
+                reported = token
+                filled += 1
             previous = token
-    return rows[:found], tokens[:found]
+    return rows[:filled], tokens[:filled]
 
 
-@kernel
+@compiled
 def continuations(array: SuffixArray, low: Ints, high: Ints, depth: Ints) -> Ints:
     """Return (4, entries): each row's distinct continuations as row, token, count, and the position of one.
 
@@ -232,26 +266,29 @@ def continuations(array: SuffixArray, low: Ints, high: Ints, depth: Ints) -> Int
     room = 0
     for row in range(len(low)):
         room += min(high[row] - low[row], len(array.buckets))
-    entries, found = np.empty((room, 4), np.int64), 0
+    entries = np.empty((room, 4), np.int64)
+    filled = 0
     for row in range(len(low)):
-        first, offset = low[row], depth[row]
-        while first < high[row] and found < room:
+        first = low[row]
+        offset = depth[row]
+        while first < high[row] and filled < room:
             position = _start(array, first) + offset
-            token, step = _token(array, position), 1
+            token = _token(array, position)
+            step = 1
             while first + step < high[row] and _token(array, _start(array, first + step) + offset) == token:
                 step *= 2
-            end, limit = first + step // 2 + 1, min(first + step, high[row])
+            end = first + step // 2 + 1
+            limit = min(first + step, high[row])
             while end < limit:
                 middle = (end + limit) >> 1
                 if _token(array, _start(array, middle) + offset) == token:
                     end = middle + 1
                 else:
                     limit = middle
-            entries[found, 0], entries[found, 1], entries[found, 2], entries[found, 3] = (
-                row,
-                token,
-                end - first,
-                position,
-            )
-            found, first = found + 1, end
-    return entries[:found].T
+            entries[filled, 0] = row
+            entries[filled, 1] = token
+            entries[filled, 2] = end - first
+            entries[filled, 3] = position
+            filled = filled + 1
+            first = end
+    return entries[:filled].T

@@ -17,7 +17,8 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Ints, Tokens, map_array
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.bulk import encode_texts
 from spanwise.tasks.models.tokenizer import Tokenizer
 
@@ -25,22 +26,36 @@ if TYPE_CHECKING:
     from spanwise.storage.readers.corpus.documents import Document
     from spanwise.storage.readers.corpus.pieces import Piece
 
-# Raise this whenever the same input would give other files.
-ALGORITHM_VERSION = 1
+TOKENISING = Algorithm("tokenising and indexing", 1)
 
 _SCHEMA = pa.schema(dict.fromkeys(("id", "source", "metadata", "text"), pa.large_string()))
 _DOCUMENTS_PER_GROUP = 256
 
 
 @dataclass(frozen=True)
-class Written:
+class TextsSummary:
+    documents: int
+    tokens: int
+    longest: int  # The tokens of the longest document.
+    left_out: dict[str, int]
+    tokenised_by: str
+    pieces: list[str]  # Their keys.
+
+    @property
+    def size(self) -> int:
+        """How many ids are stored: each document's tokens, and its end."""
+        return self.tokens + self.documents
+
+
+@dataclass(frozen=True)
+class WrittenTexts:
     tokens: Tokens
-    summary: Summary
+    summary: TextsSummary
 
 
 def write_texts(
     attempt: Attempt, pieces: Sequence[Piece], tokenizer: Tokenizer, edit: Callable[[Document], Document] | None = None
-) -> Written:
+) -> WrittenTexts:
     """Read and tokenise the documents of `pieces`, and write the three files."""
     from spanwise.storage.readers.corpus.documents import read_documents
 
@@ -66,15 +81,15 @@ def write_texts(
     attempt.write_array("tokens.npy", tokens)
     attempt.write_array("starts.npy", starts)
     attempt.write_table("documents.parquet", pa.Table.from_pylist(rows, _SCHEMA), _DOCUMENTS_PER_GROUP)
-    summary = {
-        "documents": len(kept),
-        "tokens": len(tokens) - len(kept),
-        "longest": int(np.diff(starts).max(initial=1)) - 1,
-        "left_out": dict(+left_out),
-        "tokenised_by": library,
-        "pieces": [piece.key for piece in pieces],
-    }
-    return Written(tokens, summary)
+    summary = TextsSummary(
+        documents=len(kept),
+        tokens=len(tokens) - len(kept),
+        longest=int(np.diff(starts).max(initial=1)) - 1,
+        left_out=dict(+left_out),
+        tokenised_by=library,
+        pieces=[piece.key for piece in pieces],
+    )
+    return WrittenTexts(tokens, summary)
 
 
 class Texts:
@@ -85,13 +100,16 @@ class Texts:
 
     @cached_property
     def tokens(self) -> Tokens:
+        """Every document's ids, each followed by the end-of-text id."""
         return map_array(self.output.local("tokens.npy"))
 
     @cached_property
     def starts(self) -> Ints:
+        """Where each document starts in `tokens`, and last where they end."""
         return map_array(self.output.local("starts.npy"))
 
     def ids(self) -> pa.ChunkedArray:
+        """Return each document's id."""
         return self.output.read_table("documents.parquet", ["id"])["id"]
 
     def numbers(self, positions: Ints) -> Ints:
@@ -99,6 +117,7 @@ class Texts:
         return np.searchsorted(self.starts, positions, side="right") - 1
 
     def document_tokens(self, number: int) -> Tokens:
+        """Return one document's tokens, without its end."""
         return self.tokens[self.starts[number] : self.starts[number + 1] - 1]
 
     def row(self, number: int) -> dict[str, Any]:

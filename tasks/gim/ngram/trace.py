@@ -2,25 +2,32 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Ints
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.corpus.documents import read_documents
 from spanwise.storage.readers.corpus.pieces import Piece
-from spanwise.storage.results.files import as_rows
-from spanwise.storage.results.tables import TRACE_SCORES, TRACES
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.gim.ngram.coverage import Coverage
-from spanwise.tasks.gim.ngram.index import Index
+from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
 from spanwise.tasks.gim.ngram.matches import match_prefixes
 from spanwise.tasks.models.bulk import encode_texts
 from spanwise.tasks.models.tokenizer import Encoding
+from spanwise.tasks.rows import rows_table
 
-# Raise this whenever the same input would give other rows.
-ALGORITHM_VERSION = 1
+TRACING = Algorithm("tracing", 1)
+SPANS = "traces.parquet"
+SCORES = "scores.parquet"
+
+
+@dataclass(frozen=True)
+class TracedPack:
+    left_out: dict[str, int]
+    coverage: Coverage
 
 
 @dataclass(frozen=True)
@@ -49,8 +56,9 @@ def maximal_spans(index: Index, text: Ints, min_length: int) -> tuple[Spans, Int
     return Spans(stop - length[stop], stop, count[stop], position[stop]), length[1:]
 
 
-def trace_pieces(pieces: Sequence[Piece], index: Index, min_length: int, attempt: Attempt) -> Summary:
-    """Trace each document of `pieces`, field by field, into `traces.parquet` and `scores.parquet`."""
+def trace_pieces(pinned: PinnedIndex, min_length: int, pieces: Sequence[Piece], attempt: Attempt) -> TracedPack:
+    """Trace each document of `pieces`, field by field, into `SPANS` and `SCORES`. Return the totals."""
+    index = pinned.open()
     left_out = Counter[str]()
     items = [(piece.file.dataset, document) for piece in pieces for document in read_documents([piece], left_out)]
     fields = [(number, *field) for number, (_, item) in enumerate(items) for field in item.fields.items()]
@@ -66,16 +74,18 @@ def trace_pieces(pieces: Sequence[Piece], index: Index, min_length: int, attempt
     span_bounds = np.searchsorted(spans.start, starts)
     for field in np.flatnonzero(np.diff(span_bounds)):
         number, place, text = fields[field]
-        encoding, (dataset, item) = index.tokenizer.align(text, encoded[field]), items[number]
+        encoding = index.tokenizer.align(text, encoded[field])
+        dataset, item = items[number]
         for span in range(span_bounds[field], span_bounds[field + 1]):
-            start, stop = spans.start[span] - starts[field], spans.stop[span] - starts[field]
+            start = spans.start[span] - starts[field]
+            stop = spans.stop[span] - starts[field]
             char_start, char_end = _whole_characters(text, encoding, start, stop)
             rows.append(
                 {"dataset": dataset, "item": item.id, "field": place, "char_start": char_start, "char_end": char_end}
                 | {"text": text[char_start:char_end], "tokens": stop - start, "count": spans.count[span]}
                 | {"document": documents[span].as_py(), "document_position": positions[span]}
             )
-    attempt.write_table("traces.parquet", as_rows(TRACES, rows))
+    attempt.write_table(SPANS, rows_table(rows))
 
     owner = np.repeat([number for number, *_ in fields], np.diff(starts)).astype(np.int64)
     tokens = np.bincount(owner[joined != index.end_of_text], minlength=len(items))
@@ -91,13 +101,14 @@ def trace_pieces(pieces: Sequence[Piece], index: Index, min_length: int, attempt
         "tokens": tokens,
         "spans": np.bincount(owner[spans.start], minlength=len(items)),
     }
-    attempt.write_table("scores.parquet", pa.table(scores, pa.schema(map(TRACE_SCORES.schema.field, scores))))
-    return {"left_out": dict(left_out), "coverage": asdict(Coverage.of(tokens, covered, longest))}
+    attempt.write_table(SCORES, pa.table(scores))
+    return TracedPack(dict(left_out), Coverage.of(tokens, covered, longest))
 
 
 def _whole_characters(text: str, encoding: Encoding, start: int, stop: int) -> tuple[int, int]:
     """Return the characters of tokens `[start, stop)`, less one at either end of which they hold only some bytes."""
-    first, last = int(encoding.starts[start]), int(encoding.ends[stop - 1])
+    first = int(encoding.starts[start])
+    last = int(encoding.ends[stop - 1])
     if start > 0 and encoding.ends[start - 1] > first and not text[first].isascii():
         first += 1
     if stop < len(encoding.ids) and encoding.starts[stop] < last:

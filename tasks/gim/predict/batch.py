@@ -30,18 +30,22 @@ class Batch:
 
     @cached_property
     def positions(self) -> Ints:
+        """Each position's place in its document."""
         return np.concatenate([np.arange(window.scored, window.stop) for window in self.windows])
 
     @cached_property
     def targets(self) -> Ints:
+        """The token at each position."""
         return np.concatenate([text[window.scored - window.start :] for window, text in self])
 
     @cached_property
     def starts(self) -> Ints:
+        """Where each position's window starts in the document."""
         return self._spread([window.start for window in self.windows])
 
     @cached_property
     def documents(self) -> Ints:
+        """The number of each position's document."""
         return self._spread([window.document for window in self.windows])
 
     def verbatim(self, corpus_lengths: Ints) -> int:

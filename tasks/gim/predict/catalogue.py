@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from spanwise.storage.keys import keyed
+
 Family = Literal["corpus", "context", "fuzzy", "corpus-fuzzy"]
 
 
@@ -15,10 +17,12 @@ class Source:
 
     @property
     def is_fuzzy(self) -> bool:
+        """Whether it matches by similarity, and not exactly."""
         return self.family in ("fuzzy", "corpus-fuzzy")
 
     @property
     def in_corpus(self) -> bool:
+        """Whether it searches the corpus, and not the context."""
         return self.family in ("corpus", "corpus-fuzzy")
 
 
@@ -58,6 +62,7 @@ METHODS = {
 }
 
 
+@keyed("method threshold without")
 @dataclass(frozen=True)
 class Variant:
     """A method as it is scored."""
@@ -67,6 +72,7 @@ class Variant:
     without: Family | None = None
 
 
+@keyed("temperature corpus_temperature neighbours probes llm_weight")
 @dataclass(frozen=True)
 class Tuning:
     """The settings that shape the sources' distributions."""

@@ -29,7 +29,7 @@ class Block:
     rows: slice  # In the batch.
     text: Ints  # The window's tokens.
     positions: range  # In the window.
-    found: dict[str, Findings]
+    findings: dict[str, Findings]  # By the sources' names.
 
 
 def gather(sources: Sources, batch: Batch, tuning: Tuning, families: Collection[Family]) -> Iterator[Block]:
@@ -42,22 +42,23 @@ def gather(sources: Sources, batch: Batch, tuning: Tuning, families: Collection[
         size = int(np.clip(_PAIRS_AT_ONCE // len(text), _BLOCK_POSITIONS[0], _BLOCK_POSITIONS[-1]))
         for first in range(window.scored - window.start, len(text), size):
             positions = range(first, min(first + size, len(text)))
-            rows, earlier = slice(done, done + len(positions)), by_token[by_token < positions[-1]]
+            rows = slice(done, done + len(positions))
+            earlier = by_token[by_token < positions[-1]]
             spans = text[earlier][None], earlier[None] + window.start
-            found = {name: findings[rows] for name, findings in corpus.items()}
+            by_source = {name: findings[rows] for name, findings in corpus.items()}
             if "context" in families:
-                found |= _exactly(shared_suffixes(text, positions).take(earlier, axis=1), *spans)
+                by_source |= _exactly(shared_suffixes(text, positions).take(earlier, axis=1), *spans)
             if vectors is not None:
                 queries = np.asarray(vectors[positions.start - 1 : positions.stop - 1])
                 if "fuzzy" in families:
                     similarity = _similarities(queries, vectors, positions).take(earlier, axis=1)
-                    found |= _by_similarity("fuzzy", similarity, tuning.temperature, *spans)
+                    by_source |= _by_similarity("fuzzy", similarity, tuning.temperature, *spans)
                 if sources.fuzzy_index and "corpus-fuzzy" in families:
                     near = sources.fuzzy_index.search(queries, tuning.neighbours, tuning.probes).by_token()
-                    found |= _by_similarity(
+                    by_source |= _by_similarity(
                         "corpus-fuzzy", near.similarity, tuning.corpus_temperature, near.tokens, near.positions
                     )
-            yield Block(rows, text, positions, found)
+            yield Block(rows, text, positions, by_source)
             done += len(positions)
 
 
@@ -68,7 +69,7 @@ def _family(family: Family) -> list[Source]:
 def _in_corpus(index: Index, batch: Batch) -> dict[str, Findings]:
     text, positions = batch.joined(index.end_of_text)
     longest = Matches.join(list(match_prefixes(index.shards, text, index.end_of_text)))[positions]
-    found = {}
+    by_source = {}
     for source in _family("corpus"):
         matches = longest
         if source.length:
@@ -77,19 +78,21 @@ def _in_corpus(index: Index, batch: Batch) -> dict[str, Findings]:
                 matches = matches.followed_by(text[np.maximum(positions - back, 0)])
         distinct, copies = matches.distinct()
         bounds, tokens, counts, places = matches[distinct].continuations(index.vocabulary)
-        found[source.name] = Findings(
+        by_source[source.name] = Findings(
             Distributions.of(bounds, tokens, counts.astype(float), places), copies, matches.length
         )
-    return found
+    return by_source
 
 
 def _exactly(shared: NDArray[np.int32], tokens: Ints, places: Ints) -> dict[str, Findings]:
     """shared: (positions, spans) how many tokens before each span match the position's, or -1 if it is not earlier."""
-    found = {}
+    by_source = {}
     for source in _family("context"):
         length = shared.max(axis=1) if source.length is None else np.full(len(shared), source.length, np.int32)
-        found[source.name] = Findings.each(Distributions.from_spans(shared >= length[:, None], tokens, places), length)
-    return found
+        by_source[source.name] = Findings.each(
+            Distributions.from_spans(shared >= length[:, None], tokens, places), length
+        )
+    return by_source
 
 
 def _similarities(queries: Vectors, vectors: Vectors, positions: range) -> Vectors:
@@ -105,9 +108,9 @@ def _by_similarity(
     family: Family, similarity: Vectors, temperature: float, tokens: Ints, places: Ints
 ) -> dict[str, Findings]:
     best = np.maximum(similarity.max(axis=1), -1)
-    found = {}
+    by_source = {}
     for source in _family(family):
         # These are exp((cos - 1) / T) over the best one's, which gives the same shares and cannot underflow.
         weights = np.exp((similarity - best[:, None]) * np.float32(source.sharpness / temperature))
-        found[source.name] = Findings.each(Distributions.from_spans(weights, tokens, places), best)
-    return found
+        by_source[source.name] = Findings.each(Distributions.from_spans(weights, tokens, places), best)
+    return by_source

@@ -73,8 +73,9 @@ class Explanation:
 def explain_next_token(
     sources: Sources, tuning: Tuning, text: str, method: str, threshold: int, top: int, spans: int
 ) -> Explanation:
-    own = Document(CONTEXT, CONTEXT, {}, text, sources.tokenizer.encode(text))
-    ids = own.encoding.ids
+    """Return the `top` candidates for the token after `text`, each with `spans` spans from each source."""
+    context = Document(CONTEXT, CONTEXT, {}, text, sources.tokenizer.encode(text))
+    ids = context.encoding.ids
     if not len(ids):
         raise InputError(f"the tokenizer makes no tokens of {text!r}.\nGive a text with a word in it.")
     fuzzy = sources.matcher if method not in ("exact", "infinigram") else None
@@ -82,65 +83,70 @@ def explain_next_token(
     window = Window(0, 0, len(ids), len(ids) + 1)  # The token to predict is not known, and any will stand for it.
     batch = Batch([window], [np.append(ids, 0)], None if vectors is None else lambda _: vectors)
     (block,) = gather(sources, batch, tuning, sources.families)
-    found = {name: findings for name, findings in block.found.items() if findings.distinct[0]}
-    weights = _weights(sources, found, method, threshold)
+    by_source = {name: findings for name, findings in block.findings.items() if findings.distinct[0]}
+    weights = _weights(sources, by_source, method, threshold)
 
-    dense = mix(found, sources.unigram, weights[None])[0]
+    dense = mix(by_source, sources.unigram, weights[None])[0]
     tokens = [int(token) for token in np.argsort(-dense, kind="stable")[:top] if dense[token] > 0]
-    finder = _SpanFinder(sources, tuning, own, vectors, spans)
+    finder = _SpanFinder(sources, tuning, context, vectors, spans)
     candidates = []
     for token, shown in zip(tokens, sources.tokenizer.token_texts(tokens), strict=True):
-        shares = source_shares(found, sources.unigram, np.array([token]))[0]
-        gifts = weights * shares
+        shares = source_shares(by_source, sources.unigram, np.array([token]))[0]
+        weighted_shares = weights * shares
         parts = [
             _contribution(
-                SOURCES[number], found.get(SOURCES[number].name), token, gifts[number], shares[number], finder
+                SOURCES[number],
+                by_source.get(SOURCES[number].name),
+                token,
+                weighted_shares[number],
+                shares[number],
+                finder,
             )
-            for number in np.argsort(-gifts, kind="stable")
-            if gifts[number] > 0
+            for number in np.argsort(-weighted_shares, kind="stable")
+            if weighted_shares[number] > 0
         ]
-        candidates.append(Candidate(token, shown, float(gifts.sum()), parts))
+        candidates.append(Candidate(token, shown, float(weighted_shares.sum()), parts))
 
     compared = ("corpus", "context", "fuzzy") if method == "gim" else ()
     evidence = {
-        source.name: _evidence(source, found.get(source.name), float(weight), own)
+        source.name: _evidence(source, by_source.get(source.name), float(weight), context)
         for weight, source in sorted(zip(weights, SOURCES, strict=True), key=lambda pair: -pair[0])
-        if weight > 0 or (source.name in compared and source.name in found)
+        if weight > 0 or (source.name in compared and source.name in by_source)
     }
     best = candidates[0]
-    chief = evidence[best.contributions[0].source]
-    prediction = best.token, best.text, best.probability, chief.source, chief.match_length
+    main_source = evidence[best.contributions[0].source]
+    prediction = best.token, best.text, best.probability, main_source.source, main_source.match_length
     return Explanation(text, ids.tolist(), method, *prediction, list(evidence.values()), candidates)
 
 
-def _weights(sources: Sources, found: dict[str, Findings], method: str, threshold: int) -> Floats:
+def _weights(sources: Sources, by_source: dict[str, Findings], method: str, threshold: int) -> Floats:
     if method == "mixture":
-        return np.asarray(sources.gate.weights(Statistics.of(found, 1), FAMILIES)[0])
+        return np.asarray(sources.gate.weights(Statistics.of(by_source, 1), FAMILIES)[0])
     if method == "gim":
-        corpus = found["corpus"].strength if "corpus" in found else None
-        chosen = int(gim_choice(corpus, found["context"].strength, np.array(["fuzzy" in found]), threshold)[0])
+        corpus = by_source["corpus"].strength if "corpus" in by_source else None
+        chosen = int(gim_choice(corpus, by_source["context"].strength, np.array(["fuzzy" in by_source]), threshold)[0])
     else:
-        chosen = NUMBER[_ONE_SOURCE[method] if _ONE_SOURCE[method] in found else "context"]
+        chosen = NUMBER[_ONE_SOURCE[method] if _ONE_SOURCE[method] in by_source else "context"]
     return np.array([float(number == chosen) for number in range(len(SOURCES))])
 
 
-def _evidence(source: Source, findings: Findings | None, weight: float, own: Document) -> Evidence:
+def _evidence(source: Source, findings: Findings | None, weight: float, context: Document) -> Evidence:
     if findings is None:
         return Evidence(source.name, weight, None, None, None, None)
     if source.is_fuzzy:
         return Evidence(source.name, weight, None, None, None, float(findings.strength[0]))
     length = int(findings.strength[0])
-    match = own.passage(len(own.tokens) - length, length).text
+    match = context.passage(len(context.tokens) - length, length).text
     return Evidence(source.name, weight, length, match, int(findings.totals[0]), None)
 
 
 def _contribution(
-    source: Source, findings: Findings | None, token: int, gift: float, share: float, finder: _SpanFinder
+    source: Source, findings: Findings | None, token: int, probability: float, share: float, finder: _SpanFinder
 ) -> Contribution:
     if source is SOURCES[UNIGRAM] or findings is None:
-        return Contribution(source.name, float(gift), float(share), None, [])
+        return Contribution(source.name, float(probability), float(share), None, [])
     count = None if source.is_fuzzy else round(share * findings.totals[0])
-    return Contribution(source.name, float(gift), float(share), count, finder.find(source, findings, token))
+    return Contribution(source.name, float(probability), float(share), count, finder.find(source, findings, token))
 
 
 @dataclass(frozen=True)
@@ -149,16 +155,17 @@ class _SpanFinder:
 
     sources: Sources
     tuning: Tuning
-    own: Document
+    context: Document
     vectors: Vectors | None
     limit: int
 
     def find(self, source: Source, findings: Findings, token: int) -> list[Span]:
-        ids, index = self.own.encoding.ids, self.sources.index
+        ids = self.context.encoding.ids
+        index = self.sources.index
         if source.is_fuzzy:
             places, similarity = self._nearest(source, token)
             holders = [
-                index.document_at(at) if index and source.in_corpus else (self.own, at) for at in places.tolist()
+                index.document_at(at) if index and source.in_corpus else (self.context, at) for at in places.tolist()
             ]
             return [
                 document.similar_span(at, float(cosine))
@@ -172,7 +179,7 @@ class _SpanFinder:
             ]
         shared = shared_suffixes(ids, range(len(ids), len(ids) + 1))[0]
         return [
-            self.own.span(at, length)
+            self.context.span(at, length)
             for at in np.flatnonzero((shared >= length) & (ids == token))[::-1][: self.limit].tolist()
         ]
 
@@ -180,10 +187,12 @@ class _SpanFinder:
         assert self.vectors is not None
         if self.sources.fuzzy_index and source.in_corpus:
             near = self.sources.fuzzy_index.search(self.vectors[-1:], self.tuning.neighbours, self.tuning.probes)
-            places, tokens, similarity = near.positions[0], near.tokens[0], near.similarity[0]
+            places = near.positions[0]
+            tokens = near.tokens[0]
+            similarity = near.similarity[0]
         else:
             places = np.arange(1, len(self.vectors))
-            tokens = self.own.tokens[1:]
+            tokens = self.context.tokens[1:]
             similarity = self.vectors[:-1] @ self.vectors[-1]
         rows = np.flatnonzero((tokens == token) & np.isfinite(similarity))
         rows = rows[np.argsort(-similarity[rows], kind="stable")][: self.limit]

@@ -25,6 +25,7 @@ _FEWEST_DRAWN = 20
 
 
 def draw(scores: Scores) -> Iterator[tuple[str, Figure]]:
+    """Yield each figure of an evaluation, with its name."""
     name_of = namer(scores.overall)
     yield (
         "accuracy_by_method",
@@ -62,9 +63,9 @@ def _bars(rows: Sequence[Row], name_of: Callable[[Row], str], measure: str, titl
     ends = _percentages(rows, measure)
     margin = 0.2 * max(1, ends.max() - min(0, ends.min()))
     for dataset, panel in axes.items():
-        found = [row for (row,) in datasets[dataset].values()]
-        value, low, high = _percentages(found, measure)
-        colours = [_COLOURS[row["method"]] for row in found]
+        of_dataset = [row for (row,) in datasets[dataset].values()]
+        value, low, high = _percentages(of_dataset, measure)
+        colours = [_COLOURS[row["method"]] for row in of_dataset]
         panel.barh(list(datasets[dataset]), value, xerr=np.abs([value - low, high - value]), color=colours)
         for place, (percent, end) in enumerate(zip(value, high, strict=True)):
             panel.annotate(f"{percent:.1f}", (max(end, 0), place), (4, 0), textcoords="offset points", va="center")
@@ -80,9 +81,10 @@ def _by_match_length(rows: Sequence[Row], name_of: Callable[[Row], str]) -> Figu
     ticks = range(0, LONGEST_REPORTED + 1, 4)
     for dataset, panel in axes.items():
         for name, series in datasets[dataset].items():
-            found = [row for row in series if row["tokens"] >= _FEWEST_DRAWN]
-            lengths, colour = [row["match_length"] for row in found], _COLOURS[series[0]["method"]]
-            value, low, high = _percentages(found, "accuracy")
+            drawn = [row for row in series if row["tokens"] >= _FEWEST_DRAWN]
+            lengths = [row["match_length"] for row in drawn]
+            colour = _COLOURS[series[0]["method"]]
+            value, low, high = _percentages(drawn, "accuracy")
             panel.plot(lengths, value, marker="o", markersize=3, color=colour, label=name)
             panel.fill_between(lengths, low, high, color=colour, alpha=0.1, linewidth=0)
         panel.set(title=label(dataset), xlabel="match length, tokens", ylabel="accuracy, %", ylim=(0, 102))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
-from spanwise.tasks.compiled import kernel
+from spanwise.tasks.compiled import compiled
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Distributions:
 
     @classmethod
     def of(cls, bounds: Ints, tokens: Ints, weights: Floats, places: Ints) -> Distributions:
+        """Return the distributions with these `weights`, which are scaled in place to add up to 1."""
         totals, best = _normalise(bounds, weights)
         return cls(bounds, tokens, weights, places, totals, best)
 
@@ -47,6 +48,7 @@ class Findings:
 
     @classmethod
     def each(cls, distributions: Distributions, strength: NDArray[Any]) -> Findings:
+        """Return the findings in which each position has a distribution to itself."""
         return cls(distributions, np.arange(len(strength)), strength)
 
     def __getitem__(self, positions: slice | Ints) -> Findings:
@@ -54,10 +56,12 @@ class Findings:
 
     @property
     def totals(self) -> Floats:
+        """Each position's occurrences, or the sum of its weights."""
         return self.distributions.totals[self.rows]
 
     @property
     def distinct(self) -> Ints:
+        """How many different tokens each position's distribution has."""
         return self.distributions.bounds[self.rows + 1] - self.distributions.bounds[self.rows]
 
     def top(self) -> Ints:
@@ -69,12 +73,20 @@ class Findings:
         return np.asarray(_or(self.distributions.shares, self._entries(tokens), 0.0))
 
     def place(self, tokens: Ints) -> Ints:
+        """Return where each of `tokens` (positions, ...) stands in its strongest span, or -1."""
         return np.asarray(_or(self.distributions.places, self._entries(tokens), -1))
 
     def add_to(self, dense: NDArray[np.float32], weights: Floats) -> None:
         """Add each position's distribution, times its weight, to `dense` (positions, vocabulary)."""
-        found = self.distributions
-        _scatter(found.bounds, found.tokens, found.shares, self.rows, np.ascontiguousarray(weights), dense)
+        distributions = self.distributions
+        _scatter(
+            distributions.bounds,
+            distributions.tokens,
+            distributions.shares,
+            self.rows,
+            np.ascontiguousarray(weights),
+            dense,
+        )
 
     def _entries(self, tokens: Ints) -> Ints:
         wanted = np.ascontiguousarray(tokens).reshape(len(self.rows), -1)
@@ -85,32 +97,40 @@ def _or(values: NDArray[Any], entries: Ints, missing: float) -> NDArray[Any]:
     return np.where(entries >= 0, values[entries], missing) if len(values) else np.full(entries.shape, missing)
 
 
-@kernel
+@compiled
 def _add_up(weights: NDArray[np.float32], tokens: Ints, places: Ints) -> tuple[Ints, Ints, Floats, Ints]:
     count, spans = weights.shape
     widest = 0
     for row in range(len(tokens)):
         widest = max(widest, 1 + (tokens[row, 1:] != tokens[row, :-1]).sum())
-    bounds, sums = np.zeros(count + 1, np.int64), np.empty(count * widest, np.float64)
-    kept, where, entry = np.empty(count * widest, np.int64), np.empty(count * widest, np.int64), -1
+    bounds = np.zeros(count + 1, np.int64)
+    sums = np.empty(count * widest, np.float64)
+    kept = np.empty(count * widest, np.int64)
+    where = np.empty(count * widest, np.int64)
+    entry = -1
     for row in range(count):
-        own, strongest = min(row, len(tokens) - 1), np.float32(0)
+        span_row = min(row, len(tokens) - 1)
+        strongest = np.float32(0)
         for span in range(spans):
             weight = weights[row, span]
             if weight > 0:
-                if entry < bounds[row] or kept[entry] != tokens[own, span]:
+                if entry < bounds[row] or kept[entry] != tokens[span_row, span]:
                     entry += 1
-                    kept[entry], sums[entry], strongest = tokens[own, span], 0, weight
+                    kept[entry] = tokens[span_row, span]
+                    sums[entry] = 0
+                    strongest = weight
                 sums[entry] += weight
                 if weight >= strongest:
-                    strongest, where[entry] = weight, places[own, span]
+                    strongest = weight
+                    where[entry] = places[span_row, span]
         bounds[row + 1] = entry + 1
     return bounds, kept[: entry + 1], sums[: entry + 1], where[: entry + 1]
 
 
-@kernel
+@compiled
 def _normalise(bounds: Ints, weights: Floats) -> tuple[Floats, Ints]:
-    totals, best = np.zeros(len(bounds) - 1), np.full(len(bounds) - 1, -1)
+    totals = np.zeros(len(bounds) - 1)
+    best = np.full(len(bounds) - 1, -1)
     for row in range(len(totals)):
         for entry in range(bounds[row], bounds[row + 1]):
             totals[row] += weights[entry]
@@ -121,11 +141,12 @@ def _normalise(bounds: Ints, weights: Floats) -> tuple[Floats, Ints]:
     return totals, best
 
 
-@kernel
+@compiled
 def _find(bounds: Ints, tokens: Ints, rows: Ints, wanted: Ints) -> Ints:
     entries = np.full(wanted.shape, -1)
     for position in range(len(rows)):
-        first, last = bounds[rows[position]], bounds[rows[position] + 1]
+        first = bounds[rows[position]]
+        last = bounds[rows[position] + 1]
         for column in range(wanted.shape[1]):
             entry = first + np.searchsorted(tokens[first:last], wanted[position, column])
             if entry < last and tokens[entry] == wanted[position, column]:
@@ -133,7 +154,7 @@ def _find(bounds: Ints, tokens: Ints, rows: Ints, wanted: Ints) -> Ints:
     return entries
 
 
-@kernel
+@compiled
 def _scatter(
     bounds: Ints, tokens: Ints, shares: Floats, rows: Ints, weights: Floats, dense: NDArray[np.float32]
 ) -> None:

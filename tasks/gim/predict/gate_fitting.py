@@ -1,10 +1,12 @@
 """Fitting a gate by likelihood."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.gim.predict.assignment import Assignment
 from spanwise.tasks.gim.predict.catalogue import FAMILIES, SOURCES, Tuning
 from spanwise.tasks.gim.predict.evidence import gather
@@ -12,8 +14,7 @@ from spanwise.tasks.gim.predict.gate import FEATURES, FILE, FLOOR, Gate, Statist
 from spanwise.tasks.gim.predict.mixture import source_shares
 from spanwise.tasks.gim.predict.sources import PinnedSources
 
-# Raise this whenever the same input would give another gate.
-ALGORITHM_VERSION = 1
+GATE_FITTING = Algorithm("fitting a gate", 1)
 
 _HIDDEN = 32
 _BATCH = 512
@@ -32,27 +33,43 @@ _SITUATIONS = [
 ]
 
 
-def collect(pinned: PinnedSources, tuning: Tuning, task: Assignment, attempt: Attempt) -> Summary:
+@dataclass(frozen=True)
+class StatisticsSummary:
+    positions: int
+    verbatim: int  # Those that follow a long match in the corpus.
+
+
+@dataclass(frozen=True)
+class GateSummary:
+    positions: int
+    steps: int
+
+
+def collect(pinned: PinnedSources, tuning: Tuning, task: Assignment, attempt: Attempt) -> StatisticsSummary:
     """Write, for each position, the sources' statistics and the probability that each gave to the target."""
-    sources, batch = pinned.open(), task.batch()
-    own, cross, shares, lengths = [], [], [], []
+    sources = pinned.open()
+    batch = task.batch()
+    individual = []
+    cross = []
+    shares = []
+    lengths = []
     for block in gather(sources, batch, tuning, FAMILIES):
-        statistics = Statistics.of(block.found, len(block.positions))
-        lengths += [block.found["corpus"].strength] if sources.index else []
-        own.append(statistics.own)
+        statistics = Statistics.of(block.findings, len(block.positions))
+        lengths += [block.findings["corpus"].strength] if sources.index else []
+        individual.append(statistics.individual)
         cross.append(statistics.cross.astype(np.float16))
-        shares.append(source_shares(block.found, sources.unigram, batch.targets[block.rows]).astype(np.float32))
-    for name, parts in (("own", own), ("cross", cross), ("shares", shares)):
+        shares.append(source_shares(block.findings, sources.unigram, batch.targets[block.rows]).astype(np.float32))
+    for name, parts in (("own", individual), ("cross", cross), ("shares", shares)):
         attempt.write_array(f"{name}.npy", np.concatenate(parts))
-    return {"positions": len(batch), "verbatim": batch.verbatim(np.concatenate(lengths)) if lengths else 0}
+    return StatisticsSummary(len(batch), batch.verbatim(np.concatenate(lengths)) if lengths else 0)
 
 
-def fit(collected: Sequence[Output], start: Gate | None, seed: int, attempt: Attempt) -> Summary:
+def fit(collected: Sequence[Output], start: Gate | None, seed: int, attempt: Attempt) -> GateSummary:
     """Fit a gate to what `collect` wrote, from `start` or from random weights."""
     import torch
     from torch import nn
 
-    own, cross, shares = (
+    individual, cross, shares = (
         np.concatenate([np.load(part.local(f"{name}.npy")) for part in collected])
         for name in ("own", "cross", "shares")
     )
@@ -60,12 +77,14 @@ def fit(collected: Sequence[Output], start: Gate | None, seed: int, attempt: Att
     network = nn.Sequential(nn.Linear(FEATURES, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, len(SOURCES)))
     if start:
         network.load_state_dict({key: torch.from_numpy(value) for key, value in start.parameters().items()})
-    steps, rate = min(_MOST_STEPS, 10 + _EPOCHS * len(own) // _BATCH), 3e-3 if start else 1e-2
+    steps = min(_MOST_STEPS, 10 + _EPOCHS * len(individual) // _BATCH)
+    rate = 3e-3 if start else 1e-2
     optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.01)
-    situations, random = np.array(list(map(allowing, _SITUATIONS))), np.random.default_rng(seed)
+    situations = np.array(list(map(allowing, _SITUATIONS)))
+    random = np.random.default_rng(seed)
     for step in range(steps):
-        rows = random.integers(len(own), size=_BATCH)
-        features, present = Statistics(own[rows], cross[rows].astype(np.float32)).inputs(
+        rows = random.integers(len(individual), size=_BATCH)
+        features, present = Statistics(individual[rows], cross[rows].astype(np.float32)).inputs(
             random.choice(situations, _BATCH)
         )
         weights = network(torch.from_numpy(features)).masked_fill(torch.from_numpy(~present), -torch.inf).softmax(-1)
@@ -76,4 +95,4 @@ def fit(collected: Sequence[Output], start: Gate | None, seed: int, attempt: Att
         loss.backward()
         optimiser.step()
     attempt.write(FILE, Gate.from_weights("", {key: value.numpy() for key, value in network.state_dict().items()}).data)
-    return {"positions": len(own), "steps": steps}
+    return GateSummary(len(individual), steps)

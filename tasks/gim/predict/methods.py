@@ -41,6 +41,7 @@ class Predictions(Scan):
 
     @classmethod
     def of(cls, scan: Scan, source: str) -> Predictions:
+        """Return a scan's predictions, all from one source."""
         return cls(**vars(scan), source=np.full(len(scan), NUMBER[source]))
 
     @classmethod
@@ -67,12 +68,12 @@ def predict(
     sources: Sources, batch: Batch, tuning: Tuning, variants: Collection[Variant]
 ) -> dict[Variant, Predictions]:
     """Return the predictions of `variants`, and of `exact` and `infinigram`, which cost little."""
-    own = Scan.join([scan_context(text)[window.scored - window.start :] for window, text in batch])
-    own.evidence[:] += batch.starts
-    made = {Variant("exact"): Predictions.of(own, "context")}
+    in_context = Scan.join([scan_context(text)[window.scored - window.start :] for window, text in batch])
+    in_context.evidence[:] += batch.starts
+    by_variant = {Variant("exact"): Predictions.of(in_context, "context")}
     if sources.index:
         text, positions = batch.joined(sources.index.end_of_text)
-        made[Variant("infinigram")] = Predictions.of(sources.index.scan(text)[positions], "corpus")
+        by_variant[Variant("infinigram")] = Predictions.of(sources.index.scan(text)[positions], "corpus")
 
     families = {family for variant in variants for family in _USES.get(variant.method, ())} & {*sources.families}
     parts = defaultdict(list)
@@ -80,17 +81,19 @@ def predict(
         for block in gather(sources, batch, tuning, families):
             for variant, predictions in _predict_block(sources, block, batch.targets[block.rows], tuning, variants):
                 parts[variant].append(predictions)
-    made |= {variant: Predictions.join(found) for variant, found in parts.items()}
+    by_variant |= {variant: Predictions.join(by_block) for variant, by_block in parts.items()}
 
-    exact = made[Variant("exact")]
-    fuzzy = made.get(Variant("fuzzy"))
+    exact = by_variant[Variant("exact")]
+    fuzzy = by_variant.get(Variant("fuzzy"))
     for variant in (Variant("fuzzy"), Variant("corpus-fuzzy")):
-        if variant in made:  # It finds nothing after a single token, or where the lists that were probed are empty.
-            made[variant] = Predictions.chosen(made[variant].predicted < 0, [made[variant], exact])
+        if (
+            variant in by_variant
+        ):  # It finds nothing after a single token, or where the lists that were probed are empty.
+            by_variant[variant] = Predictions.chosen(by_variant[variant].predicted < 0, [by_variant[variant], exact])
     for variant in variants:
         if variant.method == "gim":
-            made[variant] = _gim(made.get(Variant("infinigram")), exact, fuzzy, variant)
-    return made
+            by_variant[variant] = _gim(by_variant.get(Variant("infinigram")), exact, fuzzy, variant)
+    return by_variant
 
 
 def _gim(corpus: Predictions | None, context: Predictions, fuzzy: Predictions | None, variant: Variant) -> Predictions:
@@ -108,30 +111,31 @@ def _predict_block(
     sources: Sources, block: Block, targets: Ints, tuning: Tuning, variants: Collection[Variant]
 ) -> Iterator[tuple[Variant, Predictions]]:
     for name in ("fuzzy", "corpus-fuzzy"):
-        if findings := block.found.get(name):
+        if findings := block.findings.get(name):
             yield Variant(name), _traced(findings, NUMBER[name], findings.top(), targets)
     methods = {variant.method for variant in variants}
     if methods & {"mixture", "llm+corpus"}:
-        statistics = Statistics.of(block.found, len(targets))
+        statistics = Statistics.of(block.findings, len(targets))
     for variant in variants:
         if variant.method == "mixture":
             weights = sources.gate.weights(statistics, {*FAMILIES} - {variant.without})
             yield (
                 variant,
-                _mixed(sources, block, weights, mixture.likeliest(block.found, sources.unigram, weights), targets),
+                _mixed(sources, block, weights, mixture.likeliest(block.findings, sources.unigram, weights), targets),
             )
     if sources.llm and methods & {"llm", "llm+corpus"}:
         from spanwise.tasks.models.next_token import next_token_probabilities
 
         model = next_token_probabilities(sources.llm, block.text[: block.positions[-1]], len(targets))
-        rows, unknown = np.arange(len(targets)), np.full(len(targets), -1)
+        rows = np.arange(len(targets))
+        unknown = np.full(len(targets), -1)
         best = model.argmax(axis=1)
         alone = Predictions(unknown, unknown, best, model[rows, best], model[rows, targets], unknown, unknown * 0 + LLM)
         yield Variant("llm"), alone
         if "llm+corpus" in methods:
             weights = sources.gate.weights(statistics, _USES["llm+corpus"]) * (1 - tuning.llm_weight)
             model *= np.float32(tuning.llm_weight)
-            best = (mixture.mix(block.found, sources.unigram, weights) + model).argmax(axis=1)
+            best = (mixture.mix(block.findings, sources.unigram, weights) + model).argmax(axis=1)
             yield (
                 Variant("llm+corpus"),
                 _mixed(sources, block, weights, best, targets, model[rows, best], model[rows, targets]),
@@ -140,7 +144,8 @@ def _predict_block(
 
 def _traced(findings: Findings, number: int, predicted: Ints, targets: Ints) -> Predictions:
     """Describe `predicted` as one source sees it."""
-    unknown, fuzzy = np.full(len(targets), -1), SOURCES[number].is_fuzzy
+    unknown = np.full(len(targets), -1)
+    fuzzy = SOURCES[number].is_fuzzy
     length, occurrences = (unknown, unknown) if fuzzy else (findings.strength, findings.totals.astype(np.int64))
     shares = findings.share(predicted), findings.share(targets)
     return Predictions(
@@ -158,13 +163,15 @@ def _mixed(
     model_target: NDArray[Any] | float = 0,
 ) -> Predictions:
     """Describe a weighted sum's predictions, each by the source that gives it most. A model may add its part."""
-    gifts = weights * mixture.source_shares(block.found, sources.unigram, predicted)
-    gifts = np.column_stack([gifts, np.broadcast_to(model_predicted, len(targets))])
-    hits = (weights * mixture.source_shares(block.found, sources.unigram, targets)).sum(axis=1) + model_target
-    source = gifts.argmax(axis=1)
+    weighted_shares = weights * mixture.source_shares(block.findings, sources.unigram, predicted)
+    weighted_shares = np.column_stack([weighted_shares, np.broadcast_to(model_predicted, len(targets))])
+    hits = (weights * mixture.source_shares(block.findings, sources.unigram, targets)).sum(axis=1) + model_target
+    source = weighted_shares.argmax(axis=1)
     length, occurrences, evidence = np.full((3, len(targets)), -1)
     for number in np.unique(source[source < UNIGRAM]):
         rows = np.flatnonzero(source == number)
-        seen = _traced(block.found[SOURCES[number].name][rows], number, predicted[rows], targets[rows])
-        length[rows], occurrences[rows], evidence[rows] = seen.match_length, seen.occurrences, seen.evidence
-    return Predictions(length, occurrences, predicted, gifts.sum(axis=1), hits, evidence, source)
+        seen = _traced(block.findings[SOURCES[number].name][rows], number, predicted[rows], targets[rows])
+        length[rows] = seen.match_length
+        occurrences[rows] = seen.occurrences
+        evidence[rows] = seen.evidence
+    return Predictions(length, occurrences, predicted, weighted_shares.sum(axis=1), hits, evidence, source)

@@ -13,31 +13,32 @@ from spanwise.tasks.gim.predict.findings import Findings
 _DENSE_ROWS = 8
 
 
-def source_shares(found: Mapping[str, Findings], unigram: Floats, tokens: Ints) -> Floats:
+def source_shares(by_source: Mapping[str, Findings], unigram: Floats, tokens: Ints) -> Floats:
     """Return (positions, sources): the probability that each source gives to the position's token."""
     shares = np.zeros((len(tokens), len(SOURCES)))
     shares[:, UNIGRAM] = unigram[tokens]
     for number, source in enumerate(SOURCES):
-        if source.name in found:
-            shares[:, number] = found[source.name].share(tokens)
+        if source.name in by_source:
+            shares[:, number] = by_source[source.name].share(tokens)
     return shares
 
 
-def mix(found: Mapping[str, Findings], unigram: NDArray[np.floating], weights: Floats) -> NDArray[np.float32]:
+def mix(by_source: Mapping[str, Findings], unigram: NDArray[np.floating], weights: Floats) -> NDArray[np.float32]:
     """Return (positions, vocabulary): the sum of the distributions under `weights` (positions, sources)."""
     dense = np.multiply.outer(weights[:, UNIGRAM].astype(np.float32), unigram.astype(np.float32, copy=False))
     for number, source in enumerate(SOURCES):
-        if source.name in found:
-            found[source.name].add_to(dense, weights[:, number])
+        if source.name in by_source:
+            by_source[source.name].add_to(dense, weights[:, number])
     return dense
 
 
-def likeliest(found: Mapping[str, Findings], unigram: Floats, weights: Floats) -> Ints:
+def likeliest(by_source: Mapping[str, Findings], unigram: Floats, weights: Floats) -> Ints:
     """Return the token with the most probability in each position's sum."""
-    best, light = np.empty(len(weights), np.int64), unigram.astype(np.float32)
+    best = np.empty(len(weights), np.int64)
+    single_precision = unigram.astype(np.float32)
     for first in range(0, len(weights), _DENSE_ROWS):
         rows = slice(first, first + _DENSE_ROWS)
-        best[rows] = mix({name: findings[rows] for name, findings in found.items()}, light, weights[rows]).argmax(
-            axis=1
-        )
+        best[rows] = mix(
+            {name: findings[rows] for name, findings in by_source.items()}, single_precision, weights[rows]
+        ).argmax(axis=1)
     return best

@@ -10,6 +10,7 @@ from spanwise.tasks.gim.predict.explanation import CONTEXT, Explanation
 
 
 def explanation_page(explanation: Explanation) -> str:
+    """Return an explanation as HTML."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["visible"] = lambda text: text.replace("\n", "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}")
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text())

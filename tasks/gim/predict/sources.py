@@ -11,7 +11,7 @@ import numpy as np
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats
-from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
@@ -31,7 +31,6 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Sources:
-    workspace: Workspace
     tokenizer: Tokenizer
     gate: Gate
     index: Index | None = None
@@ -42,23 +41,24 @@ class Sources:
     @property
     def key(self) -> object:
         """Identifies what the sources find, and so not the gate."""
-        parts = self.matcher, self.fuzzy_index, self.llm
-        return self.tokenizer.identity.key, self.index and self.index.version, [part and part.key for part in parts]
+        return self.tokenizer.identity, self.index and self.index.version, (self.matcher, self.fuzzy_index, self.llm)
 
     @property
     def families(self) -> list[Family]:
-        there = self.index, True, self.matcher, self.fuzzy_index
-        return [family for family, source in zip(FAMILIES, there, strict=True) if source]
+        """The families of sources that can be asked."""
+        available = self.index, True, self.matcher, self.fuzzy_index
+        return [family for family, source in zip(FAMILIES, available, strict=True) if source]
 
     @cached_property
     def unigram(self) -> Floats:
         """The corpus's token frequencies with one added to each count; without a corpus, all tokens alike."""
         counts = np.ones(self.tokenizer.identity.vocabulary)
-        for own in self.index.shards.ask_all(Shard.token_counts) if self.index else ():
-            counts += own
+        for of_shard in self.index.shards.ask_all(Shard.token_counts) if self.index else ():
+            counts += of_shard
         return np.asarray(counts / counts.sum())
 
     def versions(self) -> dict[str, str]:
+        """Return the exact version of each source, for a run's record."""
         parts: dict[str, Any] = {"tokenizer": self.tokenizer.identity, "index": self.index, "matcher": self.matcher}
         parts |= {"fuzzy_index": self.fuzzy_index, "llm": self.llm}
         return {name: part.reference for name, part in parts.items() if part} | {
@@ -67,42 +67,44 @@ class Sources:
 
     def check(self, methods: Sequence[str] | None) -> list[str]:
         """Return `methods` if these sources serve them all; or, for None, all the methods that they serve."""
-        lacking = {name: [need for need in method.needs if not getattr(self, need)] for name, method in METHODS.items()}
+        missing = {name: [need for need in method.needs if not getattr(self, need)] for name, method in METHODS.items()}
         for method in methods or ():
-            if lacking[method]:
+            if missing[method]:
                 raise InputError(
-                    f"the method {method} {_REMEDIES[lacking[method][0]]}.\nSupply that, or choose another method."
+                    f"the method {method} {_REMEDIES[missing[method][0]]}.\nSupply that, or choose another method."
                 )
-        return list(methods or (method for method in METHODS if not lacking[method]))
+        return list(methods or (method for method in METHODS if not missing[method]))
 
     def variants(self, methods: Sequence[str], thresholds: Sequence[int], ablate: bool) -> list[Variant]:
-        found = []
+        """Return what to score: each method at each threshold that it has, and with `ablate` less each family."""
+        variants = []
         for method in methods:
             droppable = [family for family in METHODS[method].ablations if family in self.families]
             dropped = droppable if ablate and len(droppable) > 1 else []
             for threshold in thresholds if method == "gim" and self.matcher else [None]:
-                found += [Variant(method, threshold, without) for without in (None, *dropped)]
-        return found
+                variants += [Variant(method, threshold, without) for without in (None, *dropped)]
+        return variants
 
     def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:
+        """Return these very sources, in a form that can be sent to a worker."""
         index = self.index.pinned if self.index else None
-        fuzzy_index = self.fuzzy_index.reference if self.fuzzy_index else None
-        return PinnedSources(self.workspace, tokenizer, self.gate, index, fuzzy_index, self.matcher, self.llm)
+        fuzzy_index = self.fuzzy_index.manifest if self.fuzzy_index else None
+        return PinnedSources(tokenizer, self.gate, index, fuzzy_index, self.matcher, self.llm)
 
 
 @dataclass(frozen=True)
 class PinnedSources:
     """The same sources by their exact versions, small enough to send to a worker."""
 
-    workspace: Workspace
     tokenizer: StoredTokenizer
     gate: Gate
     index: PinnedIndex | None
-    fuzzy_index: str | None
+    fuzzy_index: Manifest | None
     matcher: Matcher | None
     llm: Model | None
 
     def open(self) -> Sources:
+        """Return the sources, ready to be asked."""
         index = self.index.open() if self.index else None
-        fuzzy = FuzzyIndex.open(self.workspace, self.fuzzy_index, index) if index and self.fuzzy_index else None
-        return Sources(self.workspace, self.tokenizer.load(), self.gate, index, self.matcher, fuzzy, self.llm)
+        fuzzy = FuzzyIndex(self.fuzzy_index, index) if index and self.fuzzy_index else None
+        return Sources(self.tokenizer.load(), self.gate, index, self.matcher, fuzzy, self.llm)

@@ -13,6 +13,7 @@ from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.predict.assignment import Assignment
 from spanwise.tasks.gim.predict.catalogue import METHODS, Variant
 from spanwise.tasks.gim.predict.methods import SOURCE_NAMES
+from spanwise.tasks.gim.predict.scoring import ScoredRange
 from spanwise.tasks.rows import Row
 from spanwise.tasks.stats.intervals import Estimates, ratio_intervals
 
@@ -27,7 +28,10 @@ class Scores:
     ablations: list[Row] = field(default_factory=list)
 
 
-def summarise(plan: Sequence[Assignment], outputs: Sequence[Output], variants: Sequence[Variant], seed: int) -> Scores:
+def summarise(
+    plan: Sequence[Assignment], outputs: Sequence[Output[ScoredRange]], variants: Sequence[Variant], seed: int
+) -> Scores:
+    """Return the accuracies of each data set and context length, from the units' tallies."""
     groups = defaultdict(list)
     for task, output in zip(plan, outputs, strict=True):
         groups[task.dataset, task.context_length].append((task, output))
@@ -35,8 +39,10 @@ def summarise(plan: Sequence[Assignment], outputs: Sequence[Output], variants: S
     for (dataset, context_length), units in groups.items():
         tallies = _Tallies(units, variants, seed)
         about = {"dataset": dataset, "context_length": context_length}
-        verbatim = [output.summary["verbatim"] for _, output in units]
-        share = None if None in verbatim else sum(verbatim) / sum(task.stop - task.start for task, _ in units)
+        verbatim = [output.summary.verbatim for _, output in units]
+        share = (
+            None if None in verbatim else sum(filter(None, verbatim)) / sum(task.stop - task.start for task, _ in units)
+        )
         scores.overall.extend(about | row | {"verbatim_share": share} for row in _with_gaps(list(tallies.overall())))
         scores.by_match_length.extend(about | row for row in tallies.split_by("match_length"))
         scores.by_source.extend(
@@ -56,7 +62,8 @@ class _Tallies:
         packs = np.repeat([task.pack for task, _ in units], [len(part) for part in parts])
         places = np.stack([packs, self.columns["document"], self.columns["block"]], axis=1)
         self.blocks = np.unique(places, axis=0, return_inverse=True)[1]
-        self.variants, self.seed = variants, seed
+        self.variants = variants
+        self.seed = seed
         self.hits, self.tokens, self.surprise = (
             self._sums(name, self.columns["variant"]) for name in ("hits", "tokens", "surprise")
         )

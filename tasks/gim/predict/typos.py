@@ -13,12 +13,13 @@ def with_typos(rate: float, seed: int, document: Document) -> Document:
     """Drop, double or swap a letter in each word of three or more, with probability `rate`."""
     chooser = random.Random(f"{seed} {document.id}")
 
-    def mistype(found: re.Match[str]) -> str:
-        word = found[0]
+    def mistype(match: re.Match[str]) -> str:
+        word = match[0]
         if chooser.random() >= rate:
             return word
         at = chooser.randrange(len(word) - 1)
-        first, second = word[at], word[at + 1]
+        first = word[at]
+        second = word[at + 1]
         slips = [second, first + first + second] + [second + first] * (first != second)
         return word[:at] + chooser.choice(slips) + word[at + 2 :]
 

@@ -14,7 +14,8 @@ from peft import PeftModel
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.finetune.examples import Example, read_inputs
-from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.artifacts import Manifest
+from spanwise.storage.workspace.summaries import read_summary
 from spanwise.tasks.gim.head.attach import load_gim_head
 from spanwise.tasks.gim.head.module import GimHead
 from spanwise.tasks.models.causal import resolve_model
@@ -22,7 +23,6 @@ from spanwise.tasks.twikers.finetune.batches import passes, tokens_at_once
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, encode
 from spanwise.tasks.twikers.finetune.network import load_base
 from spanwise.tasks.twikers.finetune.objectives import Objective
-from spanwise.tasks.twikers.finetune.recipe import ADAPTER_KIND
 from spanwise.tasks.twikers.kernels.attach import load_twikers
 from spanwise.tasks.twikers.kernels.table import Twikers
 
@@ -32,14 +32,16 @@ log = logging.getLogger(__name__)
 class Adapter:
     """A fine-tuned model. `model` is the peft model with its additions, and `labels` names its head's outputs."""
 
-    def __init__(self, workspace: Workspace, name: str) -> None:
-        manifest = workspace.artifacts(ADAPTER_KIND).open(name).require_sound()
-        details, (self._output,) = manifest.details, manifest.parts
-        self.reference, self._task = manifest.reference, Task.from_json(details["task"])
-        self.kind, self.labels = self._task.kind, list(self._task.labels)
+    def __init__(self, manifest: Manifest) -> None:
+        details = manifest.details
+        (self._output,) = manifest.parts
+        self.reference = manifest.reference
+        self._task = read_summary(Task, details["task"])
+        self.kind = self._task.kind
+        self.labels = list(self._task.labels)
         base = resolve_model(details["model"], details["dtype"], encoders=True)[0]
         if base.version != details["model_version"]:
-            log.warning("the files in %s have been changed or copied since %s was trained.", base.source, name)
+            log.warning("the files in %s have been changed or copied since %s was trained.", base.source, manifest.name)
         self._vocabulary = Vocabulary.of(base)
         network = load_base(base, self._task.outputs, self._vocabulary.padding)[0]
         with self._output.as_folder() as folder:
@@ -55,11 +57,12 @@ class Adapter:
         """
         examples = [self._example(each) for each in ([inputs] if isinstance(inputs, str | dict) else inputs)]
         rows = encode(examples, self._task, self._vocabulary)
-        objective, found = Objective(self.model, self._task, self._vocabulary), dict[int, dict[str, Any]]()
+        objective = Objective(self.model, self._task, self._vocabulary)
+        predictions: dict[int, dict[str, Any]] = {}
         sizes = np.array([row["length"] * len(row["sequences"]) for row in rows], np.int64)
         for part in passes(np.arange(len(rows)), sizes, tokens_at_once()):
-            found |= zip(part.tolist(), objective.predict([rows[index] for index in part]), strict=True)
-        answers = [found[index].get("generated", found[index]["predicted"]) for index in range(len(rows))]
+            predictions |= zip(part.tolist(), objective.predict([rows[index] for index in part]), strict=True)
+        answers = [predictions[index].get("generated", predictions[index]["predicted"]) for index in range(len(rows))]
         return list(map(float, answers)) if self.kind == "regression" else answers
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -14,14 +14,15 @@ _SORTED_BATCHES = 50
 def epoch_batches(lengths: Ints, size: int, seed: int, epoch: int) -> list[Ints]:
     """Return one pass over the examples, as ceil(examples / size) batches of their indices."""
     random = np.random.default_rng([seed, epoch])
-    order, batches = random.permutation(len(lengths)), []
+    order = random.permutation(len(lengths))
+    batches = []
     for pool in np.split(order, range(size * _SORTED_BATCHES, len(order), size * _SORTED_BATCHES)):
         batches += np.split(pool[np.argsort(lengths[pool], kind="stable")], range(size, len(pool), size))
     return [batches[index] for index in random.permutation(len(batches))]
 
 
 def tokens_at_once() -> int:
-    """A batch with more than this is taken in several passes, which changes its memory and not its gradient."""
+    """Return the most tokens in a pass. A larger batch takes several, which changes its memory and not its gradient."""
     return 8192 if device().type == "cuda" else 1024
 
 
@@ -29,9 +30,9 @@ def passes(indices: Ints, lengths: Ints, most_tokens: int) -> Iterator[Ints]:
     """Split examples into forward passes of at most `most_tokens`, of which about a fifth at most are padding."""
     indices = indices[np.argsort(-lengths[indices], kind="stable")]
     while len(indices):
-        own = lengths[indices[: max(1, most_tokens // lengths[indices[0]])]]
-        padded = np.arange(1, len(own) + 1) * own[0]
+        candidates = lengths[indices[: max(1, most_tokens // lengths[indices[0]])]]
+        padded = np.arange(1, len(candidates) + 1) * candidates[0]
         # A pass has a cost of its own, of some tens of tokens, so a little padding is cheaper than another pass.
-        count = int(np.sum(padded - own.cumsum() <= np.maximum(padded / 5, 64)))
+        count = int(np.sum(padded - candidates.cumsum() <= np.maximum(padded / 5, 64)))
         yield indices[:count]
         indices = indices[count:]

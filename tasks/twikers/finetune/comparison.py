@@ -2,28 +2,38 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Floats
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Task
 from spanwise.tasks.twikers.finetune.metrics import weighted_scores
 from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
 
-ALGORITHM_VERSION = 1
+COMPARISON = Algorithm("comparing trials", 1)
 
-_RESAMPLES, _AT_ONCE = 2000, 100
+_RESAMPLES = 2000
+_AT_ONCE = 100
 
 
-def compare_trials(task: Task, trials: Mapping[str, Mapping[int, Output]], _: Attempt) -> Summary:
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]  # Of `finetune_comparison`.
+
+
+def compare_trials(task: Task, trials: Mapping[str, Mapping[int, Output]], _: Attempt) -> Comparison:
+    """Return `compare` of the trials' stored predictions, which are given by variant and seed."""
     tables = {
         variant: {seed: output.read_table(PREDICTIONS) for seed, output in seeds.items()}
         for variant, seeds in trials.items()
     }
-    return {"rows": compare(task, tables)}
+    return Comparison(compare(task, tables))
 
 
 def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[dict[str, Any]]:
@@ -35,7 +45,8 @@ def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[di
     resampled = {
         variant: {seed: _resample(task, table) for seed, table in seeds.items()} for variant, seeds in trials.items()
     }
-    rows, examples = [], max(len(table) for seeds in trials.values() for table in seeds.values())
+    rows = []
+    examples = max(len(table) for seeds in trials.values() for table in seeds.values())
     for variant, seeds in resampled.items():
         paired = sorted(seeds.keys() & resampled.get("off", {}).keys()) if variant != "off" else []
         for metric in next(iter(seeds.values())):
@@ -50,7 +61,8 @@ def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[di
 
 def _resample(task: Task, predictions: pa.Table) -> dict[str, Floats]:
     """Return each metric on the sample itself and then on its resamples, which are the same for every trial."""
-    count, random = len(predictions), np.random.default_rng(0)
+    count = len(predictions)
+    random = np.random.default_rng(0)
     parts = [weighted_scores(task, predictions, np.ones((1, count)))]
     for _ in range(_RESAMPLES // _AT_ONCE):
         weights = random.multinomial(count, np.full(count, 1 / count), _AT_ONCE).astype(float)

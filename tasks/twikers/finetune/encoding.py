@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 import pyarrow as pa
 import tokenizers
 
+from spanwise.storage.keys import keyed
 from spanwise.storage.readers.finetune.examples import Example
 from spanwise.storage.readers.finetune.layouts import Kind, Layout
 from spanwise.tasks.models.causal import Model
@@ -35,6 +35,7 @@ ROWS = pa.schema(
 _NUMBER = re.compile(r"\$?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)\.?")
 
 
+@keyed("layout max_length max_new_tokens labels mean scale")
 @dataclass(frozen=True)
 class Task:
     """All that a trained adapter must remember of its data."""
@@ -43,15 +44,13 @@ class Task:
     max_length: int
     max_new_tokens: int
     labels: Sequence[str] = ()
-    mean: float = 0  # A regression head predicts (target - mean) / scale.
-    scale: float = 1
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> Task:
-        return replace(cls(**values), layout=Layout(**values["layout"]))
+    # A regression head predicts (target - mean) / scale. A whole number must stay one, since keys tell 0 from 0.0.
+    mean: int | float = 0
+    scale: int | float = 1
 
     @property
     def kind(self) -> Kind:
+        """The kind of task, such as `classification`."""
         return self.layout.kind
 
     @property
@@ -60,6 +59,7 @@ class Task:
         return {"classification": len(self.labels), "regression": 1}.get(self.kind, 0)
 
 
+@keyed("definition start end padding causal")
 @dataclass(frozen=True)
 class Vocabulary:
     """A model's tokenizer with its special tokens, in a form that needs no transformers in a worker."""
@@ -72,6 +72,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, model: Model) -> Vocabulary:
+        """Return a model's vocabulary."""
         from transformers import AutoTokenizer
 
         loaded = model.pretrained(AutoTokenizer)
@@ -80,6 +81,7 @@ class Vocabulary:
         return cls(loaded.backend_tokenizer.to_str(), start, end, padding, model.causal)
 
     def load(self) -> tokenizers.Tokenizer:
+        """Return the tokenizer, set neither to pad nor to truncate."""
         backend = tokenizers.Tokenizer.from_str(self.definition)
         backend.encode_special_tokens = True  # A user's "<|endoftext|>" stays text.
         backend.no_padding()
@@ -88,6 +90,7 @@ class Vocabulary:
 
 
 def encode(examples: Sequence[Example], task: Task, vocabulary: Vocabulary) -> list[Row]:
+    """Return a row of `ROWS` for each example."""
     backend = vocabulary.load()
     if task.outputs:
         backend.enable_truncation(task.max_length)
@@ -105,6 +108,7 @@ def as_row(
     cut: bool = False,
     example: Example | None = None,
 ) -> Row:
+    """Return a row of `ROWS`. `cut` says whether the example lost tokens to the limits."""
     target, choices = (example.target, example.choices) if example else (None, ())
     right = choices.index(target) if target in choices else 0
     about = {"example": name, "text": text, "target": target, "choices": choices}
@@ -129,9 +133,9 @@ def _labelled(
 ) -> tuple[list[list[int]], list[int], bool]:
     first, *others = example.texts
     # An encoder's tokenizer puts a separator between two texts, and a causal model's has none.
-    found = backend.encode(first, "\n" * vocabulary.causal + "\n".join(others) if others else None)
-    ids = found.ids or [vocabulary.start]
-    return [ids], [len(ids) - sum(found.type_ids)], bool(found.overflowing)
+    encoded = backend.encode(first, "\n" * vocabulary.causal + "\n".join(others) if others else None)
+    ids = encoded.ids or [vocabulary.start]
+    return [ids], [len(ids) - sum(encoded.type_ids)], bool(encoded.overflowing)
 
 
 def _prompted(

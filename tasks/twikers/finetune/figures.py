@@ -17,9 +17,13 @@ _COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02", "gim": "C2
 
 
 def differences(rows: Rows) -> Figure:
-    """rows: of `finetune_comparison`, each with an interval."""
+    """Return each variant's difference from `off`, with its interval.
+
+    rows: of `finetune_comparison`, each with an interval.
+    """
     figure = blank(8, 1.4 + 0.28 * len(rows), "Each variant against plain LoRA")
-    axes, names = tidy(figure.add_subplot()), []
+    axes = tidy(figure.add_subplot())
+    names = []
     for place, row in enumerate(rows):
         colour = _COLOURS[row["variant"]]
         axes.plot([row["ci_low"], row["ci_high"]], [place, place], color=colour)
@@ -32,15 +36,20 @@ def differences(rows: Rows) -> Figure:
 
 
 def curves(trials: Sequence[tuple[Mapping[str, Any], Rows]], metric: str, title: str) -> Figure:
-    """trials: each one's settings, and the points of its curves."""
+    """Return one metric against the step, with a panel for each task.
+
+    trials: each one's settings, and the points of its curves.
+    """
     figure, by_task = panels(list(dict.fromkeys(settings["task"] for settings, _ in trials)), title)
     for task, axes in by_task.items():
         lines = {}
         for settings, points in trials:
-            own = [(point["step"], point["value"]) for point in points if point["metric"] == metric]
-            if own and settings["task"] == task:
+            of_metric = [(point["step"], point["value"]) for point in points if point["metric"] == metric]
+            if of_metric and settings["task"] == task:
                 colour = _COLOURS[settings["variant"]]
-                (lines[settings["variant"]],) = axes.plot(*zip(*own, strict=True), color=colour, alpha=0.7, linewidth=1)
+                (lines[settings["variant"]],) = axes.plot(
+                    *zip(*of_metric, strict=True), color=colour, alpha=0.7, linewidth=1
+                )
         axes.legend(lines.values(), lines, frameon=False)
         axes.set(title=label(task), xlabel="Step")
     return figure

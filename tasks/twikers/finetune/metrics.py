@@ -17,8 +17,9 @@ def headline(task: Task, name: str) -> str:
 
 
 def scores(task: Task, predictions: pa.Table) -> dict[str, float | None]:
-    found = weighted_scores(task, predictions, np.ones((1, len(predictions))))
-    return {name: float(value[0]) if np.isfinite(value[0]) else None for name, value in found.items()}
+    """Return each of a task's metrics, or None where one is undefined."""
+    by_metric = weighted_scores(task, predictions, np.ones((1, len(predictions))))
+    return {name: float(value[0]) if np.isfinite(value[0]) else None for name, value in by_metric.items()}
 
 
 @np.errstate(all="ignore")
@@ -43,18 +44,21 @@ def weighted_scores(task: Task, predictions: pa.Table, weights: Floats) -> dict[
     if task.kind != "classification":
         return {"exact_match" if task.kind == "generation" else "accuracy": accuracy, "loss": loss}
 
-    is_true, is_said = (column[:, None] == np.array(task.labels) for column in (target, predicted))
-    true, said, both = shares @ is_true, shares @ is_said, shares @ (is_true & is_said)
-    f1 = 2 * both / (true + said)
-    spread = (1 - (true**2).sum(1)) * (1 - (said**2).sum(1))
+    is_true, is_predicted = (column[:, None] == np.array(task.labels) for column in (target, predicted))
+    true_shares = shares @ is_true
+    predicted_shares = shares @ is_predicted
+    both = shares @ (is_true & is_predicted)
+    f1 = 2 * both / (true_shares + predicted_shares)
+    spread = (1 - (true_shares**2).sum(1)) * (1 - (predicted_shares**2).sum(1))
     # By the usual convention, always giving one answer has a correlation of 0.
-    matthews = np.where(spread > 1e-12, (accuracy - (true * said).sum(1)) / np.sqrt(spread), 0)
+    matthews = np.where(spread > 1e-12, (accuracy - (true_shares * predicted_shares).sum(1)) / np.sqrt(spread), 0)
     named = {"f1": f1[:, 1]} if list(task.labels) in _POSITIVES else {"macro_f1": np.nanmean(f1, 1)}
     return {"accuracy": accuracy, **named, "matthews": matthews, "loss": loss}
 
 
 def _pearson(pairs: Floats, shares: Floats) -> Floats:
     x, y = pairs - pairs[:, :1]  # So that a constant has a variance of exactly 0.
-    mean_x, mean_y = shares @ x, shares @ y
+    mean_x = shares @ x
+    mean_y = shares @ y
     variances = (shares @ x**2 - mean_x**2) * (shares @ y**2 - mean_y**2)
     return np.asarray((shares @ (x * y) - mean_x * mean_y) / np.sqrt(variances))

@@ -33,6 +33,7 @@ def base_copy(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]
 
 
 def build(recipe: Recipe, outputs: int, padding: int) -> Any:
+    """Return a trial's network as it starts, with a head of `outputs` unless that is 0."""
     network, new = base_copy(recipe.model, outputs, padding)
     torch.manual_seed(recipe.seed)
     for name in new:
@@ -53,22 +54,27 @@ def build(recipe: Recipe, outputs: int, padding: int) -> Any:
 
 
 def load_base(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
-    """Load a frozen model. Its head is float32 whatever its own precision, like all else that is trained."""
-    config, loader = model.config(), AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
+    """Return a frozen model, and the names of its layers that the checkpoint lacks.
+
+    Load a frozen model. Its head is float32 whatever its own precision, like all else that is trained.
+    """
+    config = model.config()
+    loader = AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
     # Without dropout, neither a resumption nor the number of workers changes a step.
     for name, value in config.to_dict().items():
         if isinstance(value, float) and ("dropout" in name or name.endswith("pdrop")):
             setattr(config, name, 0.0)
     if outputs:
-        config.num_labels, config.pad_token_id = outputs, padding
+        config.num_labels = outputs
+        config.pad_token_id = padding
     loaded, report = model.load(loader, config, output_loading_info=True, ignore_mismatched_sizes=True)
-    lacking = {
+    untrained = {
         key.rpartition(".")[0] for key in (*report["missing_keys"], *(key[0] for key in report["mismatched_keys"]))
     }
     for name, layer in loaded.named_modules():
-        if name in lacking or (outputs and name in ("score", "classifier")):
+        if name in untrained or (outputs and name in ("score", "classifier")):
             layer.float()
-    return loaded.requires_grad_(False), [name for name, _ in loaded.named_modules() if name in lacking]
+    return loaded.requires_grad_(False), [name for name, _ in loaded.named_modules() if name in untrained]
 
 
 @lru_cache(maxsize=1)

@@ -32,6 +32,7 @@ class Objective:
         return 1 if self.task.outputs else row["length"] - row["starts"][row["right"]]
 
     def losses(self, rows: Sequence[Row]) -> Tensor:
+        """Return (rows,): each example's loss, summed over its predictions."""
         if self.task.outputs:
             return self._head_losses(self._head(rows), rows)
         return self._surprisals([(row["sequences"][row["right"]], row["starts"][row["right"]]) for row in rows])
@@ -42,7 +43,10 @@ class Objective:
         if self.task.outputs:
             return self._read_head(self._head(rows))
         if self.task.kind == "choice":
-            return [self._choose(row, own) for row, own in zip(rows, self._choice_surprisals(rows), strict=True)]
+            return [
+                self._choose(row, surprisals)
+                for row, surprisals in zip(rows, self._choice_surprisals(rows), strict=True)
+            ]
         return [{"predicted": final_answer(text), "generated": text} for text in self._generate(rows)]
 
     @torch.no_grad()
@@ -51,9 +55,11 @@ class Objective:
         kind = self.task.kind
         if self.task.outputs:
             logits = self._head(rows)
-            predictions, losses = self._read_head(logits), self._head_losses(logits, rows) * self.task.scale**2
+            predictions = self._read_head(logits)
+            losses = self._head_losses(logits, rows) * self.task.scale**2
         else:
-            predictions, losses = [{}] * len(rows) if kind == "text" else self.predict(rows), self.losses(rows)
+            predictions = [{}] * len(rows) if kind == "text" else self.predict(rows)
+            losses = self.losses(rows)
         scored = []
         for row, prediction, loss in zip(rows, predictions, losses.tolist(), strict=True):
             target = final_answer(row["target"]) if kind == "generation" else row["target"]
@@ -83,7 +89,8 @@ class Objective:
 
     def _surprisals(self, sequences: Sequence[tuple[list[int], int]]) -> Tensor:
         """Return the negative log-likelihood of each (ids, start)'s tokens from its start on."""
-        inputs, starts = self._inputs([ids for ids, _ in sequences]), [start for _, start in sequences]
+        inputs = self._inputs([ids for ids, _ in sequences])
+        starts = [start for _, start in sequences]
         targets = inputs["input_ids"].where(self._from(starts, inputs), _IGNORED)[:, min(starts) :]
         before = torch.arange(min(starts) - 1, inputs["input_ids"].shape[1] - 1, device=targets.device)
         logits = self._logits(inputs, logits_to_keep=before)
@@ -101,7 +108,8 @@ class Objective:
     def _generate(self, rows: Sequence[Row]) -> list[str]:
         """Continue greedily, whatever sampling or penalties the model's own generation config asks for."""
         inputs = self._inputs([row["sequences"][0][: row["starts"][0]] for row in rows], "left")
-        end, width = self.vocabulary.end, inputs["input_ids"].shape[1]
+        end = self.vocabulary.end
+        width = inputs["input_ids"].shape[1]
         room = getattr(self.network.config, "max_position_embeddings", 1 << 30) - width
         greedy = GenerationConfig(
             max_new_tokens=min(self.task.max_new_tokens, room),

@@ -2,32 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.hashing import content_key
+from spanwise.storage.keys import Algorithm, content_key, keyed
 from spanwise.storage.readers.finetune.examples import Example, read_examples
 from spanwise.storage.readers.finetune.layouts import Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.formats.tables import describe_file
-from spanwise.storage.workspace.commits import Attempt, Summary
+from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, as_row, encode
 
 Item = TypeVar("Item")
 
-ALGORITHM_VERSION = 2
-TRAINING, SCORED = "training.parquet", "scored.parquet"
+PREPARATION = Algorithm("preparing examples", 2)
+TRAINING = "training.parquet"
+SCORED = "scored.parquet"
 
 _HELD_OUT = 0.1
 _MOST_CLASSES = 1000
 
 
+@keyed("positions max_length max_new_tokens max_examples max_scored")
 @dataclass(frozen=True)
 class Limits:
     positions: int  # The most tokens that the model reads.
@@ -37,15 +39,33 @@ class Limits:
     max_scored: int | None
 
 
+@dataclass(frozen=True)
+class TrainingSet:
+    task: Task
+    examples: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class PreparedTask(TrainingSet):
+    scored: int
+    cut: int  # The examples that were cut short.
+    repeated: int  # The scored examples that are trained on too.
+    left_out: dict[str, int]
+    files: list[Row]  # Of `input_files`.
+
+
 def prepare(
     splits: Splits, stated: Stated, limits: Limits, vocabulary: Vocabulary, tokenizer: StoredTokenizer, attempt: Attempt
-) -> Summary:
+) -> PreparedTask:
+    """Write a task's training and scored examples as tokens, and return their counts."""
     left_out: Counter[str] = Counter()
     layout, training = read_examples(splits.training, stated, left_out)
     scored = read_examples(splits.scored, replace(stated, kind=layout.kind), left_out)[1] if splits.scored else []
     if not scored and layout.kind != "text":
         training, scored = _hold_out(training, splits)
-    task, where = _describe(layout, training, scored, limits, held_out=not splits.scored), splits.training[0].location
+    task = _describe(layout, training, scored, limits, held_out=not splits.scored)
+    where = splits.training[0].location
     if not task.outputs and not vocabulary.causal:
         raise InputError(f"{where} is a {task.kind} task, which an encoder cannot do.\nUse a causal --model.")
 
@@ -63,15 +83,17 @@ def prepare(
 
     attempt.write_table(SCORED, pa.Table.from_pylist(rows[1], ROWS))
     files = [describe_file(file, stated.encoding) for file in (*splits.training, *splits.scored)]
-    counts = {"scored": len(rows[1]), "cut": sum(row["cut"] for split in rows for row in split)}
+    written = write_training(attempt, rows[0], task)
     trained_on = {row["text"] for row in rows[0]}
-    counts["repeated"] = sum(row["text"] in trained_on for row in rows[1])
-    return write_training(attempt, rows[0], task) | counts | {"left_out": left_out, "files": files}
+    cut = sum(row["cut"] for split in rows for row in split)
+    repeated = sum(row["text"] in trained_on for row in rows[1])
+    return PreparedTask(task, written.examples, written.tokens, len(rows[1]), cut, repeated, dict(left_out), files)
 
 
-def write_training(attempt: Attempt, rows: Sequence[Row], task: Task) -> Summary:
+def write_training(attempt: Attempt, rows: Sequence[Row], task: Task) -> TrainingSet:
+    """Write the rows to train on, and return their counts."""
     attempt.write_table(TRAINING, pa.Table.from_pylist(rows, ROWS))
-    return {"task": asdict(task), "examples": len(rows), "tokens": sum(row["length"] for row in rows)}
+    return TrainingSet(task, len(rows), sum(row["length"] for row in rows))
 
 
 def _describe(
@@ -107,8 +129,10 @@ def _hold_out(examples: Sequence[Example], splits: Splits) -> tuple[list[Example
     distinct = sorted({example.texts for example in examples}, key=content_key)
     if len(distinct) < 2:
         raise InputError(f"{splits.training[0].location} has too few examples to train on and score.\nAdd some.")
-    held = set(distinct[: max(1, round(len(distinct) * _HELD_OUT))])
-    return [each for each in examples if each.texts not in held], [each for each in examples if each.texts in held]
+    held_out = set(distinct[: max(1, round(len(distinct) * _HELD_OUT))])
+    return [each for each in examples if each.texts not in held_out], [
+        each for each in examples if each.texts in held_out
+    ]
 
 
 def _sample(items: Sequence[Item], most: int | None) -> list[Item]:
@@ -118,12 +142,13 @@ def _sample(items: Sequence[Item], most: int | None) -> list[Item]:
 
 def _windows(examples: Sequence[Example], task: Task, vocabulary: Vocabulary, tokenizer: Tokenizer) -> list[Row]:
     """Cut each document into windows, each after a start token, so that every token is predicted once."""
-    rows, size = [], task.max_length - 1
+    rows = []
+    size = task.max_length - 1
     for example in examples:
         ids = tokenizer.encode("\n".join(example.texts)).ids
         for first in range(0, len(ids), size):
-            own = ids[first : first + size]
+            window = ids[first : first + size]
             rows.append(
-                as_row(f"{example.id}@{first}", tokenizer.decode(own), [[vocabulary.start, *own.tolist()]], [1])
+                as_row(f"{example.id}@{first}", tokenizer.decode(window), [[vocabulary.start, *window.tolist()]], [1])
             )
     return rows

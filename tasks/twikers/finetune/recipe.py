@@ -1,23 +1,35 @@
 """All that decides one trial. This module does not import torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from spanwise.storage.keys import Algorithm, key_fields, keyed
 from spanwise.tasks.models.causal import Model
+from spanwise.tasks.models.training import TrainingSummary
 from spanwise.tasks.twikers.kernels.design import Design
 
-ALGORITHM_VERSION = 1
+FINETUNING = Algorithm("fine-tuning", 1)
 
 # The settings that a sweep may list beside its tasks, variants and seeds, and how a name abbreviates them.
 SWEPT = {"learning_rate": "lr", "kernel_learning_rate": "klr", "rank": "r"}
 
 # What a trial writes.
-CURVES, KERNELS, PREDICTIONS = "curves.json", "kernels.parquet", "predictions.parquet"
+CURVES = "curves.json"
+KERNELS = "kernels.parquet"
+PREDICTIONS = "predictions.parquet"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "twikers.safetensors", "gim_head.safetensors")
-ADAPTER_KIND = "adapter"
 
 
+@dataclass(frozen=True)
+class TrialSummary(TrainingSummary):
+    metrics: dict[str, float | None]
+
+
+@keyed(
+    "model design steps lora_targets batch_size gradient_checkpointing rank learning_rate kernel_learning_rate seed",
+    added="gim_head",
+)
 @dataclass(frozen=True)
 class Recipe:
     model: Model
@@ -36,8 +48,7 @@ class Recipe:
     def key(self) -> object:
         """A trial without kernels is the same whatever their settings, and checkpointing changes only its memory."""
         ignored = {"gradient_checkpointing": None} | ({} if self.design else {"kernel_learning_rate": None})
-        settings = {name: value for name, value in asdict(self).items() if name != "gim_head" or value}
-        return ALGORITHM_VERSION, settings | ignored | {"model": self.model.key}
+        return FINETUNING, key_fields(self) | ignored
 
 
 def variant_parts(variant: str) -> tuple[str, bool]:

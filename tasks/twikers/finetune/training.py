@@ -18,20 +18,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.storage.results.files import as_rows
-from spanwise.storage.results.tables import FINETUNE_PREDICTIONS
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.checkpoints import restore_state, save_state
 from spanwise.tasks.models.pretrained import device
-from spanwise.tasks.models.schedule import rate_share
-from spanwise.tasks.rows import Row
+from spanwise.tasks.models.training import rate_share
+from spanwise.tasks.rows import Row, rows_table
 from spanwise.tasks.twikers.finetune import metrics
 from spanwise.tasks.twikers.finetune.batches import epoch_batches, passes, tokens_at_once
-from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary
+from spanwise.tasks.twikers.finetune.encoding import Vocabulary
 from spanwise.tasks.twikers.finetune.network import build
 from spanwise.tasks.twikers.finetune.objectives import Objective
-from spanwise.tasks.twikers.finetune.preparing import SCORED, TRAINING
-from spanwise.tasks.twikers.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe
+from spanwise.tasks.twikers.finetune.preparing import SCORED, TRAINING, TrainingSet
+from spanwise.tasks.twikers.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe, TrialSummary
 from spanwise.tasks.twikers.kernels.attach import twikers_of
 
 _WARM_UP = 0.06
@@ -44,13 +42,21 @@ _KERNEL_EPSILON = 1e-12
 class Trial:
     """The state of one worker. Each takes its share of the same batches, so their number changes no step."""
 
-    def __init__(self, recipe: Recipe, data: Output, vocabulary: Vocabulary, rank: int = 0, workers: int = 1) -> None:
-        self.recipe, self.data, self.rank, self.workers = recipe, data, rank, workers
-        self.steps, self.done = recipe.steps, 0
-        self.task, self.examples = Task.from_json(data.summary["task"]), data.read_table(TRAINING).combine_chunks()
+    def __init__(
+        self, recipe: Recipe, data: Output[TrainingSet], vocabulary: Vocabulary, rank: int = 0, workers: int = 1
+    ) -> None:
+        self.recipe = recipe
+        self.data = data
+        self.rank = rank
+        self.workers = workers
+        self.steps = recipe.steps
+        self.done = 0
+        self.task = data.summary.task
+        self.examples = data.read_table(TRAINING).combine_chunks()
         self.lengths = self.examples["length"].to_numpy()
         self.network = build(recipe, self.task.outputs, vocabulary.padding).train()
-        self.objective, self.twikers = Objective(self.network, self.task, vocabulary), twikers_of(self.network)
+        self.objective = Objective(self.network, self.task, vocabulary)
+        self.twikers = twikers_of(self.network)
         self.trained = {name: value for name, value in self.network.named_parameters() if value.requires_grad}
         self.weights = [value for name, value in self.trained.items() if "twiker" not in name]
         kernels = list(self.twikers.parameters()) if self.twikers else []
@@ -59,11 +65,14 @@ class Trial:
             {"params": kernels, "peak": recipe.kernel_learning_rate, "eps": _KERNEL_EPSILON},
         ]
         self.optimiser = torch.optim.Adam([group for group in groups if group["params"]], fused=True)
-        self.curves, self.losses, self.scored = list[dict[str, Any]](), list[float](), list[Row]()
+        self.curves: list[dict[str, Any]] = []
+        self.losses: list[float] = []
+        self.scored: list[Row] = []
         self._epoch: tuple[int, list[Ints]] = (-1, [])
         self._seen = self._seen_tokens()
 
     def step(self) -> None:
+        """Train on the next batch. After the last one, score the network."""
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * rate_share(self.done, self.steps, _WARM_UP)
         loss = self._accumulate(self._batch())
@@ -84,25 +93,29 @@ class Trial:
             self.scored = self._score()
 
     def save(self, folder: Path) -> None:
+        """Write a checkpoint to `folder`."""
         save_state(folder, self.trained, self.optimiser, [self.done, self.curves, self.losses])
 
     def restore(self, folder: Path) -> None:
+        """Go on from the checkpoint in `folder`."""
         self.done, self.curves, self.losses = restore_state(folder, self.trained, self.optimiser)
 
-    def finish(self, attempt: Attempt) -> Summary:
+    def finish(self, attempt: Attempt) -> TrialSummary:
+        """Write the curves, the kernels, the predictions and the adapter, and return the metrics."""
         attempt.write(CURVES, json.dumps(self.curves).encode())
         if self.twikers:
-            kernels, deviations = self.twikers.kernels(self._seen).flatten(1), self.twikers.deviations(self._seen)
+            kernels = self.twikers.kernels(self._seen).flatten(1)
+            deviations = self.twikers.deviations(self._seen)
             columns = {"token": self._seen.tolist(), "kernel": kernels.tolist(), "deviation": deviations.tolist()}
             attempt.write_table(KERNELS, pa.table(columns))
         if not self.scored:
-            return {"metrics": self._deviation()}
-        predictions = as_rows(FINETUNE_PREDICTIONS, self.scored)
+            return TrialSummary({**self._deviation()})
+        predictions = rows_table(self.scored)
         attempt.write_table(PREDICTIONS, predictions)
         with tempfile.TemporaryDirectory() as folder:
             self.network.save_pretrained(folder, save_embedding_layers=False)
             attempt.write_folder(Path(folder))
-        return {"metrics": metrics.scores(self.task, predictions) | self._deviation()}
+        return TrialSummary(metrics.scores(self.task, predictions) | self._deviation())
 
     def _batch(self) -> Ints:
         epoch, number = divmod(self.done, math.ceil(len(self.lengths) / self.recipe.batch_size))
@@ -113,7 +126,8 @@ class Trial:
     def _accumulate(self, batch: Ints) -> float:
         """Leave the gradient of the batch's mean loss in every worker, and return that loss."""
         rows = dict(zip(batch.tolist(), self.examples.take(batch).to_pylist(), strict=True))
-        weight, total = sum(map(self.objective.weight, rows.values())), next(iter(self.trained.values())).new_zeros(())
+        weight = sum(map(self.objective.weight, rows.values()))
+        total = next(iter(self.trained.values())).new_zeros(())
         for part in passes(batch[self.rank :: self.workers], self.lengths, tokens_at_once()):
             with self._attention(self.lengths[part].max()):
                 loss = self.objective.losses([rows[index] for index in part.tolist()]).sum() / weight
@@ -135,7 +149,8 @@ class Trial:
     def _score(self) -> list[Row]:
         """Score the last step's weights: the scored examples choose nothing."""
         self.network.eval()
-        examples, scored = self.data.read_table(SCORED).combine_chunks(), dict[int, Row]()
+        examples = self.data.read_table(SCORED).combine_chunks()
+        scored: dict[int, Row] = {}
         sizes = examples["length"].to_numpy() * pc.list_value_length(examples["sequences"]).to_numpy()
         for part in passes(np.arange(len(examples))[self.rank :: self.workers], sizes, tokens_at_once()):
             scored |= zip(part.tolist(), self.objective.score(examples.take(part).to_pylist()), strict=True)

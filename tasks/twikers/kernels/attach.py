@@ -58,6 +58,7 @@ def add_twikers(
 
 
 def twikers_of(model: Any) -> Twikers | None:
+    """Return a model's kernels, if it has any."""
     return getattr(backbone_of(model), Twikers.kind, None)
 
 
@@ -81,7 +82,8 @@ def _attention(
     twiker_tokens: Tokens | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    tokens, layer = twiker_tokens, getattr(module, "twiker_layer", None)
+    tokens = twiker_tokens
+    layer = getattr(module, "twiker_layer", None)
     options["scaling"] = options.get("scaling") or query.shape[-1] ** -0.5
 
     def attend(*arguments: Tensor | None) -> Tensor:
@@ -91,7 +93,8 @@ def _attention(
         return attend(query, key, value, attention_mask), None
     recent = slice(-key.shape[2], None)  # A sliding window's cache has dropped the others.
     logits = tokens.twikers(tokens.ids[:, recent], layer).to(key.device)
-    segments, design = tokens.segments[:, recent].to(key.device), tokens.twikers.design
+    segments = tokens.segments[:, recent].to(key.device)
+    design = tokens.twikers.design
     return blended_attention(attend, design, logits, segments, query, key, value, attention_mask), None
 
 

@@ -25,7 +25,7 @@ from spanwise.tasks.twikers.kernels.design import Design
 # Query, key, value and mask, to an output of shape (batch, queries, heads, width).
 Attend = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
 
-_FUSED_WIDTH = 8  # CUDA's fused kernels need a head's width to be a multiple of this.
+_FUSED_WIDTH = 8  # CUDA's fused attention needs a head's width to be a multiple of this.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ class _Blend:
         def at(tensor: Tensor, offset: int) -> Tensor:
             return tensor.narrow(2, tensor.shape[2] - self.design.size - count - (lag or 0) + offset, count)
 
-        taps, centre = self.design.taps(lag), self.design.reach
+        taps = self.design.taps(lag)
+        centre = self.design.reach
         if self.logits is None or len(taps) == 1:
             return at(self.states, 0)
         forbidden = torch.cat([at(self.segments, tap) != at(self.segments, 0) for tap in taps], -1)
@@ -80,7 +81,8 @@ def blended_attention(
     """
     keys = _Blend.of(design, key, None if design.apply_to == "values" else logits[0], segments)
     values = _Blend.of(design, value, None if design.apply_to == "keys" else logits[-1], segments)
-    (queries, width), positions = query.shape[2:], key.shape[2]
+    queries, width = query.shape[2:]
+    positions = key.shape[2]
     lags = min(design.lags, positions)
     if not lags:
         return attend(query, keys.last(positions), values.last(positions), mask)
@@ -105,7 +107,7 @@ def blended_attention(
 def _slot_mask(mask: Tensor, lags: int) -> Tensor:
     """Turn a mask over positions into one over slots."""
     queries, positions = mask.shape[2:]
-    own = torch.arange(positions - queries, positions, device=mask.device)[:, None]
+    query_position = torch.arange(positions - queries, positions, device=mask.device)[:, None]
     slot = torch.arange(positions, device=mask.device)
-    position = torch.where(slot < lags, own - slot, slot - lags).clamp(min=0)
-    return mask.gather(-1, position.expand_as(mask)) & (slot <= own)
+    position = torch.where(slot < lags, query_position - slot, slot - lags).clamp(min=0)
+    return mask.gather(-1, position.expand_as(mask)) & (slot <= query_position)

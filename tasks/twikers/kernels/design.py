@@ -6,15 +6,15 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 from spanwise.storage.errors import InputError, suggest
+from spanwise.storage.keys import keyed
+from spanwise.tasks.models.architectures import DECODERS, ENCODERS
 
 Variant = Literal["off", "small", "large"]
 Target = Literal["keys", "values", "both"]
 Causal = Literal["shrink", "truncate", "left", "none"]
 
-DECODERS = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
-ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta")
 
-
+@keyed("size apply_to per_head layers share causal temperature")
 @dataclass(frozen=True)
 class Design:
     size: int
@@ -27,6 +27,7 @@ class Design:
 
     @property
     def reach(self) -> int:
+        """How many tokens a kernel reads on either side of its centre."""
         return self.size // 2
 
     @property
@@ -75,6 +76,7 @@ def design_for(config: Any, variant: str, **changes: Any) -> Design | None:
 
 
 def is_decoder(config: Any) -> bool:
+    """Return whether a transformers config is that of a causal model."""
     return config.model_type in DECODERS or bool(getattr(config, "is_decoder", False))
 
 

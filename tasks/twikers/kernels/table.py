@@ -29,7 +29,9 @@ class Tokens:
 class Twikers(Addition):
     """Tables of logits, (vocabulary, targets, heads, taps): one for each layer, or one that the layers share."""
 
-    kind, noun, adder = "twikers", "kernels", "add_twikers"
+    kind = "twikers"
+    noun = "kernels"
+    adder = "add_twikers"
 
     def __init__(self, design: Design, vocabulary: int, heads: int) -> None:
         super().__init__()
@@ -40,10 +42,14 @@ class Twikers(Addition):
         self.tables = nn.ParameterList(fresh.clone() for _ in range(1 if design.share else len(design.layers)))
 
     def settings(self) -> dict[str, Any]:
+        """Return the arguments of `add_twikers` that make such kernels."""
         return asdict(self.design)
 
     def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """The tokens travel as a keyword, so that a checkpointed layer gets them again when it reruns."""
+        """Return the backbone's outputs, with its attention blended by the kernels.
+
+        The tokens travel as a keyword, so that a checkpointed layer gets them again when it reruns.
+        """
         past = Past(backbone, arguments, self.noun, slot=0, causal=is_decoder(backbone.config))
         for layer in past.cache.layers if past.cache is not None and past.is_new else ():
             if layer.is_sliding:  # The oldest key in a window has neighbours too.

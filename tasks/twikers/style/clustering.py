@@ -22,7 +22,10 @@ class Clustering:
 
 
 def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: int) -> Clustering:
-    """Standardise each feature, and keep the k-means start with the lowest inertia."""
+    """Return `count` clusters of the rows of `features` (parts, features), scored against `labels`.
+
+    Standardise each feature, and keep the k-means start with the lowest inertia.
+    """
     from scipy.spatial.distance import cdist
     from sklearn.cluster import KMeans
     from sklearn.metrics import v_measure_score
@@ -41,12 +44,21 @@ def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: in
     known = [index for index, label in enumerate(labels) if label is not None]
     distances = cdist(points, points, "cityblock")
     others = [[other for other in known if other != index] for index in range(len(labels))]
-    nearest = [labels[own[distances[index, own].argmin()]] if own else None for index, own in enumerate(others)]
+    nearest = [
+        labels[candidates[distances[index, candidates].argmin()]] if candidates else None
+        for index, candidates in enumerate(others)
+    ]
 
-    truth, scores = [labels[index] for index in known], dict[str, float | None]()
+    truth = [labels[index] for index in known]
+    scores: dict[str, float | None] = {}
     if 1 < len(set(truth)) < len(truth):  # Otherwise a perfect score would say nothing.
-        found = np.array([v_measure_score(truth, start.labels_[known]) for start in starts])
-        scores = {"v_measure": found[chosen], "v_low": found.min(), "v_median": np.median(found), "v_high": found.max()}
+        v_measures = np.array([v_measure_score(truth, start.labels_[known]) for start in starts])
+        scores = {
+            "v_measure": v_measures[chosen],
+            "v_low": v_measures.min(),
+            "v_median": np.median(v_measures),
+            "v_high": v_measures.max(),
+        }
         scores["attribution"] = np.mean([nearest[index] == labels[index] for index in known]).item()
     names = ("v_measure", "v_low", "v_median", "v_high", "attribution")
     return Clustering(

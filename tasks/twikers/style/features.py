@@ -33,12 +33,15 @@ def features(parts: Sequence[pa.Table], words: Sequence[Mapping[str, int]], embe
     frequent = sum(map(Counter, words), Counter[str]()).most_common(_FREQUENT_WORDS)
 
     def mean_embeddings(types: pa.Table) -> list[float]:
-        tokens, pos = types["token"].to_numpy(), types["pos"].to_numpy()
+        tokens = types["token"].to_numpy()
+        pos = types["pos"].to_numpy()
         return [value for name in shared for value in embeddings[tokens[pos == name]].mean(0)]
 
     return {
         "twiker": np.array([[rows[name]["deviation"] for name in shared] for rows in profiles]),
         "pos": np.array([[rows[name]["share"] for name in shared] for rows in profiles]),
         "embedding": np.array([mean_embeddings(types) for types in parts], float),
-        "delta": np.array([[own.get(word, 0) / max(1, sum(own.values())) for word, _ in frequent] for own in words]),
+        "delta": np.array(
+            [[counts.get(word, 0) / max(1, sum(counts.values())) for word, _ in frequent] for counts in words]
+        ),
     }

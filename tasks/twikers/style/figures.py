@@ -20,13 +20,18 @@ _LEGEND_ENTRIES = 20
 
 
 def deviation_by_pos(profiles: Rows) -> Figure:
-    figure, colours = blank(10, 4.5, "Deviation by part of speech"), _colours(profiles)
+    """Return each part's mean deviation, by part of speech."""
+    figure = blank(10, 4.5, "Deviation by part of speech")
+    colours = _colours(profiles)
     axes = tidy(figure.add_subplot())
     means = {row["pos"]: fmean(each["deviation"] for each in profiles if each["pos"] == row["pos"]) for row in profiles}
     order = sorted(means, key=lambda name: -means[name])
     for number, (name, colour) in enumerate(colours.items()):
-        own, offset = [row for row in profiles if _group(row) == name], 0.7 * ((number + 0.5) / len(colours) - 0.5)
-        axes.scatter([order.index(row["pos"]) + offset for row in own], [row["deviation"] for row in own], 14, colour)
+        of_label = [row for row in profiles if _group(row) == name]
+        offset = 0.7 * ((number + 0.5) / len(colours) - 0.5)
+        axes.scatter(
+            [order.index(row["pos"]) + offset for row in of_label], [row["deviation"] for row in of_label], 14, colour
+        )
     axes.set_xticks(range(len(order)), order, fontsize=8)
     axes.set(yscale="log", ylabel="Mean deviation of a part's token types")
     _legend(figure, colours)
@@ -34,7 +39,9 @@ def deviation_by_pos(profiles: Rows) -> Figure:
 
 
 def cluster_maps(members: Rows, scores: Rows) -> Figure:
-    figure, colours = blank(10, 7.5, "The parts: colour is the label, and shape the cluster"), _colours(members)
+    """Return a map of the parts for each kind of feature."""
+    figure = blank(10, 7.5, "The parts: colour is the label, and shape the cluster")
+    colours = _colours(members)
     for number, score in enumerate(scores, 1):
         axes = tidy(figure.add_subplot(2, 2, number))
         for row in (row for row in members if row["features"] == score["features"]):
@@ -46,12 +53,14 @@ def cluster_maps(members: Rows, scores: Rows) -> Figure:
 
 
 def shaded_passages(passages: Mapping[str, Sequence[tuple[str, float]]]) -> Figure:
+    """Return a passage of each text, with each token shaded by its kernel's deviation."""
     from matplotlib import cm, colors
 
     deviations = [deviation for tokens in passages.values() for _, deviation in tokens]
     shade = cm.ScalarMappable(colors.Normalize(0, max(np.quantile(deviations, 0.98), 1e-6)), "Oranges")
     figure = blank(10.5, 1 + 1.25 * len(passages), "Each token, shaded by its kernel's deviation")
-    axes, line = figure.add_subplot(), 0.0
+    axes = figure.add_subplot()
+    line = 0.0
     for name, tokens in passages.items():
         axes.text(0, line, label(name), fontweight="bold", va="center")
         line = write_shaded(axes, tokens, shade, line + 1) + 1.5

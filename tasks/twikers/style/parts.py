@@ -2,34 +2,46 @@
 
 import json
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.finetune.layouts import Layout
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.tables import describe_file, read_text
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Task, as_row
-from spanwise.tasks.twikers.finetune.preparing import write_training
+from spanwise.tasks.twikers.finetune.preparing import TrainingSet, write_training
 from spanwise.tasks.twikers.style.layout import normalise
 from spanwise.tasks.twikers.style.tagging import WORD, tag
 
-ALGORITHM_VERSION = 1
-TYPES, WORDS = "types.parquet", "words.json"
+PART_SAMPLING = Algorithm("sampling parts of texts", 1)
+TYPES = "types.parquet"
+WORDS = "words.json"
 
-_TEXT, _TOKENS = "text.txt", "tokens.npy"
+_TEXT = "text.txt"
+_TOKENS = "tokens.npy"
+
+
+@dataclass(frozen=True)
+class TokenisedText:
+    tokens: int
+    file: Row  # Of `input_files`.
 
 
 def write_text(
     file: InputFile, encoding: str | None, strip: str | None, tokenizer: StoredTokenizer, attempt: Attempt
-) -> Summary:
+) -> TokenisedText:
+    """Write a file's text and its tokens, and return how many those are."""
     text = normalise(read_text(file, encoding), strip)
     tokens = tokenizer.load().encode(text)
     attempt.write(_TEXT, text.encode())
     attempt.write_array(_TOKENS, np.stack([tokens.ids, tokens.ends]))
-    return {"tokens": len(tokens.ids), "file": describe_file(file, encoding)}
+    return TokenisedText(len(tokens.ids), describe_file(file, encoding))
 
 
 def write_part(
@@ -41,22 +53,28 @@ def write_part(
     start: int,
     tokenizer: StoredTokenizer,
     attempt: Attempt,
-) -> Summary:
+) -> TrainingSet:
     """Sample `windows` windows of `size` tokens, spread evenly over a part. The baselines see the same sample."""
-    text, (ids, ends) = source.local(_TEXT).read_bytes().decode(), np.load(source.local(_TOKENS))
+    text = source.local(_TEXT).read_bytes().decode()
+    ids, ends = np.load(source.local(_TOKENS))
     length = len(ids) // parts
     firsts = part * length + np.arange(windows) * (length // windows)
-    rows, words, classes = [], Counter[str](), defaultdict[int, Counter[str]](Counter)
+    rows = []
+    words = Counter[str]()
+    classes = defaultdict[int, Counter[str]](Counter)
     for first in firsts.tolist():
-        own, own_ends = ids[first : first + size].tolist(), ends[first : first + size]
+        window = ids[first : first + size].tolist()
+        window_ends = ends[first : first + size]
         # From the space before it to the one after, so that no word is cut.
-        low, high = text.rfind(" ", 0, own_ends[0]) + 1, text.find(" ", own_ends[-1])
-        found = list(WORD.finditer(text, low, len(text) if high < 0 else high))
-        tags, starts = tag([word[0] for word in found]), [word.start() for word in found]
-        for token, index in zip(own, np.searchsorted(starts, own_ends).tolist(), strict=True):
+        low = text.rfind(" ", 0, window_ends[0]) + 1
+        high = text.find(" ", window_ends[-1])
+        matches = list(WORD.finditer(text, low, len(text) if high < 0 else high))
+        tags = tag([word[0] for word in matches])
+        starts = [word.start() for word in matches]
+        for token, index in zip(window, np.searchsorted(starts, window_ends).tolist(), strict=True):
             classes[token][tags[max(0, index - 1)]] += 1
-        words.update(word[0].lower() for word in found if word[0].isalpha())
-        rows.append(as_row(str(first), "", [[start, *own]], [1]))
+        words.update(word[0].lower() for word in matches if word[0].isalpha())
+        rows.append(as_row(str(first), "", [[start, *window]], [1]))
 
     tokens = sorted(classes)
     types = {

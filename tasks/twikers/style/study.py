@@ -6,17 +6,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from spanwise.storage.workspace.commits import Attempt, Output, Summary
+from spanwise.storage.keys import Algorithm
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.causal import Model, load_model
+from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.preparing import TRAINING
 from spanwise.tasks.twikers.finetune.recipe import KERNELS
 from spanwise.tasks.twikers.style.clustering import cluster
 from spanwise.tasks.twikers.style.features import features, profile
 from spanwise.tasks.twikers.style.parts import TYPES, WORDS
 
-ALGORITHM_VERSION = 1
+CLUSTERING = Algorithm("clustering parts", 1)
 
-_PASSAGES, _PASSAGE_TOKENS = 8, 70
+_PASSAGES = 8
+_PASSAGE_TOKENS = 70
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Part:
 
     @property
     def about(self) -> dict[str, Any]:
+        """The columns that name it in the tables."""
         return {"text": self.text, "part": self.number, "label": self.label}
 
     def types(self) -> pa.Table:
@@ -40,22 +44,37 @@ class Part:
         )
 
 
-def study(parts: Sequence[Part], model: Model, clusters: int, seed: int, attempt: Attempt) -> Summary:
-    tables, words = [part.types() for part in parts], [(part.sample.folder / WORDS).read_json() for part in parts]
+@dataclass(frozen=True)
+class StyleFindings:
+    """Rows of `style_scores`, `style_clusters` and `style_profiles`; and a passage of each text, to shade."""
+
+    scores: list[Row]
+    clusters: list[Row]
+    profiles: list[Row]
+    passages: dict[str, list[tuple[str, float]]]
+
+
+def study(parts: Sequence[Part], model: Model, clusters: int, seed: int, attempt: Attempt) -> StyleFindings:
+    """Write the parts' kernels, and return their clusters under each kind of feature."""
+    tables = [part.types() for part in parts]
+    words = [(part.sample.folder / WORDS).read_json() for part in parts]
     attempt.write_table(KERNELS, pa.concat_tables(tables, promote_options="default"))
     embeddings = load_model(model).get_input_embeddings().weight.detach().float().cpu().numpy()
-    scores, members = [], []
+    scores = []
+    members = []
     for name, values in features(tables, words, embeddings).items():
-        found = cluster(values, [part.label for part in parts], clusters, seed)
-        scores.append({"features": name, **found.scores, "parts": len(parts), "clusters": clusters})
+        clustering = cluster(values, [part.label for part in parts], clusters, seed)
+        scores.append({"features": name, **clustering.scores, "parts": len(parts), "clusters": clusters})
         members += [
             {"features": name, **part.about, "cluster": group, "nearest_label": nearest, "x": x, "y": y}
-            for part, group, nearest, (x, y) in zip(parts, found.clusters, found.nearest, found.places, strict=True)
+            for part, group, nearest, (x, y) in zip(
+                parts, clustering.clusters, clustering.nearest, clustering.places, strict=True
+            )
         ]
     profiles = [part.about | row for part, types in zip(parts, tables, strict=True) for row in profile(types)]
     firsts = [(part, types) for part, types in zip(parts, tables, strict=True) if part.number == 1][:_PASSAGES]
     passages = {part.text: _passage(part, types) for part, types in firsts}
-    return {"scores": scores, "clusters": members, "profiles": profiles, "passages": passages}
+    return StyleFindings(scores, members, profiles, passages)
 
 
 def _passage(part: Part, types: pa.Table) -> list[tuple[str, float]]:

@@ -24,7 +24,8 @@ def bucket(tmp_path_factory):
 
 
 def test_index_evaluate_query_and_verify(bucket, cluster, words, tmp_path, monkeypatch):
-    documents, here = random_documents(0, 60, 100), {"workspace": "s3://lab/work space"}
+    documents = random_documents(0, 60, 100)
+    here = {"workspace": "s3://lab/work space"}
     (bucket / "in/a.jsonl").write_bytes(write_jsonl(tmp_path / "a.jsonl", documents[:30]).read_bytes())
     (bucket / "in/b.jsonl.gz").write_bytes(
         gzip.compress(write_jsonl(tmp_path / "b.jsonl", documents[30:]).read_bytes())

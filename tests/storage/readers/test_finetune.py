@@ -221,7 +221,8 @@ def test_splits_are_found_by_name(training, scored, others, tmp_path):
 def test_a_table_changes_or_removes_a_files_label(tmp_path):
     for name in ("pope.txt", "butler.txt.gz", "unknown.txt"):
         (tmp_path / name).touch()
-    files, table = find_files([str(tmp_path)]), tmp_path / "labels.csv"
+    files = find_files([str(tmp_path)])
+    table = tmp_path / "labels.csv"
     table.write_text("File,Label\nbutler,prose\nunknown.txt,\n")
     assert list(label_files(files, str(table), None).values()) == ["prose", "pope", None]
     (tmp_path / "pope.md").touch()

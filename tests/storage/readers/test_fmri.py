@@ -22,7 +22,7 @@ from spanwise.storage.readers.fmri.textgrid import read_word_tier
 from spanwise.storage.readers.fmri.words import WordReading, read_words
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.tasks.fmri import responses
-from spanwise.tasks.fmri.timing import Timing, settle_tr
+from spanwise.tasks.fmri.timing import Timing, agreed_tr
 from tests.support.planted import attempt_in
 from tests.support.simulated_scans import AFFINE, story_words, write_events, write_hdf5, write_nifti
 
@@ -71,8 +71,10 @@ def test_one_textgrid_in_three_forms_and_two_encodings(tmp_path):
 
 
 def test_events_in_milliseconds_or_with_no_onset_are_named(tmp_path):
-    words, timing = story_words(0, 40), Timing(2, 0, 40)
-    plain, scaled = write_events(tmp_path / "a.tsv", words), write_events(tmp_path / "b.tsv", words, 1000)
+    words = story_words(0, 40)
+    timing = Timing(2, 0, 40)
+    plain = write_events(tmp_path / "a.tsv", words)
+    scaled = write_events(tmp_path / "b.tsv", words, 1000)
     with pytest.raises(InputError, match="look like milliseconds"):
         timing.check(words_in(scaled), "the scan", 30)
     assert words_in(scaled, milliseconds=True).seconds == pytest.approx(words_in(plain).seconds)
@@ -108,11 +110,11 @@ def test_the_tr_of_headers_and_sidecars(tmp_path):
         for tr, unit in ((2000, "msec"), (2000, "sec"), (0, "sec"))
     ]
     *thousands, zero = (read_scan(found(scan)).tr for scan in scans)
-    assert [settle_tr({"header": tr, "sidecar": 2, "words": None}) for tr in thousands] == [2, 2]
+    assert [agreed_tr({"header": tr, "sidecar": 2, "words": None}) for tr in thousands] == [2, 2]
     with pytest.raises(InputError, match=r"header gives 0 s.\nState it with --tr"):
-        settle_tr({"header": zero})
+        agreed_tr({"header": zero})
     with pytest.raises(InputError, match="header gives 1 s, but sidecar gives 2 s"):
-        settle_tr({"header": 1, "sidecar": 2})
+        agreed_tr({"header": 1, "sidecar": 2})
     scan = Location.parse(write_nifti(tmp_path / "sub-1/func/sub-1_task-a_run-01_bold.nii.gz", VALUES))
     for name, tr in (("task-a_bold.json", 1.5), ("task-b_bold.json", 3)):
         (tmp_path / name).write_text(json.dumps({"RepetitionTime": tr}))
@@ -152,11 +154,12 @@ def write_each_format(folder, values):
 
 
 def test_every_format_gives_the_same_values_and_takes_its_own_maps_as_atlases(tmp_path):
-    values, places = np.random.default_rng(0).normal(size=(9, 6)).astype(np.float32), []
+    values = np.random.default_rng(0).normal(size=(9, 6)).astype(np.float32)
+    places = []
     for files in write_each_format(tmp_path, values):
         scan = read_scan(found(*files))
         assert np.array_equal(scan.repeats[0], values)
-        assert settle_tr({"header": scan.tr}) in (2, None)
+        assert agreed_tr({"header": scan.tr}) in (2, None)
         space = load_space(scan.space.template())
         assert space.describe() == scan.space.describe()
         maps = {tmp_path / f"map{end}": data for end, data in space.encode(np.float32([0, 1, 1, 2, 2, 7])).items()}
@@ -178,7 +181,8 @@ def test_every_format_gives_the_same_values_and_takes_its_own_maps_as_atlases(tm
 def test_bad_voxels_whole_numbers_and_confounds(tmp_path):
     clean = responses.read_voxels(stored(tmp_path, write_nifti(tmp_path / "whole.nii", VALUES)))
     spoiled = VALUES.astype(np.float32)
-    spoiled[0, 0, 0, 3], spoiled[0, 0, 1] = np.nan, 0.1
+    spoiled[0, 0, 0, 3] = np.nan
+    spoiled[0, 0, 1] = 0.1
     output = stored(tmp_path, write_nifti(tmp_path / "spoiled.nii", spoiled))
     assert np.flatnonzero(~np.load(output.local(responses.VALID))).tolist() == [0, 1]
     assert np.array_equal(responses.read_voxels(output, range(2, 24)), clean[:, 2:])
@@ -209,7 +213,8 @@ def test_the_ceiling_of_repeats_is_the_correlation_of_their_mean_with_the_signal
 
 def test_tables_of_vectors(tmp_path):
     with h5py.File(tmp_path / "eng.hf5", "w") as file:
-        file["vocab"], file["data"] = ["cat", "Dog"], [[1, 4], [2, 5], [3, 6]]
+        file["vocab"] = ["cat", "Dog"]
+        file["data"] = [[1, 4], [2, 5], [3, 6]]
     (tmp_path / "glove.vec").write_text("2 3\ncat 1 2 3\nDog 4 5 6\n")
     for table in found(tmp_path):
         assert read_vectors(table, ["dog", "emu", "cat,"]).tolist() == [[4, 5, 6], [0, 0, 0], [1, 2, 3]]

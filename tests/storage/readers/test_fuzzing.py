@@ -90,7 +90,8 @@ def naming(name):
 
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_damaged_file_is_read_or_named(name, tmp_path):
-    (clean, parse), path = PARSERS[name], tmp_path / name
+    clean, parse = PARSERS[name]
+    path = tmp_path / name
     path.write_text(clean)
     parse(find_files([str(path)])[0])
 

@@ -41,7 +41,8 @@ def test_texts_and_conversations_may_be_mixed_and_ids_may_repeat(tmp_path):
 
 @pytest.mark.parametrize("record", ['{"prompt": 3}', '{"prompt": [{"role": "user"}]}', r'{"prompt": "\ud800"}', "{"])
 def test_a_bad_record_is_named_or_counted(tmp_path, record):
-    data, bad = '{"prompt": "x"}\n' + record, Counter()
+    data = '{"prompt": "x"}\n' + record
+    bad = Counter()
     with pytest.raises(InputError, match=r"a\.jsonl, line 2: "):
         read(tmp_path / "a.jsonl", data)
     assert (read(tmp_path / "a.jsonl", data, bad=bad), bad) == ([("1", "x")], {"bad": 1})

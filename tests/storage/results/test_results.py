@@ -10,9 +10,11 @@ import pytest
 
 import spanwise
 from spanwise.storage.results import records, tracking
-from spanwise.storage.results.tables import ALL_TABLES, LM_SCORES
-from spanwise.workflows.configs import EvaluateConfig
+from spanwise.storage.results.tables import RUN_RECORDS
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.evaluate.config import EvaluateConfig
+from spanwise.workflows.evaluate.tables import LM_SCORES
+from spanwise.workflows.registry import all_tables
 from tests.support.processes import environment
 from tests.support.tracked import tracked_runs
 
@@ -22,10 +24,8 @@ def job_in(workspace, **settings):
 
 
 def record_score(workspace, accuracy, **settings):
-    job = job_in(workspace, **settings)
-    with job.running("test"):
-        job.publish(LM_SCORES, [{"dataset": "d", "accuracy": accuracy}])
-    return job.run_id
+    rows = [{"dataset": "d", "accuracy": accuracy}]
+    return job_in(workspace, **settings).run(lambda job, _: job.publish(LM_SCORES, rows)).run_id
 
 
 def column(workspace, query):
@@ -37,7 +37,7 @@ def test_a_table_with_no_rows_is_empty_and_every_file_states_its_version(workspa
     assert column(workspace, "select count(*) from latest_predictions") == [0]
     record_score(workspace, 0.5)
     files = list(workspace.glob("results/*/*.parquet"))
-    assert {file.parent.name for file in files} == {table.name for table in ALL_TABLES}
+    assert {file.parent.name for file in files} == {table.name for table in [RUN_RECORDS, *all_tables()]}
     assert {pq.read_schema(file).metadata[b"spanwise.format_version"] for file in files} == {b"1"}
 
 
@@ -64,12 +64,14 @@ def test_an_undefined_score_is_null(workspace):
 def test_rows_show_when_a_run_ends_also_to_a_client_that_was_already_open(workspace, read_only):
     record_score(workspace, 0.25)
     with duckdb.connect(workspace / "results.duckdb", read_only=read_only) as client:
-        job = job_in(workspace)
-        with job.running("second"):
+
+        def workflow(job, _):
             job.publish(LM_SCORES, [{"accuracy": 0.5}])
             assert client.sql("select accuracy from lm_scores").fetchall() == [(0.25,)]
             assert column(workspace, "select status from runs order by started_at") == ["finished", "running"]
             assert sorted(run.info.status for run in tracked_runs(workspace)) == ["FINISHED", "RUNNING"]
+
+        job_in(workspace).run(workflow)
         assert client.sql("select accuracy from lm_scores order by 1").fetchall() == [(0.25,), (0.5,)]
         assert (
             client.sql("select tags['storage_version'] from duckdb_databases() where path is not null")
@@ -83,17 +85,20 @@ def test_rows_show_when_a_run_ends_also_to_a_client_that_was_already_open(worksp
     [(ValueError("why"), "failed", "FAILED"), (KeyboardInterrupt(), "interrupted", "KILLED")],
 )
 def test_a_run_that_does_not_finish_says_so_in_both_stores_and_shows_no_rows(workspace, error, status, in_mlflow):
-    job = job_in(workspace)
-    with pytest.raises(type(error)), job.running("test"):  # noqa: PT012
+    def workflow(job, _):
         job.publish(LM_SCORES, [{"accuracy": 0.5}])
         raise error
+
+    with pytest.raises(type(error)):
+        job_in(workspace).run(workflow)
     assert column(workspace, "select status from runs") == [status]
     assert [run.info.status for run in tracked_runs(workspace)] == [in_mlflow]
     assert column(workspace, "select count(*) from lm_scores") == [0]
 
 
 def test_a_driver_elsewhere_that_falls_silent_reads_as_interrupted(workspace):
-    job, elsewhere = job_in(workspace), records.this_environment() | {"host": "another"}
+    job = job_in(workspace)
+    elsewhere = records.this_environment() | {"host": "another"}
     long_ago = datetime.fromisoformat("2020-01-01")
     for run_id in ("silent", "beating"):
         records.write_record(job.workspace, run_id, "start", environment=elsewhere, recorded_at=long_ago)
@@ -111,10 +116,13 @@ def test_latest_keeps_the_newest_run_of_each_config_wherever_it_ran(workspace):
 
 def test_long_settings_and_awkward_names_are_logged_without_collisions(workspace):
     names = ["a@b", "a_b", "joy (mild)", "joy _mild_", "../up", "é", "x" * 400, "x" * 401, "a/b", "'; drop table runs"]
-    job = job_in(workspace, text_column="x" * 7000)
-    with job.running("'\"<b>"):
+
+    def workflow(job, _):
+        job.start("'\"<b>")
         for value, name in enumerate(names):
             job.metric("f1", name, value=value)
+
+    job_in(workspace, text_column="x" * 7000).run(workflow)
     (run,) = tracked_runs(workspace)
     assert [run.data.metrics[tracking.metric_key("f1", name)] for name in names] == list(range(len(names)))
     assert run.data.params["text_column"].startswith("x" * 5000)
@@ -148,7 +156,7 @@ def test_a_run_outlives_a_tracking_server_that_is_down_and_is_replayed(workspace
 def test_eight_processes_on_an_empty_workspace(tmp_path):
     program = (
         "import sys; from spanwise.workflows.engine.job import Job, WorkflowConfig\n"
-        "with Job('index', WorkflowConfig(workspace=sys.argv[1])).running('test'): pass"
+        "Job('index', WorkflowConfig(workspace=sys.argv[1])).run(lambda job, _: job.start())"
     )
     processes = [
         subprocess.Popen([sys.executable, "-c", program, tmp_path / "new"], env=environment()) for _ in range(8)

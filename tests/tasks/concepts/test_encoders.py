@@ -70,7 +70,9 @@ def test_text_states_in_a_batch_equal_the_models_own_for_one_sample(tmp_path, wo
 
 
 def test_outsized_first_and_padding_states_change_nothing_that_is_stored(tmp_path, tiny_model, monkeypatch):
-    encoder, samples, forward = encoder_of(tiny_model), [Sample("", text) for text in TEXTS], Encoder.forward
+    encoder = encoder_of(tiny_model)
+    samples = [Sample("", text) for text in TEXTS]
+    forward = Encoder.forward
     plain = stored_states(encoder, samples, 1, tmp_path)
 
     def outsized(self, windows, layers):
@@ -87,7 +89,8 @@ def test_outsized_first_and_padding_states_change_nothing_that_is_stored(tmp_pat
 def test_blocks_past_the_deepest_layer_do_not_run(tiny_model):
     from spanwise.tasks.models.blocks import Blocks
 
-    network, ran = hf.AutoModel.from_pretrained(tiny_model), []
+    network = hf.AutoModel.from_pretrained(tiny_model)
+    ran = []
     for number, block in enumerate(network.h):
         block.mlp.register_forward_hook(lambda *_, number=number: ran.append(number))
     Blocks(network).states({"input_ids": torch.tensor([[1, 2]])}, [1])
@@ -130,7 +133,8 @@ def test_an_off_centre_mask_lands_on_the_patches_that_show_it(tmp_path, words, f
     encoder = encoder_of(models.tiny_vision(tmp_path / "model", family, words), images=True)
     black = Image.new("RGB", size)
     found = encoder.tokenise_image(black)
-    boxes, chosen = found.places, (found.grid[0] - 2) * found.grid[1] + 1
+    boxes = found.places
+    chosen = (found.grid[0] - 2) * found.grid[1] + 1
     left, top, right, bottom = boxes[chosen] + [3, 3, -3, -3]
     painted = black.copy()
     painted.paste("white", (left, top, right, bottom))
@@ -147,7 +151,8 @@ def test_an_off_centre_mask_lands_on_the_patches_that_show_it(tmp_path, words, f
 
 
 def test_a_crop_and_a_squeeze_of_a_wide_photo(tmp_path):
-    folder, photo = models.tiny_vision(tmp_path, "dinov2"), Image.new("RGB", (200, 100))
+    folder = models.tiny_vision(tmp_path, "dinov2")
+    photo = Image.new("RGB", (200, 100))
     cropped, whole = (encoder_of(folder, images=True, whole=whole).tokenise_image(photo) for whole in (False, True))
     # 200 x 100 becomes 80 x 40, whose middle 32 x 32 is kept.
     assert cropped.places[[0, -1]].tolist() == [[60, 10, 80, 30], [120, 70, 140, 90]]
@@ -187,7 +192,8 @@ def test_every_explainer_finds_the_token_that_the_target_came_from(tmp_path, tin
         assert attributions.argmax() == 5, name
         if name in ("kernelshap", "integrated-gradients"):
             assert torch.allclose(attributions, exact, atol=3e-3), name
-    (inserted, deleted), backwards = alignment.areas(exact), alignment.areas(-exact)
+    inserted, deleted = alignment.areas(exact)
+    backwards = alignment.areas(-exact)
     assert inserted > deleted
     assert backwards == pytest.approx((deleted, inserted), abs=1e-5)
 
@@ -197,7 +203,8 @@ def test_questions_that_share_a_prefix_get_the_answers_that_they_get_alone(tmp_p
     with pytest.raises(InputError, match="not an instruction-tuned model"):
         prompt.check_chat_model(pin(str(folder), "float32")[0], images=False)
     (folder / "chat_template.jinja").write_text("{{ messages[0].content }}\nAnswer:")
-    model, questions = pin(str(folder), "float32")[0], ["Is it a cat?", "Is it a rather large dog?", "Is it?"]
+    model = pin(str(folder), "float32")[0]
+    questions = ["Is it a cat?", "Is it a rather large dog?", "Is it?"]
     for text in ("A cat <|endoftext|> sat.", "Far too long for one window. " * 20):
         alone = [prompt.log_odds(model, Sample("", text), [question])[0] for question in questions]
         assert prompt.log_odds(model, Sample("", text), questions) == pytest.approx(alone, abs=1e-3)

@@ -57,7 +57,8 @@ def test_a_quantile_of_seventeen_million_scores():
 @given(st.lists(st.tuples(st.integers(0, 6), st.booleans()), min_size=1, max_size=25).filter(lambda p: p[0][1]))
 @settings(max_examples=60)
 def test_the_sweep_finds_the_best_f1_despite_ties(pairs):
-    scores, labels = np.array([[score] for score, _ in pairs], np.float32), np.array([label for _, label in pairs])
+    scores = np.array([[score] for score, _ in pairs], np.float32)
+    labels = np.array([label for _, label in pairs])
     best = max(2 * (labels & (scores[:, 0] >= t)).sum() / (labels.sum() + (scores >= t).sum()) for t in range(7))
     threshold, f1 = thresholds.sweep(scores, labels)
     assert (f1[0], thresholds.f1_at(scores, labels, threshold[None])[0, 0]) == pytest.approx((best, best))
@@ -85,7 +86,8 @@ def test_intervals_match_a_plain_bootstrap_and_unknown_labels_count_for_nothing(
     labels = random.choice([-1, 0, 0, 1], 400).astype(np.int8)
     detected = (labels == 1) ^ (random.random(400) < 0.2)
     (row, empty), _ = Verdicts(np.c_[detected, detected], np.c_[labels, labels.clip(max=0)]).describe({}, 0)
-    truth, found = labels[labels >= 0] == 1, detected[labels >= 0]
+    truth = labels[labels >= 0] == 1
+    found = detected[labels >= 0]
     draws = random.integers(len(truth), size=(2000, len(truth)))
     drawn = 2 * (truth & found)[draws].sum(1) / (truth[draws].sum(1) + found[draws].sum(1))
     assert (row["f1"], row["samples"]) == (pytest.approx(f1_score(truth, found)), len(truth))
@@ -96,7 +98,8 @@ def test_intervals_match_a_plain_bootstrap_and_unknown_labels_count_for_nothing(
 @pytest.mark.parametrize("penalty", [1.0, 0.01])
 def test_vectors_over_several_shards_match_numpy_and_scikit_learn(tmp_path, penalty):
     parts, states, truth, _ = zip(*(simulate(tmp_path, seed) for seed in range(3)), strict=True)
-    states, truth = np.vstack(states).astype(np.float64), np.vstack(truth)
+    states = np.vstack(states).astype(np.float64)
+    truth = np.vstack(truth)
     z = (states - states.mean(0)) / np.sqrt((states**2).sum(1).mean())
     means, separators = (
         fit_vectors(Stream(parts, 1), CONCEPTS, Recipe(kind, (), penalty=penalty)).probe(torch.tensor(states).float())
@@ -127,9 +130,10 @@ def test_selection_matches_a_loop_over_every_column_and_sparsity(tmp_path, kind,
     scores = fit_vectors(Stream([train], 1), CONCEPTS, recipe).probe(torch.tensor(states)).numpy()
     attempt = attempt_in(tmp_path)
     output = attempt.commit(selection.fit_layer([train], [calibration], 1, CONCEPTS, recipe, attempt))
-    (saved,), cuts = read_probes(output).values(), np.cumsum(lengths)[:-1]
-    assert len(output.summary["choices"]) == 10
-    for choice in (Choice(**choice) for choice in output.summary["choices"]):
+    (saved,) = read_probes(output).values()
+    cuts = np.cumsum(lengths)[:-1]
+    assert len(output.summary.choices) == 10
+    for choice in output.summary.choices:
         number = ["first", "second"].index(choice.concept)
         labels = np.array([own.any() for own in np.split(truth[:, number], cuts)])
         reduce = {"mean": np.mean, "last": lambda own: own[-1]}.get(choice.detector, np.max)
@@ -156,7 +160,7 @@ def test_sweep_stands_in_where_calibration_has_no_labelled_tokens(tmp_path):
     found = selection.fit_layer(
         [train], [calibration], 1, CONCEPTS, Recipe("mean", ("superactivator",)), attempt_in(tmp_path)
     )
-    assert [choice["detector"] for choice in found["choices"]] == ["sweep", "sweep"]
+    assert [choice.detector for choice in found.choices] == ["sweep", "sweep"]
 
 
 @pytest.mark.parametrize("architecture", ["standard", "jumprelu", "gated", "topk"])
@@ -176,7 +180,8 @@ def test_an_autoencoder_gives_its_own_activations_also_after_saving(tmp_path, ar
         expected = (linear + w["b_enc"]).relu() * (linear + w["b_enc"] > w.get("threshold", 0))
     if architecture == "topk":
         expected = torch.zeros_like(expected).scatter(1, *reversed(expected.topk(3)))
-    sae, attempt = find_sae(str(tmp_path), 8, 2), attempt_in(tmp_path)
+    sae = find_sae(str(tmp_path), 8, 2)
+    attempt = attempt_in(tmp_path)
     write_probes(attempt, {"sae": load_sae(sae).take([20, 4, 9])})
     assert sae.layer == 2
     assert torch.allclose(read_probes(attempt.commit({}))["sae"].take([2, 0])(states), expected[:, [9, 20]], atol=1e-4)

@@ -34,7 +34,8 @@ def story(seed, volumes=40, onset=0.0):
 
 def solve(features, targets, folds, scales):
     """Return each voxel's errors by penalty, and a function from penalties to weights."""
-    features, targets = torch.tensor(features).float(), torch.tensor(targets).float()
+    features = torch.tensor(features).float()
+    targets = torch.tensor(targets).float()
     *bases, last = FoldedDesign(features, torch.tensor(folds)).bases(torch.tensor(scales))
     products = torch.stack([features[folds == fold].T @ targets[folds == fold] for fold in range(len(bases))])
     errors = cross_validate(bases, products, torch.tensor(PENALTIES).float()).numpy()
@@ -130,12 +131,20 @@ def test_induction_and_its_controls_search_on_equal_terms():
         assert models.within(control)[1:] == models.within(models.main)[1:] == [models.words]
 
 
+def opened_in(folder, config, groups):
+    workspace = Workspace.at(folder)
+    return open_features(workspace, config, groups, lambda tokenizer: tokenizer.save(workspace.tokenizers))
+
+
 def test_a_words_state_reads_no_later_word_and_its_embedding_is_the_models(tmp_path, tiny_model):
     config = FeaturesConfig.parse({"embeddings": tiny_model, "llm": tiny_model, "layer": 1, "context": 16})
-    opened, heard = open_features(Workspace.at(tmp_path), config, ["embedding", "llm"]).features, story(0)
-    network, ids = hf.AutoModel.from_pretrained(tiny_model), [int(word[1:]) for word in heard.words.texts]
+    opened = opened_in(tmp_path, config, ["embedding", "llm"]).features
+    heard = story(0)
+    network = hf.AutoModel.from_pretrained(tiny_model)
+    ids = [int(word[1:]) for word in heard.words.texts]
     assert opened["embedding"].values(heard) == pytest.approx(network.wte.weight[ids].detach().numpy())
-    states, end = opened["llm"].values(heard), opened["llm"].model.tokenizer.end_of_text
+    states = opened["llm"].values(heard)
+    end = opened["llm"].model.tokenizer.end_of_text
     for word, first in ((0, 0), (15, 0), (16, 12), (28, 24), (len(ids) - 1, (len(ids) - 5) // 12 * 12)):
         expected = network(torch.tensor([[end, *ids[first : word + 1]]]), output_hidden_states=True).hidden_states[1]
         assert states[word] == pytest.approx(expected[0, -1].detach().numpy(), abs=1e-4)
@@ -145,7 +154,7 @@ def test_a_words_state_reads_no_later_word_and_its_embedding_is_the_models(tmp_p
 def test_expectations_are_gims_own_distributions(tmp_path, tiny_teacher, fuzzy):
     texts = ("a", "cat", "sat", "a", "cat", "ran", "then", "a", "cat", "sat", "a")
     config = FeaturesConfig.parse({"matcher": tiny_teacher if fuzzy else None, "threshold": 2})
-    expectations = open_features(Workspace.at(tmp_path), config, ["induction"]).expectations
+    expectations = opened_in(tmp_path, config, ["induction"]).expectations
     found = expectations.values(Story("", Words(texts), Timing(2, 0, 9))).toarray()
     ids = expectations.sources.tokenizer.load().encode(" " + " ".join(texts)).ids.tolist()
     vectors = expectations.sources.matcher.embed(np.array(ids)) if fuzzy else None
@@ -160,7 +169,8 @@ def test_expectations_are_gims_own_distributions(tmp_path, tiny_teacher, fuzzy):
 
 
 def matched(tmp_path, work, *settings):
-    split, outputs = Split([story(seed) for seed in range(4)], [story(9)], 2), []
+    split = Split([story(seed) for seed in range(4)], [story(9)], 2)
+    outputs = []
     vectors = [np.random.default_rng(n).random((len(own.words.texts), 9)) ** 4 for n, own in enumerate(split.stories)]
     for number, own in enumerate(vectors):
         matching.write_sparse(sparse.csr_array(own), attempt := attempt_in(tmp_path, str(number)))
@@ -182,7 +192,8 @@ def test_in_text_a_story_draws_on_other_folds_alone(tmp_path):
 
 def test_in_forecast_every_match_keeps_the_gap_and_the_weakest_are_dropped(tmp_path):
     _, cosines, moments = matched(tmp_path, matching.match_earlier_moments, 0)
-    rows, real = np.arange(200), moments("induction")[:, 0]
+    rows = np.arange(200)
+    real = moments("induction")[:, 0]
     best = np.array([cosines[row, row - row % 40 : row - 3].max() if row % 40 >= 4 else np.nan for row in rows])
     assert np.array_equal(real >= 0, best >= np.nanquantile(best[:160], 0.2))
     assert cosines[rows, real][real >= 0] == pytest.approx(best[real >= 0], abs=1e-4)
@@ -194,11 +205,12 @@ def test_in_forecast_every_match_keeps_the_gap_and_the_weakest_are_dropped(tmp_p
 
 @pytest.mark.parametrize("voxels", [30, 2500])
 def test_components_span_the_leading_singular_vectors(tmp_path, voxels):
-    random, stories = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    stories = []
     values = random.normal(size=(90, 3)) @ random.normal(size=(3, voxels)) + random.normal(size=(90, voxels)) / 2
     for number, own in enumerate(np.split(values, 3)):
         (attempt := attempt_in(tmp_path, str(number))).write_array(responses.RESPONSES, own.T.astype(np.float32))
-        stories.append(attempt.commit({"voxels": voxels}))
+        stories.append(attempt.commit(responses.ResponsesSummary("", voxels, False, len(own), 1, {}, [])))
     output = (attempt := attempt_in(tmp_path)).commit(groups.write_components(stories[:2], stories[2:], 3, attempt))
     expected = values @ np.linalg.svd(values[:60], full_matrices=False)[2][:3].T
     assert np.abs(np.load(output.local(groups.ROWS))) == pytest.approx(

@@ -13,7 +13,7 @@ from spanwise.tasks.gim.agreement.attribution import Prediction
 from spanwise.tasks.gim.agreement.measuring import shares
 from spanwise.tasks.gim.agreement.spans import gim_spans, most_recent, shuffled
 from spanwise.tasks.gim.predict.context import scan_context
-from spanwise.tasks.twikers.kernels.design import DECODERS
+from spanwise.tasks.models.architectures import DECODERS
 from tests.support.additions import IDS, stock
 from tests.support.naive_lrp import gpt2_relevance, llama_relevance
 
@@ -38,17 +38,16 @@ def test_a_worked_example():
 
 @given(st.lists(st.integers(0, 3), min_size=6, max_size=30))
 def test_the_spans_are_behind_the_prediction_that_evaluate_scores(text):
-    spans, scan = gim_spans(np.array(text)), scan_context(np.array([*text, 0]))
+    spans = gim_spans(np.array(text))
+    scan = scan_context(np.array([*text, 0]))
     assert (spans.predicted, spans.match_length) == (scan.predicted[-1], scan.match_length[-1])
     assert text[np.flatnonzero(spans.mask)[-1]] == spans.predicted
 
 
 def test_random_spans_keep_their_sizes_and_take_every_place_alike():
-    mask, eligible, random = (
-        np.array([0, 1, 1, 1, 0, 0], bool),
-        np.array([1, 1, 0, 1, 1, 1], bool),
-        np.random.default_rng(0),
-    )
+    mask = np.array([0, 1, 1, 1, 0, 0], bool)
+    eligible = np.array([1, 1, 0, 1, 1, 1], bool)
+    random = np.random.default_rng(0)
     counts = Counter(marks(shuffled(mask, eligible, random)) for _ in range(2000))
     assert counts == pytest.approx(dict.fromkeys(["xx....", ".x.x..", "...xx.", "....xx"], 500), abs=70)
 
@@ -81,7 +80,8 @@ def test_the_rules_change_gradients_and_nothing_else_and_only_for_a_while(archit
 
 def test_occlusion_equals_a_loop_and_integrated_gradients_add_up():
     model = stock("gpt2")
-    prediction, table = Prediction(model, TEXT, 400), model.get_input_embeddings().weight
+    prediction = Prediction(model, TEXT, 400)
+    table = model.get_input_embeddings().weight
 
     def without(places):
         embeddings = table[IDS[0]].clone()

@@ -18,7 +18,8 @@ def test_each_position_equals_brute_force(text):
     assert (scan.predicted[0], scan.occurrences[0]) == (-1, 0)
     for at in range(1, len(text)):
         length, counts = oracles.exact(text[:at])
-        (best, count), total = oracles.ranked(counts)[0], counts.total()
+        best, count = oracles.ranked(counts)[0]
+        total = counts.total()
         assert (scan.match_length[at], scan.predicted[at], scan.occurrences[at]) == (length, best, total)
         assert (scan.probability[at], scan.target_probability[at]) == (count / total, counts[text[at]] / total)
         cited = scan.evidence[at]

@@ -35,7 +35,8 @@ class Scripted(Drafter):
 
     def __init__(self, text, seed):
         super().__init__(Costs())
-        self.text, self.random = text, np.random.default_rng(seed)
+        self.text = text
+        self.random = np.random.default_rng(seed)
 
     def draft(self, limit):
         tokens = [*self.text[self._length :], 3, 3, 3][: min(limit, self.random.integers(7))]
@@ -73,9 +74,11 @@ def network(name):
     ],
 )
 def test_any_draft_gives_the_models_own_tokens_even_from_a_seed(name, options, tokenizer):
-    model, options = network(name), options | {"max_new_tokens": 30}
+    model = network(name)
+    options = options | {"max_new_tokens": 30}
     torch.manual_seed(1)
-    expected, passes = plain(model, **options), []
+    expected = plain(model, **options)
+    passes = []
     for drafter in (Scripted(PROMPT + expected, 0), Drafter(Free())):
         torch.manual_seed(1)
         found = continue_prompt(model, tokenizer, PROMPT, options, drafter)
@@ -97,7 +100,8 @@ def test_end_tokens_in_mid_draft_and_tight_limits(limit, tokenizer):
 
 
 def test_a_draft_never_reads_past_the_models_last_position(tokenizer):
-    model, prompt = stock("gpt2"), [4, 5] * 30
+    model = stock("gpt2")
+    prompt = [4, 5] * 30
     found = continue_prompt(model, tokenizer, prompt, {"max_new_tokens": 5}, Drafter(Free()))
     assert found.token_ids == plain(model, prompt, max_new_tokens=5)
 
@@ -139,7 +143,8 @@ def test_samples_have_the_models_exact_distribution(tokenizer):
     torch.manual_seed(0)
     sizes = {"vocab_size": 3, "n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": None, "eos_token_id": None}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", initializer_range=0.4, **sizes)).eval()
-    prompt, outputs = [0, 1, 2, 0, 0, 2, 1, 1], list(product(range(3), repeat=3))
+    prompt = [0, 1, 2, 0, 0, 2, 1, 1]
+    outputs = list(product(range(3), repeat=3))
     texts = torch.tensor([[*prompt, *output] for output in outputs])
     steps = (model(texts).logits[:, -4:-1].double() / 1.5).softmax(-1).gather(2, texts[:, -3:, None])
     options = {"max_new_tokens": 3, "do_sample": True, "temperature": 1.5}
@@ -162,7 +167,8 @@ def test_on_a_gpu(tokenizer):
 @settings(max_examples=150)
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=45), min_size=1, max_size=4), st.integers(1, 3))
 def test_incremental_matches_equal_a_fresh_search(parts, copies):
-    source, text = ContextSource(), []
+    source = ContextSource()
+    text = []
     for part in parts * copies:
         source.extend(part)
         text += part
@@ -208,11 +214,10 @@ def test_one_slow_pass_does_not_rule_its_width_out():
 
 
 def test_a_matcher_reads_a_growing_text_as_it_reads_a_whole_one(tiny_model):
-    matcher, text = (
-        Matcher.of_model(resolve_model(str(tiny_model))[0]),
-        np.random.default_rng(0).integers(200, size=600),
-    )
-    reader, whole = Reader(matcher), matcher.embed(text)
+    matcher = Matcher.of_model(resolve_model(str(tiny_model))[0])
+    text = np.random.default_rng(0).integers(200, size=600)
+    reader = Reader(matcher)
+    whole = matcher.embed(text)
     for stop in (1, 2, 250, 256, 257, 260, 479, 481, 600):
         assert reader.read(text[:stop]) == pytest.approx(whole[:stop], abs=1e-4)
     source = FuzzySource(matcher)
@@ -222,7 +227,8 @@ def test_a_matcher_reads_a_growing_text_as_it_reads_a_whole_one(tiny_model):
 
 
 def test_one_call_with_a_chat_template_stop_strings_and_a_streamer(tiny_model):
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_model), AutoTokenizer.from_pretrained(tiny_model)
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model)
     with pytest.raises(spanwise.InputError, match="no chat template"):
         spanwise.speculate(model, tokenizer, [{"role": "user", "content": "w1"}])
     with pytest.raises(spanwise.InputError, match="room for 1,024 more"):
@@ -230,10 +236,8 @@ def test_one_call_with_a_chat_template_stop_strings_and_a_streamer(tiny_model):
     with pytest.raises(spanwise.InputError, match="one sequence"):
         spanwise.speculate(model, tokenizer, "w1", num_beams=2, max_new_tokens=2)
     tokenizer.chat_template = "{% for m in messages %}w9 {{ m.content }} {% endfor %}{{ 'w8' * add_generation_prompt }}"
-    expected, streamer = (
-        plain(model, [9, 1, 2, 8], max_new_tokens=12),
-        TextIteratorStreamer(tokenizer, skip_prompt=True),
-    )
+    expected = plain(model, [9, 1, 2, 8], max_new_tokens=12)
+    streamer = TextIteratorStreamer(tokenizer, skip_prompt=True)
     found = spanwise.speculate(model, tokenizer, "w1 w2", max_new_tokens=12, streamer=streamer)
     assert (found.token_ids, found.text) == (expected, "".join(f" w{token}" for token in expected))
     assert "".join(streamer).split() == found.text.split()

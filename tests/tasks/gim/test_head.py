@@ -11,7 +11,9 @@ from tests.support.additions import close, stock, tables
 
 
 def naive_states(backbone, head, ids):
-    hidden, embedded, rows = backbone(torch.tensor([ids])).last_hidden_state[0], backbone.embed_tokens.weight[ids], []
+    hidden = backbone(torch.tensor([ids])).last_hidden_state[0]
+    embedded = backbone.embed_tokens.weight[ids]
+    rows = []
     for now in range(len(ids)):
         added = 0
         for length in range(min(head.longest_match, now), 0, -1):
@@ -40,7 +42,8 @@ def test_the_head_equals_a_naive_loop_in_blocks_of_any_size(ids, longest, pairs)
 
 def test_the_head_alone_teaches_a_random_model_to_copy():
     model = spanwise.add_gim_head(stock("gpt2").requires_grad_(False))
-    optimiser, random = torch.optim.Adam(tables(model), 3e-3), torch.Generator().manual_seed(0)
+    optimiser = torch.optim.Adam(tables(model), 3e-3)
+    random = torch.Generator().manual_seed(0)
 
     def loss_on_a_repeat():
         ids = (torch.rand(16, 20, generator=random).argsort()[:, :8] + 3).repeat(1, 2)

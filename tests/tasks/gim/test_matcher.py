@@ -10,7 +10,7 @@ from spanwise import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.workspace.commits import UnitStore
 from spanwise.tasks.gim.matcher import losses, vectors
-from spanwise.tasks.gim.matcher.matcher import WEIGHTS, Matcher
+from spanwise.tasks.gim.matcher.matcher import SKETCH_SIZE, WEIGHTS, Matcher
 from spanwise.tasks.gim.matcher.recipe import Recipe
 from spanwise.tasks.gim.matcher.targets import sample_windows, write_targets
 from spanwise.tasks.gim.matcher.teacher import sketch
@@ -38,13 +38,16 @@ def distillation(folder, teacher, documents, **settings):
 def test_sketches_estimate_the_bhattacharyya_coefficient():
     logits = 2 * torch.randn(30, 9000, generator=torch.Generator().manual_seed(0))
     roots = logits.softmax(-1).sqrt()
-    assert (sketch(logits) @ sketch(logits).T - roots @ roots.T).abs().max() < 0.08
+    assert (sketch(logits, SKETCH_SIZE) @ sketch(logits, SKETCH_SIZE).T - roots @ roots.T).abs().max() < 0.08
     roots = logits[:, :500].softmax(-1).sqrt()
-    assert torch.allclose(sketch(logits[:, :500]) @ sketch(logits[:, :500]).T, roots @ roots.T, atol=1e-5)
+    exact = sketch(logits[:, :500], SKETCH_SIZE)
+    assert torch.allclose(exact @ exact.T, roots @ roots.T, atol=1e-5)
 
 
 def test_the_losses_equal_their_definitions():
-    student, teacher, terms = unit(2, 6, 4), unit(2, 6, 9), []
+    student = unit(2, 6, 4)
+    teacher = unit(2, 6, 9)
+    terms = []
     for ours, theirs in zip(student.numpy(), teacher.numpy(), strict=True):
         for at in range(6):
             mine, wanted = (log_softmax(np.delete(window @ window[at], at) / 0.1) for window in (ours, theirs))
@@ -69,8 +72,10 @@ def test_a_vector_depends_on_a_bounded_window_of_earlier_tokens(tiny_model):
 
 
 def test_stored_vectors_are_each_documents_own_also_when_kept_on_disk(tmp_path, tiny_model, words, monkeypatch):
-    matcher, documents = Matcher.of_model(resolve_model(str(tiny_model))[0]), random_documents(0, 3, 30)
-    shard, store = build_index(tmp_path, documents, words).shards[0], UnitStore(Location.parse(tmp_path))
+    matcher = Matcher.of_model(resolve_model(str(tiny_model))[0])
+    documents = random_documents(0, 3, 30)
+    shard = build_index(tmp_path, documents, words).shards[0]
+    store = UnitStore(Location.parse(tmp_path))
     outputs = []
     for start in range(0, shard.size, 7):
         attempt = store.attempt(str(start))
@@ -93,7 +98,8 @@ def test_training_learns_and_a_restored_run_equals_an_undisturbed_one(
 ):
     teacher = models.tiny_model(tmp_path / "teacher", GPT2 if architecture == "qwen2" else words, architecture)
     begin = distillation(tmp_path, teacher, random_documents(0, 10, 200), loss=loss, train_layers=train_layers)
-    whole, resumed = begin(), begin()
+    whole = begin()
+    resumed = begin()
     while whole.done < whole.steps:
         whole.step()
         if whole.done == 5:
@@ -114,7 +120,8 @@ def test_a_real_teacher_gives_a_student_that_reloads(tmp_path, teacher):
     for _ in range(2):
         training.step()
     attempt = UnitStore(Location.parse(tmp_path)).attempt("student")
-    output, identity = attempt.commit(training.finish(attempt)), training.recipe.student.tokenizer
+    output = attempt.commit(training.finish(attempt))
+    identity = training.recipe.student.tokenizer
     reloaded = Matcher("m", "m", output.files[WEIGHTS]["sha256"], identity, 16, 12, output)
     expected = training.student(torch.tensor([[identity.end_of_text, 50, 60, 70]], device=training.projection.device))[
         0, 1:
@@ -135,6 +142,7 @@ def test_a_model_that_is_not_causal_or_has_only_pickles_is_refused(tiny_model, t
 def test_a_gpu_gives_the_vectors_of_the_cpu(tiny_model):
     from transformers import AutoModelForCausalLM
 
-    expected = sketch(AutoModelForCausalLM.from_pretrained(tiny_model)(torch.tensor([[3, 5, 6, 7]])).logits)[0, 1:]
+    logits = AutoModelForCausalLM.from_pretrained(tiny_model)(torch.tensor([[3, 5, 6, 7]])).logits
+    expected = sketch(logits, SKETCH_SIZE)[0, 1:]
     found = Matcher.of_model(resolve_model(str(tiny_model))[0]).embed(np.array([5, 6, 7]))
     assert found == pytest.approx(expected.detach().numpy(), abs=1e-3)

@@ -39,7 +39,8 @@ def check_scan(index, documents, text):
     assert len(scan) == len(text)
     for at, target in enumerate(text):
         length, counts = oracles.infinigram(documents, text[:at])
-        (best, count), total = oracles.ranked(counts)[0], counts.total()
+        best, count = oracles.ranked(counts)[0]
+        total = counts.total()
         assert (scan.match_length[at], scan.predicted[at], scan.occurrences[at]) == (length, best, total)
         assert (scan.probability[at], scan.target_probability[at]) == (count / total, counts[target] / total)
         cited = [*documents[int(holders[at].as_py()[1:])], END]
@@ -61,7 +62,8 @@ def test_every_query_equals_brute_force_at_every_shard_size(words, case):
             for query, places in list(zip(queries, expected, strict=True))[1:4]:
                 assert [(int(hit.document[1:]), hit.position) for hit in index.search(query, 4)] == places[:4]
             for stop in range(0, len(text) + 1, 4):
-                found, (length, counts) = index.next_tokens(text[:stop]), oracles.infinigram(documents, text[:stop])
+                found = index.next_tokens(text[:stop])
+                length, counts = oracles.infinigram(documents, text[:stop])
                 assert found.match_length == length
                 assert list(zip(found.tokens, found.counts, strict=True)) == oracles.ranked(counts)
             check_scan(index, documents, text)
@@ -80,7 +82,11 @@ def test_flat_distributions_and_small_blocks_change_nothing(tmp_path, words, mon
 
 
 def test_the_worked_example(tmp_path, words):
-    a, b, c, d, x = 10, 11, 12, 13, 14
+    a = 10
+    b = 11
+    c = 12
+    d = 13
+    x = 14
     found = build_index(tmp_path, [[a, b, c, a, b, d, a, b, c]], words).next_tokens([x, a, b])
     assert (found.match_length, found.tokens.tolist(), found.probabilities.tolist()) == (2, [c, d], [2 / 3, 1 / 3])
 
@@ -152,7 +158,8 @@ def test_suffixes_sort_as_lists_do(tokens):
 
 
 def test_threads_share_an_index_and_kernels_release_the_gil(tmp_path, words):
-    index, texts = build_index(tmp_path, random_documents(2, 20, 200), words, 500), random_documents(3, 8, 2000)
+    index = build_index(tmp_path, random_documents(2, 20, 200), words, 500)
+    texts = random_documents(3, 8, 2000)
     with ThreadPoolExecutor(4) as threads:
         together = [scan.predicted.tolist() for scan in threads.map(index.scan, texts)]
     assert together == [index.scan(text).predicted.tolist() for text in texts]

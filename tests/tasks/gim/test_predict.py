@@ -24,6 +24,7 @@ from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.gim.predict.typos import with_typos
 from spanwise.tasks.gim.predict.windows import Window
 from spanwise.tasks.models.causal import resolve_model
+from spanwise.workflows.embed import FUZZY_INDEX
 from tests.support import oracles
 from tests.support.browser import browser_page
 from tests.support.corpora import END, GPT2, build_index, load_tokenizer, random_documents, spell
@@ -36,9 +37,11 @@ TUNING = Tuning(temperature=0.1, corpus_temperature=0.04, neighbours=20, probes=
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory, words, tiny_model):
     folder = tmp_path_factory.mktemp("sources")
-    index, workspace = build_index(folder, CORPUS, words, 250), Workspace.at(folder / "workspace")
+    index = build_index(folder, CORPUS, words, 250)
+    workspace = Workspace.at(folder / "workspace")
     model, _ = resolve_model(str(tiny_model))
-    matcher, fuzzy = Matcher.of_model(model), workspace.artifacts(fuzzy_index.KIND)
+    matcher = Matcher.of_model(model)
+    fuzzy = workspace.artifacts(FUZZY_INDEX)
 
     def run(key, work, *arguments):
         attempt = fuzzy.parts("test").attempt(key)
@@ -55,7 +58,7 @@ def sources(tmp_path_factory, words, tiny_model):
     ]
     assert len(parts) > 1
     found = fuzzy_index.FuzzyIndex(fuzzy.publish("test", [quantiser, *parts], {}), index)
-    return Sources(workspace, index.tokenizer, default_gate(), index, matcher, found, model)
+    return Sources(index.tokenizer, default_gate(), index, matcher, found, model)
 
 
 def batch_of(sources, text):
@@ -67,10 +70,12 @@ def direct(sources, source, context):
     context = context.tolist()
     if source.is_fuzzy:
         own = sources.matcher.embed(np.array(context))
-        pairs, temperature = zip(own[:-1] @ own[-1], context[1:], strict=True), TUNING.temperature
+        pairs = zip(own[:-1] @ own[-1], context[1:], strict=True)
+        temperature = TUNING.temperature
         if source.in_corpus:
             near = sources.fuzzy_index.search(own[-1:], TUNING.neighbours, TUNING.probes)
-            pairs, temperature = zip(near.similarity[0], near.tokens[0], strict=True), TUNING.corpus_temperature
+            pairs = zip(near.similarity[0], near.tokens[0], strict=True)
+            temperature = TUNING.corpus_temperature
         weights = Counter()
         for cosine, token in pairs:
             weights[token] += math.exp((cosine - 1) * source.sharpness / temperature)
@@ -79,10 +84,8 @@ def direct(sources, source, context):
         return (oracles.infinigram(CORPUS, context) if source.in_corpus else oracles.exact(context))[1]
     if source.length > len(context):
         return Counter()
-    texts, suffix = (
-        [[*d, END] for d in CORPUS] if source.in_corpus else [context],
-        context[len(context) - source.length :],
-    )
+    texts = [[*d, END] for d in CORPUS] if source.in_corpus else [context]
+    suffix = context[len(context) - source.length :]
     return Counter(t[at] for t in texts for at in range(source.length, len(t)) if t[at - source.length : at] == suffix)
 
 
@@ -94,7 +97,7 @@ def test_every_sources_distribution_equals_its_definition(sources, monkeypatch):
     monkeypatch.setattr(evidence, "_BLOCK_POSITIONS", range(5, 8))
     for block in evidence.gather(sources, batch_of(sources, TEXT), TUNING, FAMILIES):
         for source in SOURCES[:-1]:
-            findings = block.found[source.name]
+            findings = block.findings[source.name]
             expected = [dense(direct(sources, source, TEXT[:at])) for at in block.positions]
             assert findings.share(np.tile(np.arange(300), (len(expected), 1))) == pytest.approx(
                 np.array(expected), abs=2e-3
@@ -112,7 +115,8 @@ def test_compressed_search_finds_what_exact_search_does(sources, monkeypatch, co
         [np.pad(sources.matcher.embed(np.array(document)), ((0, 1), (0, 0))) for document in CORPUS]
     )
     queries = sources.matcher.embed(TEXT)
-    near, exact = sources.fuzzy_index.search(queries, 10, 1000), queries @ corpus.T
+    near = sources.fuzzy_index.search(queries, 10, 1000)
+    exact = queries @ corpus.T
     assert np.abs(np.take_along_axis(exact, near.positions - 1, axis=1) - near.similarity).max() < 0.08
     assert np.mean([best + 1 in found for best, found in zip(exact.argmax(axis=1), near.positions, strict=True)]) > 0.95
     everything = sources.fuzzy_index.search(queries[:1], 5000, 1000)
@@ -122,10 +126,11 @@ def test_compressed_search_finds_what_exact_search_does(sources, monkeypatch, co
 def test_gim_the_mixture_and_the_model_equal_their_definitions(sources, tiny_model):
     from transformers import AutoModelForCausalLM
 
-    batch, variants = batch_of(sources, TEXT), sources.variants(list(METHODS), [3], ablate=True)
+    batch = batch_of(sources, TEXT)
+    variants = sources.variants(list(METHODS), [3], ablate=True)
     made = predict(sources, batch, TUNING, variants)
     (block,) = evidence.gather(sources, batch, TUNING, FAMILIES)
-    statistics = Statistics.of(block.found, len(batch))
+    statistics = Statistics.of(block.findings, len(batch))
     model = (
         AutoModelForCausalLM.from_pretrained(tiny_model)(torch.from_numpy(TEXT)[None])
         .logits[0]
@@ -180,7 +185,7 @@ def test_no_prediction_changes_when_later_tokens_do(sources, cut):
 
 def test_a_fuzzy_search_that_finds_nothing_falls_back_to_the_context(sources):
     empty = replace(sources.fuzzy_index.manifest.parts[0], summary=sources.fuzzy_index.manifest.parts[1].summary)
-    nothing = fuzzy_index.FuzzyIndex(replace(sources.fuzzy_index.manifest, parts=[empty]), sources.index)
+    nothing = fuzzy_index.FuzzyIndex(replace(sources.fuzzy_index.manifest, parts=[empty, empty]), sources.index)
     made = predict(replace(sources, fuzzy_index=nothing), batch_of(sources, TEXT), TUNING, [Variant("corpus-fuzzy")])
     assert made[Variant("corpus-fuzzy")].predicted.tolist() == made[Variant("exact")].predicted.tolist()
 
@@ -222,7 +227,7 @@ def test_an_explanation_adds_up_and_agrees_with_evaluation(sources, method, leng
 
 def test_hovering_over_a_candidate_lights_up_its_evidence(tmp_path):
     text = "I like <b>cats</b><script>document.title = 'ran'</script>. I like dogs. I like dogs. I like"
-    alone = Sources(Workspace.at(tmp_path), load_tokenizer(GPT2), default_gate())
+    alone = Sources(load_tokenizer(GPT2), default_gate())
     (tmp_path / "page.html").write_text(explanation_page(explain_next_token(alone, TUNING, text, "mixture", 3, 3, 3)))
     with browser_page() as page:
         requests = []

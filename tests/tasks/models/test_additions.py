@@ -10,7 +10,7 @@ from peft import PeftModel
 from transformers import DynamicCache
 
 import spanwise
-from spanwise.tasks.twikers.kernels.design import DECODERS, ENCODERS
+from spanwise.tasks.models.architectures import DECODERS, ENCODERS
 from tests.support.additions import CASES, IDS, PAD, close, lora, stock, tables, with_additions
 
 everywhere = pytest.mark.parametrize(("architecture", "variant"), CASES)
@@ -38,17 +38,20 @@ def test_no_token_changes_an_earlier_logit(architecture, variant):
 @in_decoders
 def test_cached_equals_uncached(architecture, variant):
     model = with_additions(stock(architecture), variant)
-    cache, parts = None, []
+    cache = None
+    parts = []
     for ids in IDS.split([1, 1, 4, 1, 3, 1], 1):
         output = model(ids, cache=cache, use_cache=True)
-        cache, parts = output.cache, [*parts, output.logits]
+        cache = output.cache
+        parts = [*parts, output.logits]
     close(torch.cat(parts, 1), model(IDS, use_cache=False).logits)
 
 
 @each_kind
 @pytest.mark.parametrize("architecture", DECODERS)
 def test_beams_and_drafts_reorder_and_crop_the_ids_with_the_cache(architecture, variant):
-    model, mask = with_additions(stock(architecture), variant), torch.ones_like(IDS)
+    model = with_additions(stock(architecture), variant)
+    mask = torch.ones_like(IDS)
     mask[0, :4] = 0
     beams = {"attention_mask": mask, "max_new_tokens": 5, "num_beams": 3}
     assert torch.equal(model.generate(IDS, **beams), model.generate(IDS, use_cache=False, **beams))
@@ -59,7 +62,8 @@ def test_beams_and_drafts_reorder_and_crop_the_ids_with_the_cache(architecture, 
 
 @everywhere
 def test_alone_equals_in_a_batch_padded_on_either_side(architecture, variant):
-    model, mask = with_additions(stock(architecture), variant), torch.ones_like(IDS)
+    model = with_additions(stock(architecture), variant)
+    mask = torch.ones_like(IDS)
     mask[0, :5] = mask[1, 4:] = 0
     positions = {} if "roberta" in architecture else {"position_ids": (mask.cumsum(1) - 1).clamp(min=0)}
     together = model(IDS.where(mask == 1, PAD), attention_mask=mask, **positions).logits
@@ -69,14 +73,16 @@ def test_alone_equals_in_a_batch_padded_on_either_side(architecture, variant):
 
 @each_kind
 def test_packed_sequences_stay_apart(variant):
-    model, positions = with_additions(stock("llama"), variant), torch.tensor([[*range(5), *range(6)]])
+    model = with_additions(stock("llama"), variant)
+    positions = torch.tensor([[*range(5), *range(6)]])
     expected = torch.cat([model(IDS[:1, :5]).logits, model(IDS[:1, 5:]).logits], 1)
     close(model(IDS[:1], position_ids=positions, use_cache=False).logits, expected)
 
 
 @everywhere
 def test_gradient_checkpointing_under_peft_changes_no_gradient(architecture, variant):
-    model, gradients = with_additions(lora(stock(architecture)), variant).train(), []
+    model = with_additions(lora(stock(architecture)), variant).train()
+    gradients = []
     for reentrant in (None, False, True):
         if reentrant is not None:
             model.activation_checkpointing_enable({"use_reentrant": reentrant})
@@ -96,7 +102,8 @@ def test_gradient_checkpointing_under_peft_changes_no_gradient(architecture, var
 )
 def test_bfloat16_keeps_the_additions_in_float32(architecture, device):
     model = with_additions(stock(architecture), "large+gim" if architecture in DECODERS else "large")
-    expected, table = model(IDS).logits, tables(model)[0].clone()
+    expected = model(IDS).logits
+    table = tables(model)[0].clone()
     found = model.to(device, torch.bfloat16)(IDS.to(device)).logits
     found.sum().backward()
     assert torch.equal(tables(model)[0].cpu(), table)
@@ -153,7 +160,8 @@ def test_loading_an_adapter_in_place_as_the_trainer_does_restores_the_additions(
 
 @each_kind
 def test_calls_that_hide_the_tokens_are_refused(variant):
-    model, foreign = with_additions(stock("llama"), variant), DynamicCache()
+    model = with_additions(stock("llama"), variant)
+    foreign = DynamicCache()
     stock("llama")(IDS, cache=foreign)
     for call, message in [
         (lambda: model(inputs_embeds=torch.zeros(1, 2, 24)), "Pass input_ids"),

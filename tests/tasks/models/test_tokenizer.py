@@ -10,7 +10,8 @@ from spanwise.tasks.models import bulk, hub
 from spanwise.tasks.models import tokenizer as module
 from tests.support.corpora import GPT2, SMOL, build_index, load_tokenizer, word_tokenizer
 
-T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
+T5 = "google-t5/t5-small"
+BERT = "google-bert/bert-base-uncased"
 AWKWARD = "123 cats 😀 sat; 漢字とかな — naïve e\u0301 \x04 𐍈 ready\r\n\n    indented\ttab  twice"
 
 
@@ -71,14 +72,16 @@ def test_offsets_by_table_equal_the_librarys():
 
 @pytest.mark.parametrize(("name", "library"), [(GPT2, "gigatoken"), (SMOL, "tokenizers"), (T5, "tokenizers")])
 def test_bulk_encoding_equals_the_librarys(name, library):
-    tokenizer, texts = load_tokenizer(name), [long_text(7), AWKWARD, "a <|endoftext|> b"]
+    tokenizer = load_tokenizer(name)
+    texts = [long_text(7), AWKWARD, "a <|endoftext|> b"]
     encoded, used = bulk.encode_texts(tokenizer, texts)
     assert [ids.tolist() for ids in encoded] == [tokenizer.encode(text).ids.tolist() for text in texts]
     assert used == library
 
 
 def test_a_fast_encoder_that_differs_on_a_rare_character_is_not_used(monkeypatch):
-    tokenizer, text = load_tokenizer(GPT2), "plain words " * 5000 + "😀" + " plain words" * 5000
+    tokenizer = load_tokenizer(GPT2)
+    text = "plain words " * 5000 + "😀" + " plain words" * 5000
     monkeypatch.setattr(bulk, "fast_encoder", lambda _: lambda part: tokenizer.encode(part.replace("😀", "")).ids)
     (ids,), used = bulk.encode_texts(tokenizer, [text])
     assert (used, tokenizer.decode(ids)) == ("tokenizers", text)

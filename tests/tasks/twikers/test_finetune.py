@@ -73,12 +73,12 @@ def test_weighted_scores_equal_the_libraries_on_repeated_examples(classes, rows)
     )
     assert found["spearman"][1] == pytest.approx(stats.spearmanr(true, said)[0], nan_ok=True, abs=1e-9)
 
-    true, said, labels = true % classes, said % classes, list(map(str, range(classes)))
+    true = true % classes
+    said = said % classes
+    labels = list(map(str, range(classes)))
     found = weighted_scores(task("classification", labels), predictions(true, said), weights[None].astype(float))
-    pair, (f1, average) = (
-        (true.repeat(weights), said.repeat(weights)),
-        ("f1", "binary") if classes == 2 else ("macro_f1", "macro"),
-    )
+    pair = (true.repeat(weights), said.repeat(weights))
+    f1, average = ("f1", "binary") if classes == 2 else ("macro_f1", "macro")
     expected = {"accuracy": reference.accuracy_score(*pair), "matthews": reference.matthews_corrcoef(*pair), "loss": 1}
     expected[f1] = reference.f1_score(*pair, average=average, zero_division=np.nan)
     assert {name: value[0] for name, value in found.items()} == pytest.approx(expected, nan_ok=True, abs=1e-9)
@@ -89,7 +89,8 @@ def test_an_undefined_score_is_none():
 
 
 def test_the_interval_is_paired_and_covers_both_examples_and_seeds():
-    ones, right = np.ones(2000, int), np.random.default_rng(0).integers(2, size=2000)
+    ones = np.ones(2000, int)
+    right = np.random.default_rng(0).integers(2, size=2000)
     better = np.where(np.arange(2000) < 200, 1, right)
 
     def accuracy(**variants):
@@ -99,7 +100,8 @@ def test_the_interval_is_paired_and_covers_both_examples_and_seeds():
         return {row["variant"]: row for row in compare(task("choice"), tables) if row["metric"] == "accuracy"}
 
     found = accuracy(off=[right, right], small=[better, better], large=[right, better, ones])
-    gain, error = (better - right).mean(), stats.sem(better - right)
+    gain = (better - right).mean()
+    error = stats.sem(better - right)
     interval = [found["small"][key] for key in ("ci_low", "difference", "ci_high")]
     assert interval == pytest.approx([gain - 1.96 * error, gain, gain + 1.96 * error], abs=error / 4)
     assert (found["large"]["ci_low"], found["large"]["difference"]) == pytest.approx((0, gain / 2))
@@ -124,8 +126,8 @@ def test_exact_match_compares_the_final_answer():
 )
 def test_each_kind_of_task_is_learned(kind, metric, low, high, tiny_model, tmp_path):
     bench = Bench(write_task(tmp_path / "task", kind, training=200), tiny_model, tmp_path / "store")
-    untrained = bench.finish(bench.begin(steps=1, learning_rate=1e-9, kernel_learning_rate=1e-9)).summary["metrics"]
-    trained = bench.finish(bench.begin(steps=150, learning_rate=2e-2)).summary["metrics"]
+    untrained = bench.finish(bench.begin(steps=1, learning_rate=1e-9, kernel_learning_rate=1e-9)).summary.metrics
+    trained = bench.finish(bench.begin(steps=150, learning_rate=2e-2)).summary.metrics
     assert low <= trained[metric] <= high
     assert not low <= untrained[metric] <= high
     assert trained["mean_deviation"] > 2 * untrained["mean_deviation"]
@@ -137,7 +139,8 @@ def test_batched_scores_equal_the_stock_models_on_each_example_alone(kind, tiny_
     trial = bench.begin()
     found = bench.finish(trial).read_table(PREDICTIONS).to_pylist()
     for row, scored in zip(bench.data.read_table(SCORED).to_pylist(), found, strict=True):
-        ids, start = torch.tensor([row["sequences"][row["right"]]]), row["starts"][row["right"]]
+        ids = torch.tensor([row["sequences"][row["right"]]])
+        start = row["starts"][row["right"]]
         if kind == "classification":
             labels = torch.tensor([trial.task.labels.index(row["target"])])
         else:
@@ -159,7 +162,9 @@ def test_a_trial_on_a_reused_model_equals_one_on_a_fresh_model(bench):
 
 
 def test_a_resumed_trial_equals_an_undisturbed_one(bench, tmp_path):
-    whole, stopped, resumed = bench.begin(), bench.begin(), bench.begin()
+    whole = bench.begin()
+    stopped = bench.begin()
+    resumed = bench.begin()
     for _ in range(5):
         stopped.step()
     stopped.save(tmp_path)
@@ -170,11 +175,9 @@ def test_a_resumed_trial_equals_an_undisturbed_one(bench, tmp_path):
 
 
 def test_smaller_passes_and_checkpointing_change_no_step(bench, monkeypatch):
-    expected = bench.finish(bench.begin()).summary["metrics"]
+    expected = bench.finish(bench.begin()).summary.metrics
     monkeypatch.setattr(training, "tokens_at_once", lambda: 20)
-    assert bench.finish(bench.begin(gradient_checkpointing=True)).summary["metrics"] == pytest.approx(
-        expected, abs=2e-3
-    )
+    assert bench.finish(bench.begin(gradient_checkpointing=True)).summary.metrics == pytest.approx(expected, abs=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ everywhere = pytest.mark.parametrize(("architecture", "variant"), [case for case
 
 def agrees_with_the_loop(architecture, variant, ids):
     model = with_additions(stock(architecture), variant)
-    design, learned = twikers_of(model).design, tables(model)
+    design = twikers_of(model).design
+    learned = tables(model)
     by_layer = {layer: learned[0 if design.share else number] for number, layer in enumerate(design.layers)}
     expected = naive_logits(stock(architecture), by_layer, ids, apply_to=design.apply_to, causal=design.causal)
     found = model(ids[None]).logits[0]
@@ -26,7 +27,8 @@ def agrees_with_the_loop(architecture, variant, ids):
 
 
 def test_the_loop_gives_the_worked_example():
-    states, logits = torch.tensor([[[1.0], [10], [100]]]), torch.tensor([[0.2, 0.5, 0.3]]).log()
+    states = torch.tensor([[[1.0], [10], [100]]])
+    logits = torch.tensor([[0.2, 0.5, 0.3]]).log()
     found = [blended(states, logits, 1, *case).item() for case in [(1, "shrink"), (0, "shrink"), (0, "truncate")]]
     assert found == pytest.approx([35.2, 10, 5.2 / 0.7])
 
@@ -66,7 +68,8 @@ def test_a_bare_backbone_under_peft_uses_its_kernels():
 
 
 def test_what_is_kept_for_the_backward_pass_grows_linearly_with_the_length():
-    model, kept = with_additions(stock("llama"), {"variant": "large", "layers": "all"}).train(), []
+    model = with_additions(stock("llama"), {"variant": "large", "layers": "all"}).train()
+    kept = []
     for length in (256, 1024):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.numel()) or x, lambda x: x):

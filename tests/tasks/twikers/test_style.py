@@ -32,9 +32,12 @@ def test_words_get_universal_classes():
 
 
 def test_a_part_samples_its_own_stretch_and_each_token_takes_its_words_class(tmp_path):
-    store, text = UnitStore(Location.parse(tmp_path)), tmp_path / "a.txt"
+    store = UnitStore(Location.parse(tmp_path))
+    text = tmp_path / "a.txt"
     text.write_text("we sang loudly. " * 40 + "the ships of Agamemnon, " * 20)
-    tokenizer, whole, part = load_tokenizer(GPT2).save(store.root), store.attempt("a"), store.attempt("b")
+    tokenizer = load_tokenizer(GPT2).save(store.root)
+    whole = store.attempt("a")
+    part = store.attempt("b")
     source = whole.commit(parts.write_text(find_files([str(text)])[0], None, None, tokenizer, whole))
     sample = part.commit(parts.write_part(source, 2, 3, 2, 16, 0, tokenizer, part))
     assert sample.read_table(TRAINING)["length"].to_pylist() == [17, 17]
@@ -67,13 +70,15 @@ def test_features_follow_their_definitions():
 
 
 def test_labels_score_the_clusters_and_never_choose_them():
-    random, labels = np.random.default_rng(0), [*"aaaabbbbccc", None]
+    random = np.random.default_rng(0)
+    labels = [*"aaaabbbbccc", None]
     apart = (np.repeat(np.eye(3), 4, 0) + random.normal(0, 0.01, (12, 3))) * [1, 1e-6, 1e6]
     found = cluster(apart, labels, 3, 0)
     assert (found.scores["v_measure"], found.scores["attribution"], found.nearest[-1]) == (1, 1, "c")
 
     noise = random.normal(size=(12, 30))
-    found, blind = cluster(noise, labels, 3, 0), cluster(noise, [None] * 12, 3, 0)
+    found = cluster(noise, labels, 3, 0)
+    blind = cluster(noise, [None] * 12, 3, 0)
     assert found.clusters == blind.clusters
     assert found.scores["v_low"] < found.scores["v_measure"] < found.scores["v_high"]
     assert set(blind.scores.values()) == {None}

@@ -46,12 +46,12 @@ socket.socket().connect_ex(("127.0.0.1", 9))
 
 HEAD = """
 import sys
-from spanwise.workflows.engine.embedded import posing_as_configured, private_environment
+from spanwise.workflows.engine.embedded import with_local_config, private_environment
 with private_environment() as folder:
     import os, ray, ray.cluster_utils
     os.environ['RAY_TMPDIR'] = str(folder)
     (folder / 'ray').mkdir()
-    with posing_as_configured(folder):
+    with with_local_config(folder):
         head = {"num_cpus": 2, "include_dashboard": False, "temp_dir": str(folder)}
         cluster = ray.cluster_utils.Cluster(initialize_head=True, head_node_args=head)
     print(cluster.address, os.environ["RAY_AUTH_TOKEN"], folder, flush=True)

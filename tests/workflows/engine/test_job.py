@@ -7,18 +7,21 @@ import pytest
 
 import spanwise
 from spanwise import InputError, SpanwiseError
+from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.engine.cluster import RETRIES
-from spanwise.workflows.engine.config import WorkflowConfig
-from spanwise.workflows.engine.job import Job, Unit
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def compute(workspace, works, gpus=0, actors=False, **settings):
+    units = [Unit(str(key), work) for key, work in enumerate(works)]
+    outputs = []
     job = Job("test", WorkflowConfig(workspace=str(workspace), **settings))
-    with job.running("test"):
-        return job.compute("stage", [Unit(str(key), work) for key, work in enumerate(works)], gpus=gpus, actors=actors)
+    job.run(lambda *_: outputs.extend(job.compute("stage", units, gpus=gpus, actors=actors)))
+    return outputs
 
 
 def failing(log, times, fail):
@@ -84,7 +87,8 @@ def test_a_failure_ends_the_other_calls_and_the_driver_cancels_none_itself(clust
 
 
 def test_a_request_that_can_never_be_met_fails_at_once(workspace, cluster):
-    cpus, gpus = int(cluster.capacity("CPU")), int(cluster.capacity("GPU"))
+    cpus = int(cluster.capacity("CPU"))
+    gpus = int(cluster.capacity("GPU"))
     with pytest.raises(InputError, match=f"asks for {cpus + 2} CPUs.*has {cpus} CPUs"):
         compute(workspace, [lambda _: {}], workers=cpus + 2)
     with pytest.raises(InputError, match=f"{gpus + 1} GPUs.*has.*{gpus} GPUs"):

@@ -1,0 +1,28 @@
+"""What a workflow of another package needs while it runs."""
+
+from spanwise.storage.keys import Algorithm, unit_key
+from spanwise.storage.readers.corpus.documents import read_documents
+from spanwise.storage.readers.corpus.packing import pack_by_content
+from spanwise.storage.readers.corpus.pieces import Piece
+from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.workspace.commits import Attempt
+from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.reading import compute_packs, find_pieces
+
+__all__ = [
+    "Algorithm",
+    "Attempt",
+    "Index",
+    "Job",
+    "Piece",
+    "PinnedIndex",
+    "Unit",
+    "compute_packs",
+    "find_files",
+    "find_pieces",
+    "pack_by_content",
+    "read_documents",
+    "unit_key",
+]

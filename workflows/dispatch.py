@@ -1,0 +1,17 @@
+"""Running a command with the settings that a user gave."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from spanwise.workflows.config import WorkflowConfig
+from spanwise.workflows.spec import Command, Workflow
+
+
+def run_command(command: Command, values: Mapping[str, Any]) -> Any:
+    """Check the settings, run the command, and return its result. A workflow's is its `Run`."""
+    config = command.config.parse(values)
+    if not isinstance(command, Workflow):
+        return command.load(command.run)(config)
+    from spanwise.workflows.engine.job import Job
+
+    return Job(command.name, cast(WorkflowConfig, config)).run(command.load(command.run))

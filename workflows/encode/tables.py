@@ -1,0 +1,96 @@
+"""The tables of `encode`."""
+
+from dataclasses import dataclass
+
+from spanwise.storage.results.tables import FLOAT, INT, TEXT, Table
+from spanwise.tasks.rows import Row
+
+_HEARD = {"subject": TEXT, "setting": TEXT, "story": TEXT}
+
+VOXEL_SCORES = Table(
+    "voxel_scores",
+    **_HEARD,
+    model=TEXT,
+    voxel=INT,
+    r=FLOAT,
+    p=FLOAT,
+    q=FLOAT,
+    ceiling=FLOAT,
+    r_normalised=FLOAT,
+    cv_r2=FLOAT,
+    **dict.fromkeys("ijk", INT),
+    **dict.fromkeys("xyz", FLOAT),
+    structure=TEXT,
+    vertex=INT,
+    region=TEXT,
+)
+
+ENCODING_SCORES = Table(
+    "encoding_scores",
+    **_HEARD,
+    model=TEXT,
+    voxels=INT,
+    r=FLOAT,
+    ci_low=FLOAT,
+    ci_high=FLOAT,
+    significant=INT,
+    r_normalised=FLOAT,
+    cv_r2=FLOAT,
+)
+
+ENCODING_DIFFERENCES = Table(
+    "encoding_differences", **_HEARD, model=TEXT, against=TEXT, difference=FLOAT, ci_low=FLOAT, ci_high=FLOAT
+)
+
+REGION_SCORES = Table("region_scores", **_HEARD, model=TEXT, region=TEXT, voxels=INT, r=FLOAT)
+
+FEATURE_SHARES = Table("feature_shares", **_HEARD, feature=TEXT, voxel=INT, unique_r2=FLOAT, penalty=FLOAT)
+
+INDUCTION_MATCHES = Table(
+    "induction_matches",
+    **_HEARD,
+    volume=INT,
+    text=TEXT,
+    rank=INT,
+    similarity=FLOAT,
+    match_story=TEXT,
+    match_volume=INT,
+    match_text=TEXT,
+    lag=INT,
+)
+
+STORY_TIMINGS = Table(
+    "story_timings",
+    subject=TEXT,
+    story=TEXT,
+    tr=FLOAT,
+    audio_onset=FLOAT,
+    **dict.fromkeys(("volumes", "rows", "repeats", "words", "words_before", "words_after"), INT),
+)
+
+BRAIN_MAPS = Table("brain_maps", subject=TEXT, story=TEXT, model=TEXT, measure=TEXT, path=TEXT)
+
+
+@dataclass(frozen=True)
+class TimingSummary:
+    """How one subject's words and volumes line up, over all its stories."""
+
+    subject: str
+    stories: int
+    tr: float | None
+    trim: tuple[int, int]
+    audio_onset: list[float]  # The earliest and the latest.
+    rows: int
+    words: int
+    words_before: int
+    words_after: int
+
+
+@dataclass(frozen=True)
+class EncodeSummary:
+    timing: list[TimingSummary]
+    maps: str
+    scores: list[Row]
+    differences: list[Row]
+    voxels_left_out: dict[str, int]
+    saved: list[str] | None = None

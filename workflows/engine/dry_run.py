@@ -1,0 +1,64 @@
+"""A dry run: a workflow is planned for real, as far as the first thing that it would do, and nothing is written."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from spanwise.storage.workspace.artifacts import ArtifactKind, Manifest, version_of
+from spanwise.storage.workspace.commits import Output, UnitStore
+from spanwise.tasks.gim.ngram.index import Index
+from spanwise.workflows.config import WorkflowConfig
+from spanwise.workflows.display import counted
+from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.spec import Workflow
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`left` says what a run would begin with. If nothing is left, `run` is what it would return."""
+
+    left: str = ""
+    run: Run | None = None
+
+
+def dry_run(workflow: Workflow, values: Mapping[str, Any]) -> Plan:
+    """Return what a run with these settings has left to do."""
+    config = cast(WorkflowConfig, workflow.config.parse(values))
+    try:
+        return Plan(run=_PlanningJob(workflow.name, config).run(workflow.load(workflow.run)))
+    except _WorkLeft as work:
+        return Plan(left=str(work))
+
+
+class _WorkLeft(Exception):
+    pass
+
+
+class _PlanningJob(Job):
+    def start(self, name: str | None = None) -> None:
+        self.name = name or self.name
+
+    def write(self, action: Callable[..., object], *arguments: Any) -> None:
+        pass
+
+    def host(self, index: Index, more_bytes: int = 0) -> None:
+        pass
+
+    def missing(self, units: Sequence[Unit[Any]], store: UnitStore) -> list[Unit[Any]]:
+        self.announce(store.root.name, len(super().missing(units, store)), 0)
+        return []
+
+    def announce(self, stage: str, missing: int, reused: int) -> None:
+        if missing:
+            raise _WorkLeft(f"{counted(missing, 'unit')} of {stage}, and what follows")
+        super().announce(stage, missing, reused)
+
+    def save_artifact(
+        self, kind: ArtifactKind, name: str, parts: Sequence[Output], details: dict[str, Any], files: Sequence[str] = ()
+    ) -> Manifest:
+        artifacts = self.workspace.artifacts(kind)
+        if artifacts.current_version(name) != version_of(parts):
+            raise _WorkLeft(f"pointing the name {name} to this version")
+        return artifacts.open(name)

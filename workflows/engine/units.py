@@ -1,0 +1,69 @@
+"""Units: the pieces of work whose outputs are stored under their keys, and reused."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from types import SimpleNamespace
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.keys import UnitKey
+from spanwise.storage.workspace.commits import Attempt, Output, UnitStore
+from spanwise.storage.workspace.layout import Workspace
+
+Summary = TypeVar("Summary", covariant=True)
+
+
+@dataclass(frozen=True)
+class Unit(Generic[Summary]):
+    """`work` writes files to an attempt, and returns a summary: a small dataclass, or None.
+
+    `key` must hash everything that can change either.
+    """
+
+    key: UnitKey
+    work: Callable[[Attempt], Summary]
+
+    @property
+    def summary_type(self) -> Any:
+        """What a stored summary is read as: the return type of `work`, or else a dictionary."""
+        function = self.work
+        while isinstance(function, partial):
+            function = function.func
+        return _return_type(getattr(function, "__func__", function))
+
+
+def stored_outputs(units: Sequence[Unit[Any]], store: UnitStore) -> list[Output | None]:
+    """Return each unit's output, or None where the store has none that can be used."""
+    with ThreadPoolExecutor(1 if store.root.is_local else 16) as threads:
+        return list(threads.map(store.valid_output, (unit.key for unit in units)))
+
+
+def run_unit(unit: Unit[Any], store: UnitStore, workspace: Workspace) -> Output:
+    """Do a unit's work on a worker, and return its committed output."""
+    if not workspace.results.is_folder():
+        raise InputError(
+            f"a worker cannot see the workspace {workspace.root}.\n"
+            "Use a --workspace that every node has: a shared folder, or s3://."
+        )
+    earlier = store.committed(unit.key)
+    if earlier and not earlier.integrity_error():  # Another job has done it, or a worker that was lost at the end.
+        return earlier
+    attempt = store.attempt(unit.key)
+    try:
+        summary = unit.work(attempt)
+    except BaseException:
+        attempt.folder.remove()
+        raise
+    output = attempt.commit(summary)
+    if earlier:
+        earlier.folder.remove()
+    return output
+
+
+@lru_cache(maxsize=256)
+def _return_type(function: Callable[..., object]) -> Any:
+    # Alone, since the types of the parameters may be imported only for type checkers.
+    returned = SimpleNamespace(__annotations__={"return": function.__annotations__.get("return", dict)})
+    return get_type_hints(returned, function.__globals__)["return"]

@@ -1,0 +1,31 @@
+"""A run of `finetune`, for a person."""
+
+from rich.console import Console
+
+from spanwise.tasks.twikers.finetune.recipe import SWEPT
+from spanwise.workflows.display import counted, footer, interval_text, number_text, printable, text_table
+from spanwise.workflows.engine.result import Run
+from spanwise.workflows.finetune.tables import FinetuneSummary
+
+
+def show(console: Console, run: Run) -> None:
+    """Print each variant's score on each task, and its difference from `off`."""
+    summary = run.summary_as(FinetuneSummary)
+    for name, task in summary.tasks.items():
+        columns = ", ".join(task["texts"]) + f" -> {task['target']}" * bool(task["target"])
+        sizes = f"{counted(task['examples'], 'example')} to train on, {task['scored']:,} scored"
+        console.print(printable(f"{name}: {task['kind']} ({columns}), {sizes}"))
+    varied = [key for key in SWEPT if len({row[key] for row in summary.scores}) > 1]
+    keys = ["task", "metric", *varied, "variant", "seeds"]
+    rows = [
+        [
+            *(row[key] for key in keys),
+            number_text(row["mean"]) or "undefined",
+            number_text(row.get("difference"), "+.3f"),
+            interval_text(row, "+.3f"),
+        ]
+        for row in summary.scores
+    ]
+    console.print("", text_table([*keys, "mean", "from off", "95% interval"], rows))
+    console.print(f"To predict: spanwise.load_adapter({[*summary.adapters][-1]!r}).predict([...])")
+    footer(console, run, "finetune_comparison, finetune_scores, finetune_predictions, trials")

@@ -1,0 +1,75 @@
+"""What a command or a workflow declares. All that serves commands reads these, and nothing else lists them."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from types import ModuleType
+from typing import Any
+
+from spanwise.storage.results.tables import Table
+from spanwise.storage.workspace.artifacts import ArtifactKind
+from spanwise.workflows.config import Config
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command, and the Python function of the same name.
+
+    Its functions are named as `module:function` within its package, and are imported only to be called.
+
+    run: takes the config, and returns the result.
+    view: takes a Rich console and the result, and shows that to a person.
+    tables: those that it adds rows to. `headline` is the one that its report opens with.
+    evidence: takes a `StoredRun`, and returns the `Evidence` that its report shows.
+    local: whether it makes sense only on the user's own machine, so that `submit` refuses it.
+    """
+
+    name: str
+    config: type[Config]
+    _: KW_ONLY
+    run: str
+    view: str | None = None
+    tables: Sequence[Table] = ()
+    headline: Table | None = None
+    evidence: str | None = None
+    local: bool = False
+    package: str = ""  # The registry fills it in.
+
+    def load(self, function: str) -> Any:
+        """Return the function that `module:function` names."""
+        return pkgutil.resolve_name(f"{self.package}.{function}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workflow(Command):
+    """A command that is recorded as a run, and can be a step of a study.
+
+    run: takes a `Job` and the config, and returns the run's summary as a dataclass.
+    artifacts: the kinds that it stores.
+    needs, makes: a step waits for each other step that makes something that it needs.
+    """
+
+    artifacts: Sequence[ArtifactKind] = ()
+    needs: Sequence[Reference] = ()
+    makes: Sequence[Reference] = ()
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The artifact that a step's settings name.
+
+    settings: those that identify it. `default` stands for one that is left out.
+    when: takes the step's settings as they are written, and says whether the reference applies.
+    """
+
+    kind: ArtifactKind
+    settings: Sequence[str] = ("name",)
+    default: str | None = None
+    when: Callable[[Mapping[str, Any]], bool] = lambda _: True
+
+
+def tables_in(module: ModuleType) -> list[Table]:
+    """Return the tables of a module, in the order in which it declares them."""
+    return [value for value in vars(module).values() if isinstance(value, Table)]

@@ -1,0 +1,30 @@
+"""The tables of `trace`."""
+
+from dataclasses import dataclass
+
+from spanwise.storage.results.tables import FLOAT, INT, TEXT, Table
+from spanwise.tasks.rows import Row
+
+TRACES = Table(
+    "traces",
+    dataset=TEXT,
+    item=TEXT,
+    field=TEXT,
+    char_start=INT,
+    char_end=INT,
+    text=TEXT,
+    tokens=INT,
+    count=INT,
+    document=TEXT,
+    document_position=INT,
+    index_name=TEXT,
+)
+
+TRACE_SCORES = Table(
+    "trace_scores", dataset=TEXT, item=TEXT, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT
+)
+
+
+@dataclass(frozen=True)
+class TraceSummary:
+    datasets: list[Row]
