@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-long test-cluster check stubs install benchmark
+.PHONY: demo test test-slow test-long test-cluster test-gpu gpu-wheels check stubs install benchmark benchmark-gpu
 
 demo: install
 	$(BIN)/spanwise demo
@@ -17,6 +17,27 @@ test-long: install
 
 test-cluster: install
 	$(BIN)/pytest tests/cluster
+
+# These two install nothing from a network. On a machine without .venv they use its own Python, with the wheels that
+# `make gpu-wheels` has fetched on another.
+GPU_PYTHON := $(if $(wildcard .venv/installed),$(BIN)/python,PYTHONPATH=.gpu-packages $(PYTHON))
+GPU_PACKAGES := $(if $(wildcard .venv/installed),,$(if $(wildcard .gpu-wheels),.gpu-packages))
+GPU_WHEELS := annotated-types captum huggingface-hub lazy-loader peft pydantic pydantic-core tokenizers transformers \
+	typing-extensions typing-inspection
+
+test-gpu: $(GPU_PACKAGES)
+	$(GPU_PYTHON) -m pytest --confcutdir tests/gpu tests/gpu $(TESTS)
+
+# make benchmark-gpu PARTS='135m finetuning ridge'
+benchmark-gpu: $(GPU_PACKAGES)
+	$(GPU_PYTHON) -m benchmarks.gpu $(PARTS)
+
+gpu-wheels: install
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --python-version $(or $(GPU_PYTHON_VERSION),3.12) \
+		--constraint constraints.txt --dest .gpu-wheels $(GPU_WHEELS)
+
+.gpu-packages: .gpu-wheels
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $@ .gpu-wheels/*.whl
 
 check: install
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 # The same cluster for KubeRay. It has not been launched. docs/cluster.md has the steps.
 #
-# The image is rayproject/ray:2.61.0-py311-gpu with Spanwise's dependencies installed. The secret `spanwise` holds
-# RAY_AUTH_TOKEN, and the AWS_* keys unless the pods' service account reaches the bucket.
+# It needs KubeRay 1.4 or later. The image is rayproject/ray:2.61.0-py311-gpu with Spanwise's dependencies installed.
+# The secret `spanwise` holds RAY_AUTH_TOKEN, and the AWS_* keys unless the pods' service account reaches the bucket.
 
 apiVersion: ray.io/v1
 kind: RayCluster
@@ -11,6 +11,7 @@ spec:
   rayVersion: 2.61.0
   enableInTreeAutoscaling: true
   autoscalerOptions:
+    version: v2  # Spanwise asks it what it could add.
     idleTimeoutSeconds: 600
     env: &variables
       - {name: RAY_AUTH_MODE, value: token}
@@ -22,6 +23,7 @@ spec:
     rayStartParams: {num-cpus: "0"}
     template:
       spec:
+        restartPolicy: Never  # Version 2 of the autoscaler takes each pod to be one node, once.
         containers:
           - &container
             name: ray
@@ -37,6 +39,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          restartPolicy: Never
           containers:
             - <<: *container
               resources:
@@ -47,6 +50,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          restartPolicy: Never
           containers:
             - <<: *container
               resources:

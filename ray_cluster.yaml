@@ -1,5 +1,6 @@
 # A Spanwise cluster on AWS: one head, and CPU and GPU workers that come and go with the work.
-# It is valid under Ray's schema, but has not been launched. docs/cluster.md has the steps.
+# It is valid under Ray's schema, and its node types are tested under Ray's autoscaler, but it has not been launched.
+# docs/cluster.md has the steps.
 #
 # Replace each CHANGE_ME. The workspace is s3://, which the nodes reach by their instance profile, so no key is stored.
 
@@ -33,6 +34,9 @@ available_node_types:
     resources: {CPU: 0}  # Only drivers run here.
     node_config: &node
       InstanceType: m7i.2xlarge
+      # Your region's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)", which has Docker, the NVIDIA
+      # container toolkit and a driver for the container's CUDA. Ray's default image is too old for it.
+      ImageId: ami-CHANGE_ME
       SubnetIds: [subnet-CHANGE_ME]
       # A group of your own, because one that Ray makes opens port 22 to the world. It needs only all traffic from
       # itself, and port 22 from where you run `ray up`.
@@ -67,7 +71,7 @@ setup_commands:
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 SPANWISE_CACHE_GB=400
+    RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_enable_autoscaler_v2=1 SPANWISE_CACHE_GB=400
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop

@@ -4,6 +4,7 @@ from .commands import count as count
 from .commands import demo as demo
 from .commands import detect as detect
 from .commands import distill as distill
+from .commands import doctor as doctor
 from .commands import embed as embed
 from .commands import encode as encode
 from .commands import evaluate as evaluate

@@ -10,6 +10,7 @@ from spanwise.workflows.admin.removal import Removal
 from spanwise.workflows.admin.report import Report
 from spanwise.workflows.admin.verify import Verification
 from spanwise.workflows.demo.run import Tour
+from spanwise.workflows.doctor.run import Diagnosis
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
 from spanwise.workflows.study.run import StudyPlan
@@ -162,6 +163,15 @@ def distill(
     workspace: _Path | None = None,
 ) -> Run:
     """Train a small matcher to rank positions as a language model does."""
+
+def doctor(
+    *,
+    address: str | None = None,
+    models: Sequence[str] | str = [],
+    start_nodes: bool = False,
+    workspace: _Path | None = None,
+) -> Diagnosis:
+    """Check what each node has and lacks, before a long job: versions, GPUs that work, the workspace and models."""
 
 def embed(
     index: str,
@@ -498,5 +508,5 @@ def ui(*, port: int = 5000, workspace: _Path | None = None) -> dict[str, str]:
 def usage(*, workspace: _Path | None = None) -> Table:
     """List what the workspace holds, with sizes: artifacts' versions, runs, and finished work that a rerun reuses."""
 
-def verify(*, workspace: _Path | None = None) -> Verification:
+def verify(*, address: str | None = None, workspace: _Path | None = None) -> Verification:
     """Check every stored file against its checksum."""

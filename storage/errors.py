@@ -38,3 +38,8 @@ def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     known = sorted(choices)
     nearest = difflib.get_close_matches(word, known, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else otherwise or f"Choose from: {', '.join(known)}."
+
+
+def unreadable_result(reason: object) -> OSError:
+    """Return the error for a damaged file of a result table."""
+    return OSError(f"a result file cannot be read: {reason}\nRun `spanwise verify` to list the damaged files.")

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import spanwise
+from spanwise.workflows.engine.embedded import variables
 from tests.support import corpora, models
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -26,17 +27,24 @@ for _name in (
     os.environ.pop(_name, None)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
-    """One embedded Ray for all the workflows that run in the test process."""
+    """One embedded Ray for all the workflows of a module."""
     with spanwise.connect() as connected:
         yield connected
+
+
+@pytest.fixture(scope="module")
+def in_process():
+    """Run every unit in the test's own process. The tour runs each workflow on Ray."""
+    with variables({"SPANWISE_IN_PROCESS_SECONDS": "inf"}):
+        yield
 
 
 @pytest.fixture(scope="session")
 def words(tmp_path_factory):
     """A tokenizer.json in which the word `w7` is token 7."""
-    return corpora.word_tokenizer(tmp_path_factory.mktemp("words") / "tokenizer.json", 300)
+    return models.word_tokenizer(tmp_path_factory.mktemp("words") / "tokenizer.json", 300)
 
 
 @pytest.fixture(scope="session")
@@ -58,25 +66,11 @@ def toured(tmp_path_factory, tiny_teacher):
     return take_tour(tmp_path_factory.mktemp("demo"), tiny_teacher)
 
 
-@pytest.fixture(scope="session")
-def empty_mlflow_store(tmp_path_factory):
-    from spanwise.storage.results import history, tracking
-    from spanwise.storage.workspace.layout import Workspace
-    from spanwise.workflows.registry import results_in
-
-    workspace = Workspace.at(tmp_path_factory.mktemp("template"))
-    history.recover_workspace(results_in(workspace))
-    tracking.mirror(results_in(workspace))
-    return (workspace.databases / "mlflow.db").read_bytes()
-
-
 @pytest.fixture
-def workspace(tmp_path, empty_mlflow_store):
-    """A new workspace. Its MLflow store is a copy, which saves seconds of migrations in each test."""
-    folder = tmp_path / "workspace"
-    folder.mkdir()
-    (folder / "mlflow.db").write_bytes(empty_mlflow_store)
-    return folder
+def workspace(tmp_path):
+    """A new workspace."""
+    (tmp_path / "workspace").mkdir()
+    return tmp_path / "workspace"
 
 
 @pytest.fixture(scope="session")

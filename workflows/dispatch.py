@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
+from spanwise.storage.results import tracker
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.spec import Command, Workflow
 
@@ -12,6 +13,7 @@ def run_command(command: Command, values: Mapping[str, Any]) -> Any:
     config = command.config.parse(values)
     if not isinstance(command, Workflow):
         return command.load(command.run)(config)
+    tracker.start()
     from spanwise.workflows.engine.job import Job
 
     return Job(command.name, cast(WorkflowConfig, config)).run(command.load(command.run))

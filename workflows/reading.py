@@ -1,7 +1,7 @@
 """The stages that every workflow over users' texts shares: surveying the files, and running units over pieces."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -28,6 +28,13 @@ PACK_TOKENS = 1_000_000
 
 _LARGEST_PIECE_TOKENS = 16_000_000
 _SMALL_FILE_BYTES = 1 << 20
+# On one CPU, from the benchmark of the exact index. Compressed files are the slowest to read.
+_BYTES_READ_A_SECOND = 20e6
+_TOKENISED_A_SECOND = 4e6
+_SECONDS_A_FILE = 0.005
+# A worker holds a pack's text, its tokens and, in an index, their suffix array.
+_WORKER_BYTES = 250 << 20
+_BYTES_A_TOKEN = 30
 
 
 class PackSummary(Protocol):
@@ -76,7 +83,11 @@ def survey_files(
     tokens = min(tokens, _LARGEST_PIECE_TOKENS)
     settings = READING, options, tokenizer.identity, tokens
     units = [
-        Unit(unit_key(settings, [file.version for file in batch]), partial(_survey, batch, options, tokenizer, tokens))
+        Unit(
+            unit_key(settings, [file.version for file in batch]),
+            partial(_survey, batch, options, tokenizer, tokens),
+            _reading_seconds(batch),
+        )
         for batch in file_batches(files, 256, _SMALL_FILE_BYTES)
     ]
     results = [result for output in job.compute("survey", units) for result in output.summary.files]
@@ -98,9 +109,15 @@ def compute_packs(
     store: UnitStore | None = None,
     *,
     gpus: float | None = 0,
+    memory: int = 0,
     actors: bool = False,
+    tokens_a_second: float | None = None,
 ) -> list[Output[Summary]]:
-    """Return the output of `work` on each pack of pieces. `settings` gives all else that decides a pack's output."""
+    """Return the output of `work` on each pack of pieces. `settings` gives all else that decides a pack's output.
+
+    memory: the bytes that `work` holds beside a pack's text and tokens.
+    tokens_a_second: its speed on one CPU, if it is safe in threads.
+    """
     store = store or job.workspace.units(stage_name)
     scratch = job.workspace.scratch(job.run_id)
     units = []
@@ -108,7 +125,7 @@ def compute_packs(
     for pack in packs:
         pieces = [replace(piece, staged=scratch / piece.key) if piece.needs_staging else piece for piece in pack]
         key = unit_key(READING, settings(pieces), pieces)
-        units.append(Unit(key, partial(work, pieces)))
+        units.append(Unit(key, partial(work, pieces), _tokens(pack) / tokens_a_second if tokens_a_second else math.inf))
         staged[key] = [piece for piece in pieces if piece.staged]
 
     # A compressed file cannot be entered in the middle, so one task unpacks the pieces that are needed from it.
@@ -116,9 +133,10 @@ def compute_packs(
     for unit in job.missing([unit for unit in units if staged[unit.key]], store):
         for piece in staged[unit.key]:
             by_file.setdefault(piece.file, []).append(piece)
-    job.map("unpack", [partial(stage, pieces) for pieces in by_file.values()])
+    job.map("unpack", [partial(stage, pieces) for pieces in by_file.values()], seconds=_reading_seconds(by_file))
 
-    outputs = job.compute(stage_name, units, store, gpus=gpus, actors=actors)
+    memory += _WORKER_BYTES + _BYTES_A_TOKEN * max(map(_tokens, packs), default=0)
+    outputs = job.compute(stage_name, units, store, gpus=gpus, memory=memory, actors=actors)
     job.leave_out(*(output.summary.left_out for output in outputs))
     return outputs
 
@@ -128,7 +146,9 @@ def tokenise(
 ) -> list[Output[TextsSummary]]:
     """Store each pack's documents as tokens, with typos in that share of their words."""
     settings = TOKENISING, tokenizer.identity, (typos, seed) if typos else None
-    return compute_packs(job, "tokenise", packs, partial(_tokenise, tokenizer, typos, seed), lambda _: settings)
+    work = partial(_tokenise, tokenizer, typos, seed)
+    speed = None if typos else _TOKENISED_A_SECOND
+    return compute_packs(job, "tokenise", packs, work, lambda _: settings, tokens_a_second=speed)
 
 
 def run_name(files: Sequence[InputFile]) -> str:
@@ -150,6 +170,14 @@ def file_batches(files: Sequence[InputFile], about: int, alone: float = math.inf
             batch = []
     if batch:
         yield batch
+
+
+def _tokens(pack: Sequence[Piece]) -> int:
+    return sum(piece.cut.tokens for piece in pack)
+
+
+def _reading_seconds(files: Iterable[InputFile]) -> float:
+    return sum(_SECONDS_A_FILE + file.size / _BYTES_READ_A_SECOND for file in files)
 
 
 def _tokenise(

@@ -99,7 +99,7 @@ MATCHER_HELP = f"A distilled matcher's name, or a language model to use directly
 
 
 class HostedConfig(Config):
-    """A question for an index, which may stay on a cluster."""
+    """A command that runs on this machine, unless it is given a cluster's address."""
 
     address: Text | None = Field(
         None,

@@ -7,13 +7,15 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -24,6 +26,10 @@ from spanwise.storage.errors import InputError
 _S3 = "s3://"
 _BLOCK_BYTES = 1 << 22
 _LISTING_RETRIES = 100
+_REQUESTS_AT_ONCE = 32
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Once a run has begun, a store that is away is waited for, about a minute. Before that, a wrong endpoint fails at once.
 _ATTEMPTS = "SPANWISE_S3_ATTEMPTS"
@@ -115,6 +121,23 @@ class Location:
             if info.type in (fs.FileType.File, fs.FileType.Directory)
         ]
 
+    def names(self) -> list[str]:
+        """Return the names in a folder, in any order. On a disk, this is several times quicker than `entries`."""
+        if self.is_local and self.is_folder():
+            return os.listdir(self.path)  # noqa: PTH208
+        return [info.base_name for info in self._listing(recursive=False)]
+
+    def stamps(self) -> dict[str, str]:
+        """Return the size and the time of each file in a folder as one text, by the file's name."""
+        return {info.base_name: f"{info.size} {info.mtime_ns}" for info in self._listing(recursive=False)}
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Return the result of `function`, which reads or writes here, for each item. Requests go side by side."""
+        if self.is_local:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(function, items))
+
     def files_below(self) -> list[Entry]:
         """List the files at any depth, or else the file itself."""
         infos = [self.filesystem.get_file_info(self.path)]
@@ -144,12 +167,17 @@ class Location:
         """Return the value that the file holds as JSON."""
         return json.loads(self.read_bytes())
 
+    def blocks(self) -> Iterator[bytes]:
+        """Yield the file's content, a few megabytes at a time."""
+        with self.open() as file:
+            while block := file.read(_BLOCK_BYTES):
+                yield block
+
     def checksum(self) -> str:
         """Return the SHA-256 of the file's content."""
         digest = hashlib.sha256()
-        with self.open() as file:
-            while block := file.read(_BLOCK_BYTES):
-                digest.update(block)
+        for block in self.blocks():
+            digest.update(block)
         return digest.hexdigest()
 
     @contextmanager
@@ -157,10 +185,13 @@ class Location:
         """Write a file that readers see whole or not at all."""
         if not self.is_local:
             # pyarrow completes an upload even when it is abandoned, so it starts only once the content is whole.
-            buffer = pa.BufferOutputStream()
-            yield buffer
-            with self.filesystem.open_output_stream(self.path, compression=None) as upload:
-                upload.write(buffer.getvalue())
+            with tempfile.NamedTemporaryFile() as spool:
+                with pa.OSFile(spool.name, "wb") as file:
+                    yield file
+                with pa.memory_map(spool.name) as content:
+                    whole = content.read_buffer()
+                    with self.filesystem.open_output_stream(self.path, compression=None) as upload:
+                        upload.write(whole)
             return
         draft = Path(self.parent.path, f".{secrets.token_hex(8)}.draft")
         draft.parent.mkdir(parents=True, exist_ok=True)

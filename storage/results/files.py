@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanwise.storage.errors import require_readable
-from spanwise.storage.filesystem.location import Entry, Location
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.tables import RUN_RECORDS, Table
 from spanwise.storage.workspace.layout import Workspace
@@ -30,23 +30,39 @@ class Results:
         return [RUN_RECORDS, *self.tables]
 
 
-def table_files(workspace: Workspace, table: Table) -> list[Entry]:
-    """Return a table's Parquet files."""
-    return [entry for entry in (workspace.results / table.name).entries() if entry.location.name.endswith(".parquet")]
+def table_files(workspace: Workspace, table: Table, run_id: str | None = None) -> list[Location]:
+    """Return a table's Parquet files: all, or those that state its columns and those of one run."""
+    folder = workspace.results / table.name
+    starts = ("0-schema-", f"{run_id}.") if run_id else ""
+    return [folder / name for name in sorted(folder.names()) if name.startswith(starts) and name.endswith(".parquet")]
 
 
-def declare_tables(results: Results) -> None:
-    """Give each table a zero-row file, which states its columns and its format version before it has any rows."""
+def schema_file(workspace: Workspace, table: Table) -> Location:
+    """Return a table's zero-row file. It sorts first, because DuckDB takes the order of the columns from the first."""
+    name = f"0-schema-v{table.format_version}-{content_key(table.schema.names)[:8]}.parquet"
+    return workspace.results / table.name / name
+
+
+def declare_tables(results: Results, *, quickly: bool = False) -> None:
+    """Give each table a zero-row file, which states its columns and its format version before it has any rows.
+
+    quickly: on an object store, list no table that has its file. So a later format version removes the earlier's file.
+    """
     workspace = results.workspace
-    for table in results.stored_tables:
-        present = {entry.location.name: entry.location for entry in table_files(workspace, table)}
-        for name, file in present.items():
-            if declared := _SCHEMA_FILE.fullmatch(name):
-                require_readable(f"{table.name} table", int(declared[1]), table.format_version, file)
-        # The name sorts first, because DuckDB takes the order of the columns from the first file.
-        name = f"0-schema-v{table.format_version}-{content_key(table.schema.names)[:8]}.parquet"
-        if name not in present:
-            write_rows(workspace.results / table.name / name, table, [], {})
+
+    def declare(table: Table) -> None:
+        file = schema_file(workspace, table)
+        if quickly and not file.is_local and file.is_file():
+            return
+        names = file.parent.names()
+        for declared in filter(None, map(_SCHEMA_FILE.fullmatch, names)):
+            require_readable(f"{table.name} table", int(declared[1]), table.format_version, file.parent / declared[0])
+            if int(declared[1]) < table.format_version:
+                (file.parent / declared[0]).remove()
+        if file.name not in names:
+            write_rows(file, table, [], {})
+
+    workspace.results.map(declare, results.stored_tables)
 
 
 def as_rows(table: Table, rows: Iterable[Mapping[str, Any]]) -> pa.Table:

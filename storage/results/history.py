@@ -8,14 +8,11 @@ from typing import Any
 
 from spanwise.storage.errors import is_full_disk
 from spanwise.storage.results.files import Results, declare_tables
-from spanwise.storage.results.records import driver_is_gone, write_record
+from spanwise.storage.results.records import driver_is_gone, read_run_records, recorded_events, write_record
 from spanwise.storage.results.views import query, refresh_database
+from spanwise.storage.workspace.layout import Workspace
 
 _JSON_COLUMNS = ("config", "inputs", "summary", "metrics", "environment")
-_UNCLOSED = """
-select run_id, environment from run_records
-where event = 'start' and run_id not in (select run_id from run_records where event in ('end', 'lost'))
-"""
 
 
 @dataclass(frozen=True)
@@ -40,20 +37,29 @@ class RecordedRun:
 def read_runs(results: Results, run_id: str | None = None) -> list[RecordedRun]:
     """Return every run, oldest first, or the one named."""
     columns = ", ".join(field.name for field in fields(RecordedRun))
-    rows = query(results, f"select {columns} from runs where coalesce(run_id = ?, true) order by started_at", [run_id])
+    rows = query(results, f"select {columns} from runs order by started_at", run_id=run_id)
     return [
         RecordedRun(**row | {name: json.loads(row[name] or "{}") for name in _JSON_COLUMNS}) for row in rows.to_pylist()
     ]
 
 
+def close_lost_runs(workspace: Workspace) -> dict[str, set[str]]:
+    """Close the runs whose drivers died on this machine, and return the events of every run, by its id."""
+    events = recorded_events(workspace)
+    for run_id in [run_id for run_id, recorded in events.items() if not recorded & {"end", "lost"}]:
+        environments = read_run_records(workspace, run_id)["environment"].drop_null().to_pylist()
+        if environments and driver_is_gone(json.loads(environments[0])):
+            # An event of its own: if the driver wrote its end record a moment ago, that one stands.
+            workspace.scratch(run_id).remove()
+            write_record(workspace, run_id, "lost")
+            events[run_id].add("lost")
+    return events
+
+
 def recover_workspace(results: Results) -> None:
     """Declare the tables, close the runs whose drivers died on this machine, and refresh `results.duckdb`."""
     declare_tables(results)
-    for run in query(results, _UNCLOSED).to_pylist():
-        if driver_is_gone(json.loads(run["environment"])):
-            # An event of its own: if the driver wrote its end record a moment ago, that one stands.
-            results.workspace.scratch(run["run_id"]).remove()
-            write_record(results.workspace, run["run_id"], "lost")
+    close_lost_runs(results.workspace)
     refresh_database(results)
 
 

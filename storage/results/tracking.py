@@ -9,26 +9,29 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from filelock import FileLock
 
+from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results
-from spanwise.storage.results.history import RecordedRun, read_runs
-from spanwise.storage.results.records import write_record
+from spanwise.storage.results.history import RecordedRun, close_lost_runs, read_runs
+from spanwise.storage.results.records import events_of, write_record
+from spanwise.storage.results.tables import CURVES, TRIALS
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Run
+    from mlflow.entities import Experiment, Run
 
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
@@ -43,6 +46,7 @@ _PARENT_TAG = "mlflow.parentRunId"
 _NOTE_TAG = "mlflow.note.content"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
 _MAX_VALUE_LENGTH = 6000
+_MOST_ONE_BY_ONE = 50  # More runs than this are quicker to compare all at once.
 
 _Point = tuple[str, float, int]  # A metric, its value and its step.
 
@@ -67,31 +71,46 @@ def embedded_uri(workspace: Workspace) -> str:
     return f"sqlite:///{quote(str(workspace.databases / 'mlflow.db'))}"
 
 
+def load_mlflow() -> None:
+    """Import MLflow, set up to be quiet and to wait briefly, with the store that will be used."""
+    for name, value in (QUIET_MLFLOW | _NO_LINKS | _SHORT_WAITS | _NO_POOL).items():
+        os.environ.setdefault(name, value)
+    import_module("mlflow" if server_uri() else "mlflow.store.tracking.sqlalchemy_store")
+    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+
+
 def mirror(results: Results, run_id: str | None = None) -> str:
-    """Bring MLflow up to date with every run, or with one. Return the experiment's id."""
+    """Compare every run with MLflow, or one run, and log what differs. Return the experiment's id."""
     with _connected(results.workspace) as (client, experiment):
-        tracked = {
-            tracked_run.data.tags.get(_RUN_TAG): tracked_run
-            for tracked_run in _search(client, experiment, _RUN_TAG, run_id)
-        }
-        for run in read_runs(results, run_id):
-            tracked_run = tracked.get(run.run_id) or client.create_run(
-                experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
-            )
-            if run.mlflow_run_id != tracked_run.info.run_id:
-                write_record(results.workspace, run.run_id, "mlflow", mlflow_run_id=tracked_run.info.run_id)
-            if (
-                tracked_run.info.lifecycle_stage == "active"
-                and tracked_run.data.tags.get("spanwise.status") != run.status
-            ):
-                _log(client, tracked_run.info.run_id, run, results)
-        return experiment
+        _mirror(client, experiment.experiment_id, results, run_id)
+        return str(experiment.experiment_id)
 
 
-def try_to_mirror(results: Results, run_id: str | None = None) -> None:
-    """`mirror`, for a run that must not fail because MLflow does."""
-    with _or_warn("The next workflow, or `spanwise ui`, replays what it missed."):
-        mirror(results, run_id)
+def update(workspace: Workspace, run_id: str, *, catch_up: bool) -> None:
+    """Mirror a run. With `catch_up`, also close the runs of dead drivers, and mirror each run that has changed.
+
+    A note beside the databases lists the runs that this store has whole, so that those are not read again. The
+    embedded store of a remote workspace is one machine's view, and only `spanwise ui` fills it with others' runs.
+    """
+    results = Results(workspace, [CURVES, TRIALS])
+    is_shared = workspace.root.is_local or server_uri()
+    events = close_lost_runs(workspace) if catch_up and is_shared else {run_id: events_of(workspace, run_id)}
+    states = {run: f"{run} {'end' in recorded:d}{'lost' in recorded:d}" for run, recorded in events.items()}
+    with _connected(workspace) as (client, experiment):
+        store = content_key(server_uri(), experiment.experiment_id, experiment.creation_time)
+        note = Location.parse(workspace.databases) / ".mlflow.mirrored"
+        noted_store, *noted = note.read_bytes().decode(errors="replace").split("\n") if note.is_file() else [""]
+        mirrored = set(noted) if noted_store == store else set()
+        behind: list[str | None] = [run for run, state in sorted(states.items()) if state not in mirrored]
+        for chosen in behind if len(behind) <= _MOST_ONE_BY_ONE else [None]:
+            runs = _mirror(client, experiment.experiment_id, results, chosen)
+            mirrored |= {states[run.run_id] for run in runs if run.status != "running" and run.run_id in states}
+        note.write_bytes("\n".join([store, *mirrored]).encode())
+
+
+def first_line(error: Exception) -> str:
+    """Return the start of an error's message, without any secret."""
+    return redacted(str(error).strip().partition("\n")[0])[:200] or type(error).__name__
 
 
 def try_to_attach(results: Results, run_id: str) -> None:
@@ -99,7 +118,7 @@ def try_to_attach(results: Results, run_id: str) -> None:
     with _or_warn("Run the command again when it is back."):
         mirror(results, run_id)
         with _connected(results.workspace) as (client, experiment):
-            for tracked_run in _search(client, experiment, _RUN_TAG, run_id):
+            for tracked_run in _search(client, experiment.experiment_id, _RUN_TAG, run_id):
                 if tracked_run.info.lifecycle_stage == "active":
                     _log_files(client, tracked_run.info.run_id, read_runs(results, run_id)[0], results.workspace)
 
@@ -107,8 +126,9 @@ def try_to_attach(results: Results, run_id: str) -> None:
 def try_to_forget(workspace: Workspace, run_id: str) -> None:
     """Delete a run and its trials. A server keeps their files until its own `mlflow gc`."""
     with _or_warn("Delete the run in its UI."), _connected(workspace) as (client, experiment):
-        for tracked_run in list(_search(client, experiment, _RUN_TAG, run_id)):
-            for each in [*_search(client, experiment, _PARENT_TAG, tracked_run.info.run_id), tracked_run]:
+        for tracked_run in list(_search(client, experiment.experiment_id, _RUN_TAG, run_id)):
+            trials = _search(client, experiment.experiment_id, _PARENT_TAG, tracked_run.info.run_id)
+            for each in [*trials, tracked_run]:
                 if each.info.lifecycle_stage == "active":
                     client.delete_run(each.info.run_id)
                 (Location.parse(workspace.databases) / "mlruns" / each.info.run_id).remove()
@@ -119,16 +139,14 @@ def _or_warn(remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.warning("MLflow was not updated (%s). %s", redacted(str(error).strip().partition("\n")[0])[:200], remedy)
+        log.warning("MLflow was not updated (%s). %s", first_line(error), remedy)
 
 
 @contextmanager
-def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", str]]:
-    for name, value in (QUIET_MLFLOW | _NO_LINKS | _SHORT_WAITS | _NO_POOL).items():
-        os.environ.setdefault(name, value)
+def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", "Experiment"]]:
+    load_mlflow()
     from mlflow import MlflowClient
 
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
     workspace.databases.mkdir(parents=True, exist_ok=True)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "spanwise"
     uri = server_uri()
@@ -138,22 +156,33 @@ def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", str]]:
         experiment = client.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
-        yield client, experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
+        yield client, experiment or client.get_experiment(client.create_experiment(name, artifacts))
 
 
 def _embedded_store(workspace: Workspace) -> str:
     """Make the embedded store if it is missing, and point its runs at their figures if the workspace has moved."""
-    from mlflow import MlflowClient
-
     database = workspace.databases / "mlflow.db"
     if not database.exists():
-        # Made aside, because MLflow cannot open a store whose creation was cut short.
-        with tempfile.TemporaryDirectory(dir=workspace.databases, prefix=".") as folder:
-            draft = Path(folder, database.name)
-            MlflowClient(f"sqlite:///{quote(str(draft))}").search_experiments()
-            draft.replace(database)
+        _create_store(Location.parse(database))
     _follow_move(database, (workspace.databases / "mlruns").as_uri())
     return embedded_uri(workspace)
+
+
+def _create_store(database: Location) -> None:
+    """MLflow's migrations take seconds, so this machine's cache keeps an empty store to copy."""
+    from mlflow import MlflowClient
+
+    empty = Location.parse(cache_folder()) / f"mlflow/empty-{metadata.version('mlflow')}.db"
+    if empty.is_file():
+        empty.copy_to(database)
+        return
+    # Made aside, because MLflow cannot open a store whose creation was cut short.
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Location.parse(folder) / database.name
+        MlflowClient(f"sqlite:///{quote(draft.path)}").search_experiments()
+        draft.copy_to(database)
+        with suppress(OSError):
+            draft.copy_to(empty)
 
 
 def _follow_move(database: Path, root: str) -> None:
@@ -184,13 +213,26 @@ def _search(client: "MlflowClient", experiment: str, tag: str, value: str | None
             return
 
 
+def _mirror(client: "MlflowClient", experiment: str, results: Results, run_id: str | None) -> list[RecordedRun]:
+    tracked = {each.data.tags.get(_RUN_TAG): each for each in _search(client, experiment, _RUN_TAG, run_id)}
+    runs = read_runs(results, run_id)
+    for run in runs:
+        tracked_run = tracked.get(run.run_id) or client.create_run(
+            experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
+        )
+        if run.mlflow_run_id != tracked_run.info.run_id:
+            write_record(results.workspace, run.run_id, "mlflow", mlflow_run_id=tracked_run.info.run_id)
+        if tracked_run.info.lifecycle_stage == "active" and tracked_run.data.tags.get("spanwise.status") != run.status:
+            _log(client, tracked_run.info.run_id, run, results)
+    return runs
+
+
 def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, results: Results) -> None:
     ended = _milliseconds(run.finished_at) if run.finished_at else int(time.time() * 1000)
     tags = {"spanwise.workflow": run.workflow} | {f"spanwise.input.{key}": value for key, value in run.inputs.items()}
     curves: dict[str | None, list[_Point]] = defaultdict(list)
     if run.status == "finished":
-        points = "select trial, metric, value, step from curves where run_id = ? and value is not null"
-        for row in query(results, points, [run.run_id]).to_pylist():
+        for row in query(results, "from curves where value is not null", run_id=run.run_id).to_pylist():
             curves[row["trial"]].append((row["metric"], row["value"], row["step"]))
         _log_trials(client, mlflow_id, run, results, curves, ended)
     final = [(key, value, 0) for key, value in run.metrics.items()]
@@ -221,7 +263,8 @@ def _log_trials(
     ended: int,
 ) -> None:
     """Give each trial a child run. A mirror that was cut short has made some of them already."""
-    trials = query(results, "select * from trials where run_id = ?", [run.run_id]).to_pylist()
+    if not (trials := query(results, "from trials", run_id=run.run_id).to_pylist()):
+        return
     experiment = client.get_run(parent).info.experiment_id
     children = {child.data.tags.get(_TRIAL_TAG): child for child in _search(client, experiment, _PARENT_TAG, parent)}
     for trial in trials:

@@ -2,19 +2,21 @@
 
 import glob
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from spanwise.storage.errors import InputError
+from spanwise.storage.errors import InputError, unreadable_result
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
-from spanwise.storage.results.files import Results, table_files
-from spanwise.storage.results.records import SILENT_SECONDS
+from spanwise.storage.results.files import Results, schema_file, table_files
+from spanwise.storage.results.records import SILENT_SECONDS, read_run_records, recorded_events
 from spanwise.storage.results.tables import RUN_RECORDS, Table
+from spanwise.storage.workspace.layout import Workspace
 
 _LAST_HEARD = "max(recorded_at) filter (where event in ('start', 'heartbeat'))"
 _RUNS = f"""
@@ -42,20 +44,21 @@ _UNFINISHED = "select run_id from runs where status != 'finished'"
 _LATEST = "select arg_max(run_id, finished_at) from runs where status = 'finished' group by config_key"
 
 
-def query(results: Results, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
-    """Return the rows of `sql` over the workspace's tables, as they are now."""
+def query(results: Results, sql: str, parameters: Sequence[object] = (), *, run_id: str | None = None) -> pa.Table:
+    """Return the rows of `sql` over the workspace's tables as they are now, or over the files of one run alone."""
     workspace = results.workspace
+    # Making a view reads the footers of its files, so only those that the query can mean are made.
+    used = [table for table in results.tables if _may_use(sql, table.name)]
     with closing(_connect()) as connection:
-        source = _local_source(Path(workspace.results.path))
-        if not workspace.root.is_local:
-            source = _remote_source(results, connection)
-        try:
-            for name, view in _views(results.tables, source).items():
-                # Making a view reads the footers of its files, so only those that the query can mean are made.
-                if name in ("run_records", "runs") or _may_use(sql, name):
-                    connection.execute(f"create view {name} as {view}")
-        except duckdb.Error as error:
-            raise _unreadable(error) from None
+        if used or _may_use(sql, "run"):
+            connection.register("_run_records", read_run_records(workspace, run_id))
+            sources = {table: _source(connection, workspace, table, run_id) for table in used}
+            try:
+                for name, view in _views({RUN_RECORDS: "_run_records", **sources}).items():
+                    if not name.startswith("latest_") or _may_use(sql, name):
+                        connection.execute(f"create view {name} as {view}")
+            except duckdb.Error as error:
+                raise unreadable_result(error) from None
         try:
             rows = connection.sql(sql, params=list(parameters) or None)
             return pa.table({}) if rows is None else rows.to_arrow_table()
@@ -64,14 +67,17 @@ def query(results: Results, sql: str, parameters: Sequence[object] = ()) -> pa.T
             raise InputError(f"{error}\nThe tables are {tables}; `describe TABLE` lists the columns.") from None
 
 
-def refresh_database(results: Results) -> Path:
-    """Return the path of `results.duckdb`, made anew if it is missing, or is for another place or other schemas."""
+def refresh_database(results: Results, changed: Sequence[Location] | None = None) -> Path:
+    """Return the path of `results.duckdb`, made anew if it is missing, or is for another place or other schemas.
+
+    changed: the files of a remote workspace to copy for it. Default: all that this machine lacks.
+    """
     workspace = results.workspace
     database = workspace.databases / "results.duckdb"
     folder = workspace.databases / "results"
     if not workspace.root.is_local:
-        _mirror(results, Location.parse(folder))
-    views = _views(results.tables, _local_source(folder))
+        _copy_results(results, Location.parse(folder), changed)
+    views = _views({table: _read_parquet([_pattern(folder / table.name)]) for table in results.stored_tables})
     # Kept beside the database, which cannot be opened while a client holds it for writing.
     stamp = workspace.databases / ".results.stamp"
     wanted = content_key(views, [table.schema.names for table in results.stored_tables])
@@ -86,7 +92,7 @@ def refresh_database(results: Results) -> Path:
                 for name, view in views.items():
                     connection.execute(f"create view {name} as {view}")
         except duckdb.Error as error:
-            raise _unreadable(error) from None
+            raise unreadable_result(error) from None
         database.with_suffix(".duckdb.wal").unlink(missing_ok=True)
         draft.copy_to(Location.parse(database))
     stamp.write_text(wanted)
@@ -99,11 +105,12 @@ def _connect() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _views(tables: Sequence[Table], source: Callable[[Table], str]) -> dict[str, str]:
-    views = {RUN_RECORDS.name: f"select * from {source(RUN_RECORDS)}", "runs": _RUNS}
-    for table in tables:
-        views[table.name] = f"select * from {source(table)} where run_id not in ({_UNFINISHED})"
-        views[f"latest_{table.name}"] = f"select * from {source(table)} where run_id in ({_LATEST})"
+def _views(sources: Mapping[Table, str]) -> dict[str, str]:
+    views = {RUN_RECORDS.name: f"select * from {sources[RUN_RECORDS]}", "runs": _RUNS}
+    for table, source in sources.items():
+        if table is not RUN_RECORDS:
+            views[table.name] = f"select * from {source} where run_id not in ({_UNFINISHED})"
+            views[f"latest_{table.name}"] = f"select * from {source} where run_id in ({_LATEST})"
     return views
 
 
@@ -112,45 +119,55 @@ def _may_use(sql: str, view: str) -> bool:
     return any(word in sql.lower() for word in (view, "show", "tables", "duckdb_", "_schema", "pg_", "sqlite_"))
 
 
-def _local_source(folder: Path) -> Callable[[Table], str]:
-    def source(table: Table) -> str:
-        pattern = _literal(f"{glob.escape(str(folder / table.name))}/*.parquet")
-        return f"read_parquet({pattern}, union_by_name = true, hive_partitioning = false)"
-
-    return source
-
-
-def _remote_source(results: Results, connection: duckdb.DuckDBPyConnection) -> Callable[[Table], str]:
-    """Read through pyarrow, so that DuckDB needs neither an extension nor credentials of its own."""
+def _source(connection: duckdb.DuckDBPyConnection, workspace: Workspace, table: Table, run_id: str | None) -> str:
+    """An object store is read through pyarrow, so that DuckDB needs neither an extension nor credentials."""
+    if workspace.root.is_local and not run_id:
+        return _read_parquet([_pattern(Path(workspace.results.path, table.name))])
+    paths = [file.path for file in table_files(workspace, table, run_id)]
+    if workspace.root.is_local and paths:
+        return _read_parquet([glob.escape(path) for path in paths])
     import pyarrow.dataset as ds
 
+    dataset = ds.FileSystemDataset.from_paths(paths, table.schema, ds.ParquetFileFormat(), workspace.root.filesystem)
+    connection.register(f"_{table.name}_files", dataset)
+    return f"_{table.name}_files"
+
+
+def _pattern(folder: Path) -> str:
+    return f"{glob.escape(str(folder))}/*.parquet"
+
+
+def _read_parquet(patterns: Sequence[str]) -> str:
+    return f"read_parquet([{', '.join(map(_literal, patterns))}], union_by_name = true, hive_partitioning = false)"
+
+
+def _copy_results(results: Results, copy: Location, changed: Sequence[Location] | None) -> None:
     workspace = results.workspace
-    for table in results.stored_tables:
-        paths = [entry.location.path for entry in table_files(workspace, table)]
-        dataset = ds.FileSystemDataset.from_paths(
-            paths, table.schema, ds.ParquetFileFormat(), workspace.root.filesystem
-        )
-        connection.register(f"_{table.name}_files", dataset)
-    return lambda table: f"_{table.name}_files"
+    wanted = [*(schema_file(workspace, table) for table in results.stored_tables), *(changed or ())]
+    if changed is None:
+        for table, files in zip(
+            results.stored_tables,
+            workspace.root.map(partial(table_files, workspace), results.stored_tables),
+            strict=True,
+        ):
+            wanted += files
+            for name in {*(copy / table.name).names()} - {file.name for file in files}:
+                if name.endswith(".parquet"):  # Its run has been removed.
+                    (copy / table.name / name).remove()
 
+    def fetch(file: Location) -> None:
+        with suppress(FileNotFoundError):
+            file.copy_to(copy / file.parent.name / file.name)
 
-def _mirror(results: Results, copy: Location) -> None:
-    for table in results.stored_tables:
-        remote = table_files(results.workspace, table)
-        for name in {entry.location.name for entry in (copy / table.name).entries()} - {
-            e.location.name for e in remote
-        }:
-            if name.endswith(".parquet"):  # Its run has been removed.
-                (copy / table.name / name).remove()
-        for entry in remote:
-            local = copy / table.name / entry.location.name
-            if not local.is_file() or local.name.endswith((".heartbeat.parquet", ".mlflow.parquet")):
-                entry.location.copy_to(local)
+    ended = {run_id for run_id, events in recorded_events(Workspace(copy.parent)).items() if "end" in events}
+    missing = [
+        file
+        for file in dict.fromkeys(wanted)
+        if not (copy / file.parent.name / file.name).is_file()
+        or (file.name.endswith((".heartbeat.parquet", ".mlflow.parquet")) and file.name.partition(".")[0] not in ended)
+    ]
+    workspace.root.map(fetch, missing)
 
 
 def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
-
-
-def _unreadable(error: duckdb.Error) -> OSError:
-    return OSError(f"a result file cannot be read: {error}\nRun `spanwise verify` to list the damaged files.")

@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 from spanwise.storage.errors import InputError, SpanwiseError, require_readable, suggest
@@ -76,9 +77,8 @@ class Manifest:
 
     def require_valid(self) -> Self:
         """Return this version, or refuse it if a file is missing, of another size, or marked as damaged."""
-        for part in self.parts:
-            if problem := part.integrity_error():
-                raise DamagedError(self.kind, self.name, problem)
+        for problem in filter(None, self.parts[0].folder.map(Output.integrity_error, self.parts)):
+            raise DamagedError(self.kind, self.name, problem)
         return self
 
 
@@ -99,7 +99,9 @@ class Artifacts:
 
     def names(self) -> list[str]:
         """Return the names that point to a version."""
-        return [e.location.name for e in self.root.entries() if e.is_folder and (e.location / _MANIFEST).is_file()]
+        folders = [entry.location for entry in self.root.entries() if entry.is_folder]
+        published = self.root.map(Location.is_file, [folder / _MANIFEST for folder in folders])
+        return [folder.name for folder in compress(folders, published)]
 
     def publish(self, name: str, parts: Sequence[Output], details: dict[str, Any]) -> Manifest:
         """Record a version made of `parts`, then point the name to it, and return it."""

@@ -111,6 +111,13 @@ class Attempt:
 
     def write(self, name: str, *parts: bytes | memoryview) -> None:
         """Write a file that holds `parts`, one after the other."""
+        self._write(name, parts)
+
+    def copy(self, file: Location) -> None:
+        """Write a copy of `file` under its name, without holding all of it."""
+        self._write(file.name, file.blocks())
+
+    def _write(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
         digest = hashlib.sha256()
         with (self.folder / name).writer() as file:
             for part in parts:
@@ -121,7 +128,7 @@ class Attempt:
     def write_folder(self, folder: Path) -> None:
         """Write each file of a local folder."""
         for file in sorted(folder.iterdir()):
-            self.write(file.name, file.read_bytes())
+            self.copy(Location.parse(file))
 
     def write_array(self, name: str, array: NDArray[Any]) -> None:
         """Write an array as a `.npy` file."""
@@ -181,7 +188,7 @@ class UnitStore:
             return adopted
         attempt = self.attempt(output.key)
         for name in output.files.keys() & names:
-            attempt.write(name, (output.folder / name).read_bytes())
+            attempt.copy(output.folder / name)
         return attempt.commit(None)
 
     def remove(self, key: str) -> None:
@@ -189,7 +196,6 @@ class UnitStore:
         (self.root / key / _COMMIT).remove()  # First, so that the unit is absent and never partial.
         (self.root / key).remove()
 
-    def outputs(self) -> list[Output]:
-        """Return every committed output, valid or not."""
-        committed = (self.committed(entry.location.name) for entry in self.root.entries() if entry.is_folder)
-        return [output for output in committed if output]
+    def stored_keys(self) -> list[str]:
+        """Return the keys of the units that have a folder, committed or not."""
+        return [entry.location.name for entry in self.root.entries() if entry.is_folder]

@@ -17,7 +17,7 @@ from spanwise.tasks.fmri.groups import ROWS, GroupSummary, delayed
 from spanwise.tasks.fmri.plan import Groups, Models, Split, weightings
 from spanwise.tasks.fmri.responses import VALID, Responses, read_voxels
 from spanwise.tasks.fmri.ridge import Basis, FoldedDesign, cross_validate
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import device
 
 SCORES = "scores.safetensors"
 WEIGHTS = "weights.npy"
@@ -32,6 +32,14 @@ class Design:
     def width(self, group: str) -> int:
         """Return the number of a group's features: its columns at every delay."""
         return self.groups[group].summary.columns * len(self.delays)
+
+    def memory(self, groups: Sequence[str], voxels: int) -> int:
+        """Return about the most bytes that it takes to decompose `groups`, or to fit a block of `voxels` on them."""
+        features = sum(map(self.width, groups))
+        rows = len(self.split.row_folds())
+        folds = int(self.split.row_folds().max()) + 1
+        decomposing = 12 * rows * features + 8 * (folds + 4) * min(rows, features) ** 2
+        return max(decomposing, 4 * (2 * folds + 6) * features * voxels)
 
     def story(self, number: int, groups: Sequence[str]) -> Tensor:
         """Return (volumes, features) of `groups` for one story of the split."""

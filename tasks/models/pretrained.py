@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
-
-if TYPE_CHECKING:
-    import torch
+from spanwise.tasks.models.devices import device
 
 _WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
+WORKER_BYTES = 1 << 30  # Torch, transformers and one pass.
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,21 @@ class Pretrained:
             config.activation_function = "gelu_pytorch_tanh"
         return config
 
-    def load(self, loader: Any, config: Any, **options: Any) -> Any:
-        """Load the weights with one of the `AutoModel` classes, spread over the GPUs that this process may use."""
-        import torch
+    def load(self, loader: Any, config: Any, part: Callable[[Any], Any] = lambda whole: whole, **options: Any) -> Any:
+        """Return the `part` that is used of what an `AutoModel` class loads. No weight of it may be missing."""
+        network, absent = self._load(loader, config, options)
+        used = part(network)
+        weights = {id(weight) for weight in used.parameters()}
+        # An encoder's pooler feeds no state, and many checkpoints leave it out.
+        self._refuse([name for name, weight in absent.items() if id(weight) in weights and "pooler." not in name])
+        return used
 
-        placement = "auto" if torch.cuda.device_count() > 1 else device()
-        options |= {"dtype": getattr(torch, self.dtype), "device_map": placement, "use_safetensors": True}
-        return self.pretrained(loader, config=config, **options)
+    def load_with_new_head(self, loader: Any, config: Any) -> tuple[Any, list[str]]:
+        """Return a model whose head is to be trained, and the names of the weights that the checkpoint lacks for it."""
+        network, absent = self._load(loader, config, {"ignore_mismatched_sizes": True})
+        backbone = f"{network.base_model_prefix}."
+        self._refuse([name for name in absent if name.startswith(backbone) and "pooler." not in name])
+        return network, list(absent)
 
     def pretrained(self, loader: Any, **options: Any) -> Any:
         """Return what one of transformers' `Auto` classes loads for this model."""
@@ -76,10 +84,63 @@ class Pretrained:
 
         options = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
         if not any(cached_file(self.source, file, **options) for file in _WEIGHTS):
+            raise self._no_safetensors()
+
+    def weights_bytes(self) -> int:
+        """Return the size of its weights as they are stored. None of them is downloaded."""
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+        from transformers.utils import cached_file
+
+        index, single = _WEIGHTS
+        if self.revision:
+            cached = try_to_load_from_cache(self.source, single, revision=self.revision)
+        else:
+            cached = str(Path(self.source, single))
+        if isinstance(cached, str) and Path(cached).is_file():
+            return Path(cached).stat().st_size
+        if file := cached_file(self.source, index, revision=self.revision, _raise_exceptions_for_missing_entries=False):
+            return int(json.loads(Path(file).read_bytes()).get("metadata", {}).get("total_size", 0))
+        if not self.revision:
+            raise self._no_safetensors()
+        return get_hf_file_metadata(hf_hub_url(self.source, single, revision=self.revision)).size or 0
+
+    def memory(self) -> int:
+        """Return about how many bytes a worker takes that runs this model on a CPU."""
+        import torch
+
+        stored = self.config().dtype or torch.float32
+        with suppress(OSError):  # Without the hub, finished work must still be usable.
+            return WORKER_BYTES + int(self.weights_bytes() // stored.itemsize * getattr(torch, self.dtype).itemsize)
+        return WORKER_BYTES
+
+    def _load(self, loader: Any, config: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Return the model, over the GPUs that this process may use, and its weights that were left random by name."""
+        import torch
+
+        placement = "auto" if torch.cuda.device_count() > 1 else device()
+        # Kernels from the hub are remote code, and they bypass the modules that AttnLRP and TWiKers change.
+        usual = {
+            "dtype": getattr(torch, self.dtype),
+            "device_map": placement,
+            "use_safetensors": True,
+            "use_kernels": False,
+        }
+        network, report = self.pretrained(loader, config=config, output_loading_info=True, **usual | options)
+        absent = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+        return network, {name: weight for name, weight in network.named_parameters() if name in absent}
+
+    def _refuse(self, missing: Sequence[str]) -> None:
+        if missing:
+            others = f" and {len(missing) - 3:,} more" if len(missing) > 3 else ""
             raise InputError(
-                f"{self.name!r} has no weights in safetensors, and pickles are not loaded.\n"
-                "Save it with `save_pretrained`."
+                f"the checkpoint of {self.name!r} lacks {', '.join(missing[:3])}{others}, which would be random.\n"
+                "Save the whole model with `save_pretrained`; of a compiled one, save its `_orig_mod`."
             )
+
+    def _no_safetensors(self) -> InputError:
+        return InputError(
+            f"{self.name!r} has no weights in safetensors, and pickles are not loaded.\nSave it with `save_pretrained`."
+        )
 
 
 def pin(reference: str, dtype: str) -> tuple[Pretrained, Any]:
@@ -112,13 +173,6 @@ def text_positions(config: Any) -> int:
     if "roberta" in config.model_type or config.model_type == "mpnet":  # Positions start after the padding's id.
         positions -= config.pad_token_id + 1
     return int(positions) if positions > 0 else 1 << 30
-
-
-def device() -> torch.device:
-    """Return the GPU that this process may use, if it has one."""
-    import torch
-
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
 @contextmanager

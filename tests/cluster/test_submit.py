@@ -14,7 +14,8 @@ from spanwise.storage.filesystem.location import Location
 from tests.support import oracles
 from tests.support.browser import browser_page
 from tests.support.comparing import assert_same, results
-from tests.support.corpora import random_documents, spell, write_jsonl
+from tests.support.corpora import random_documents, write_jsonl
+from tests.support.models import spell
 from tests.support.processes import command, command_json, environment, start, wait_until
 from tests.support.servers import KEYS
 from tests.support.tasks_on_disk import write_task

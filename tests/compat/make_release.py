@@ -40,7 +40,7 @@ def write_models(folder):
     import torch
     from safetensors.torch import save_file
 
-    words = corpora.word_tokenizer(folder / "words.json", 300)
+    words = models.word_tokenizer(folder / "words.json", 300)
     models.tiny_model(folder / "model", words, max_position_embeddings=128)
     models.tiny_model(folder / "chat", words, max_position_embeddings=128)
     (folder / "chat/chat_template.jinja").write_text("{% for message in messages %}{{ message.content }}{% endfor %}")
@@ -62,7 +62,7 @@ def write_texts(folder):
     (folder / "authors").mkdir()
     for seed, name in enumerate(("first", "second")):
         (tokens,) = corpora.random_documents(seed, 1, 200, alphabet=20)
-        (folder / f"authors/{name}.txt").write_text(corpora.spell(tokens))
+        (folder / f"authors/{name}.txt").write_text(models.spell(tokens))
     for seed, split in enumerate(("train", "dev", "test")):
         planted.write_jsonl(folder / f"labelled/{split}.jsonl", planted.planted_texts(40, seed, (5, 10)))
 

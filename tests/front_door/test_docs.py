@@ -26,7 +26,7 @@ def test_every_command_has_valid_settings():
         assert arguments[0] != "submit" or parse_words(config.command).values
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("in_process")
 @pytest.mark.long
 def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,8 +6,6 @@ from collections import Counter
 from dataclasses import asdict
 from functools import cache
 
-from tokenizers import Tokenizer, models, pre_tokenizers
-
 from spanwise.storage.readers.corpus.documents import read_documents
 from spanwise.storage.readers.corpus.packing import pack
 from spanwise.storage.readers.corpus.pieces import Piece
@@ -19,25 +17,12 @@ from spanwise.tasks.gim.ngram.build import build_shard
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models import hub
 from spanwise.workflows.index import INDEX
+from tests.support.models import END, spell
 
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M"
-END = 3  # In the middle of the ids that tests use, so that a tie with it can go either way.
 
 load_tokenizer = cache(lambda name: hub.load_tokenizer(str(name)))
-
-
-def word_tokenizer(path, size, prefix="w"):
-    vocabulary = {"</s>" if token == END else f"{prefix}{token}": token for token in range(size)}
-    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=f"{prefix}{size - 1}"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.add_special_tokens(["</s>"])
-    tokenizer.save(str(path))
-    return path
-
-
-def spell(tokens):
-    return " ".join(f"w{token}" for token in tokens)
 
 
 def random_documents(seed, count, length, alphabet=8):

@@ -2,6 +2,23 @@
 
 from pathlib import Path
 
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+END = 3  # In the middle of the ids that tests use, so that a tie with it can go either way.
+
+
+def word_tokenizer(path, size, prefix="w"):
+    vocabulary = {"</s>" if token == END else f"{prefix}{token}": token for token in range(size)}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=f"{prefix}{size - 1}"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(["</s>"])
+    tokenizer.save(str(path))
+    return path
+
+
+def spell(tokens):
+    return " ".join(f"w{token}" for token in tokens)
+
 
 def tiny_model(folder, tokenizer, architecture="gpt2", **changes):
     import torch

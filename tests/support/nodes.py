@@ -49,7 +49,9 @@ class Nodes:
             for child in raylet.children(recursive=True):
                 with suppress(psutil.Error):
                     title = "".join(child.cmdline()[:1])
-                    found += [child] * title.startswith(("ray::_call", "ray::_Worker", "ray::RayTrainWorker"))
+                    found += [child] * title.startswith(
+                        ("ray::call_with_secrets", "ray::_Worker", "ray::RayTrainWorker")
+                    )
         return found
 
     def _ask(self, *request):
@@ -62,6 +64,7 @@ def three_nodes():
     own = {name: value for name, value in environment().items() if "ACCESS_KEY" not in name}
     own["PATH"] = f"{Path(sys.executable).parent}:{own['PATH']}"
     own["RAY_num_workers_soft_limit"] = "3"  # With one CPU, Ray would end a worker between stages, to start another.
+    own["SPANWISE_SIMULATED_GPUS"] = "1"
     own.setdefault("HF_HOME", HF_HOME)  # The head has a HOME of its own.
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": Path(__file__).parents[2]}
     with subprocess.Popen([sys.executable, "-m", "tests.support.nodes"], env=own, **options) as process:

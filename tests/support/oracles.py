@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.support.corpora import END
+from tests.support.models import END
 
 
 def occurrences(documents, query, end=END):

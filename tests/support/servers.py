@@ -79,7 +79,8 @@ def object_store(folder):
             yield server
 
 
-def tracking_server(folder):
+def tracking_server(folder, artifacts=None):
+    """artifacts: where its clients are to put them, in place of sending them to it."""
     port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += [
@@ -88,4 +89,5 @@ def tracking_server(folder):
         "--artifacts-destination",
         str(folder / "files"),
     ]
+    command += ["--no-serve-artifacts", "--default-artifact-root", artifacts] if artifacts else []
     return Server(command, port, folder, QUIET_MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})

@@ -13,7 +13,7 @@ from spanwise.tasks.twikers.finetune.encoding import Vocabulary
 from spanwise.tasks.twikers.finetune.preparing import Limits, prepare
 from spanwise.tasks.twikers.finetune.recipe import Recipe
 from spanwise.tasks.twikers.kernels.design import design_for
-from tests.support.corpora import spell
+from tests.support.models import spell
 
 
 def record(kind, chooser):

@@ -16,7 +16,7 @@ from spanwise.cli import cli
 from tests.support import models, planted
 from tests.support.tracked import rows, tracked_runs, tracking_client
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_process")]
 
 
 def fresh(run, stage):
@@ -24,17 +24,16 @@ def fresh(run, stage):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, words, empty_mlflow_store):
+def home(tmp_path_factory, words):
     folder = tmp_path_factory.mktemp("concepts")
     models.tiny_model(folder / "model", words, hidden_size=96, initializer_range=0.02)
     planted.write_texts(folder / "data")
     (folder / "workspace").mkdir()
-    (folder / "workspace/mlflow.db").write_bytes(empty_mlflow_store)
     return folder
 
 
 @pytest.fixture(scope="module")
-def fit(home, cluster):
+def fit(home, in_process):
     def run(data="data", **settings):
         usual = {"model": home / "model", "name": "other", "workspace": home / "workspace", "preamble": ""}
         return spanwise.concepts(home / data, **usual | settings)

@@ -17,7 +17,7 @@ from tests.support import planted
 from tests.support import simulated_scans as simulated
 from tests.support.tracked import rows
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 VOLUMES = 120
 DRIVEN = {(1, 2, 0): slice(0, 4), (3, 0, 2): slice(4, 16)}

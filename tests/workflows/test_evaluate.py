@@ -9,10 +9,11 @@ from spanwise import InputError
 from spanwise.workflows.evaluate import assignments
 from spanwise.workflows.evaluate import run as evaluate
 from tests.support import oracles
-from tests.support.corpora import END, random_documents, spell, word_tokenizer, write_jsonl
+from tests.support.corpora import random_documents, write_jsonl
+from tests.support.models import END, spell, word_tokenizer
 from tests.support.tracked import tracked_runs, tracking_client
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 CORPUS = random_documents(0, 12, 60, 6)
 HELD_OUT = [*random_documents(1, 3, 70, 6), [1]]

@@ -15,10 +15,10 @@ import spanwise
 from spanwise.storage.results.tracking import mirror
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.config import WorkflowConfig
-from spanwise.workflows.engine.cluster import workers_on
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.trainee import Training
-from spanwise.workflows.engine.training import share_out, train
+from spanwise.workflows.engine.training import train
 from spanwise.workflows.finetune import ADAPTER
 from spanwise.workflows.registry import results_in
 from tests.support.processes import alive, start, wait_until
@@ -158,16 +158,6 @@ def test_a_mistake_is_refused_before_any_training(settings, message, tiny_model,
     assert not (workspace / "units/train").exists()
 
 
-def test_workers_are_counted_node_by_node_and_device_by_device():
-    nodes = [{"CPU": 8, "GPU": 1}, {"CPU": 8, "GPU": 1}, {"CPU": 0}]
-    assert [workers_on(nodes, *size) for size in [(5, 0), (4, 0), (1, 0.6), (1, 0.1), (1, 2)]] == [2, 4, 2, 16, 0]
-
-
-def test_trainings_are_shared_out_by_cost_and_keep_their_order():
-    trainings = [Training(str(key), None, 1, None, cost) for key, cost in enumerate([1, 2, 6, 3])]
-    assert [[each.key for each in lane] for lane in share_out(trainings, 2)] == [["2"], ["0", "1", "3"]]
-
-
 def test_a_full_disk_ends_a_training_at_its_first_try(workspace, tmp_path):
     def begin(rank, workers):
         (tmp_path / f"tried-{os.getpid()}").touch()
@@ -175,7 +165,7 @@ def test_a_full_disk_ends_a_training_at_its_first_try(workspace, tmp_path):
 
     job = Job("test", WorkflowConfig(workspace=str(workspace)))
     with pytest.raises(OSError, match="No space left"):
-        job.run(lambda *_: train(job, [Training("0", begin, 1, None)], job.workspace.units("train"), 1, 0))
+        job.run(lambda *_: train(job, [Training("0", begin, 1, None)], job.workspace.units("train"), 1, Needs()))
     assert len(list(tmp_path.glob("tried-*"))) == 1
 
 
@@ -214,7 +204,8 @@ def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_m
     wait_until(lambda: not alive(family), 30)
 
     both = spanwise.finetune(task, workspace=workspace, learning_rate="0.001,0.002", **settings)
-    starts = sorted(output.summary["resumed_at"] for output in Workspace.at(workspace).units("train").outputs())
+    store = Workspace.at(workspace).units("train")
+    starts = sorted(store.committed(key).summary["resumed_at"] for key in store.stored_keys())
     assert (both.ok, starts[0], starts[1] > killed_at) == (True, 0, True)
     expected = weights(spanwise.finetune(task, workspace=tmp_path / "other", **settings))
     for name, found in weights(spanwise.finetune(task, workspace=workspace, **settings)).items():

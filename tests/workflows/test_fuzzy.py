@@ -13,7 +13,8 @@ from spanwise import InputError
 from spanwise.tasks.gim.predict.catalogue import METHODS
 from spanwise.workflows.evaluate import assignments
 from tests.support import models
-from tests.support.corpora import random_documents, spell, word_tokenizer, write_jsonl
+from tests.support.corpora import random_documents, write_jsonl
+from tests.support.models import spell, word_tokenizer
 from tests.support.processes import alive, command, command_json, start, wait_until
 from tests.support.tracked import tracking_client
 
@@ -33,10 +34,9 @@ def student(workspace, name):
 
 
 @pytest.fixture(scope="module")
-def study(cluster, tmp_path_factory, tiny_model, words, empty_mlflow_store):
+def study(cluster, tmp_path_factory, tiny_model, words):
     """A workspace with the index `test`, the matcher `small`, and their fuzzy index."""
     folder = tmp_path_factory.mktemp("study")
-    (folder / "mlflow.db").write_bytes(empty_mlflow_store)
     corpus = write_jsonl(tmp_path_factory.mktemp("texts") / "corpus.jsonl", CORPUS)
     here = {"workspace": folder}
     spanwise.index(corpus, name="test", tokenizer=words, **here)

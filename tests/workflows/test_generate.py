@@ -14,7 +14,7 @@ from spanwise.tasks.gim.generate.proposals import CorpusSource
 from tests.support import corpora, models
 from tests.support.tracked import rows, tracked_runs
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 PROMPTS = [[5, 6, 7, 8, 5, 6], [10, 11], [20] * 9]
 
@@ -25,7 +25,7 @@ def in_order(run):
 
 @pytest.fixture
 def prompts(tmp_path):
-    (tmp_path / "prompts.txt").write_text("\n".join(map(corpora.spell, PROMPTS)))
+    (tmp_path / "prompts.txt").write_text("\n".join(map(models.spell, PROMPTS)))
     return tmp_path / "prompts.txt"
 
 
@@ -62,7 +62,7 @@ def test_every_draft_gives_the_models_output_and_each_span_is_where_it_says(
         source = documents[int(span["document"][1:])] if span["document"] else PROMPTS[number] + own_outputs[number]
         copied = source[span["source_position"] :][: span["tokens"]]
         assert copied == own_outputs[number][span["position"] :][: span["tokens"]]
-        assert span["text"].split() == corpora.spell(copied).split()
+        assert span["text"].split() == models.spell(copied).split()
         (own,) = rows(run, "generations", draft="gim", prompt_id=span["prompt_id"])
         assert own["text"][span["char_start"] :].startswith(span["text"])
     drafted = rows(run, "generations", draft="gim")
@@ -118,13 +118,13 @@ def test_the_corpus_is_followed_as_a_fresh_search_would(tmp_path, words, shard_t
     for _ in range(150):
         source.extend(
             new := random.choice(
-                [0, 1, 2, 4, corpora.END, 7, 999], random.integers(1, 4), p=[0.235] * 4 + [0.02] * 3
+                [0, 1, 2, 4, models.END, 7, 999], random.integers(1, 4), p=[0.235] * 4 + [0.02] * 3
             ).tolist()
         )
         text += new
         expected = index.next_tokens([min(token, 298) for token in text])
         found = source.propose(5)
-        if not expected.match_length or expected.tokens[0] == corpora.END:
+        if not expected.match_length or expected.tokens[0] == models.END:
             assert found is None
             continue
         assert (found.match_length, found.tokens[0]) == (expected.match_length, expected.tokens[0])
@@ -146,8 +146,7 @@ def test_agreement_samples_each_length_of_match_and_its_tables_agree(tiny_model,
     found = []
     for row in explained:
         assert (
-            row["token_texts"][1:]
-            == corpora.spell(documents[int(row["document"][1:])][: row["position"]][-26:]).split()
+            row["token_texts"][1:] == models.spell(documents[int(row["document"][1:])][: row["position"]][-26:]).split()
         )
         positive = np.maximum(row["attributions"], 0)
         found.append(

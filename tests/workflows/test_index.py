@@ -13,7 +13,7 @@ from tests.support.corpora import GPT2, random_documents, write_jsonl
 from tests.support.processes import alive, start, wait_until
 from tests.support.tracked import tracked_runs
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 DOCUMENTS = random_documents(0, 120, 100)
 

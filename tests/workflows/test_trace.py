@@ -5,7 +5,7 @@ import pytest
 import spanwise
 from tests.support.corpora import GPT2, SMOL, write_jsonl
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def test_contamination_is_one_query(workspace, words, tmp_path):

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from spanwise.workflows.config import VERBATIM, Config, PathText, Text
+from spanwise.workflows.settings import HostedConfig
 
 
 class ReportConfig(Config):
@@ -59,8 +60,13 @@ class UiConfig(Config):
     port: int = Field(5000, gt=0, lt=65536, description="The port, on 127.0.0.1.")
 
 
-class VerifyConfig(Config):
+class VerifyConfig(HostedConfig):
     """Check every stored file against its checksum.
 
     What is damaged is marked, so that the command that made it rebuilds that part and nothing else.
     """
+
+    address: Text | None = Field(
+        None,
+        description="A Ray cluster, as HOST:PORT or auto, whose workers read the files. Default: this machine does.",
+    )

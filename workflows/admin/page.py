@@ -43,7 +43,7 @@ def report_page(results: Results, run: RecordedRun, rows: int) -> str:
     recorded = {each.run_id: each for each in read_runs(results)} if steps else {}
     runs = [run, *(recorded[run_id] for run_id in dict.fromkeys(steps) if run_id in recorded)]
     run_ids = {
-        table: {entry.location.name.partition(".")[0] for entry in table_files(results.workspace, table)}
+        table: {file.name.partition(".")[0] for file in table_files(results.workspace, table)}
         for table in results.tables
     }
     sections = [

@@ -37,7 +37,7 @@ def agreement(job: Job, config: AgreementConfig) -> AgreementSummary:
         )
         for case in chosen
     ]
-    outputs = job.compute("attribute", units, gpus=config.gpus, actors=True)
+    outputs = job.compute("attribute", units, gpus=config.gpus, memory=setup.model.memory(), actors=True)
     job.publish_outputs(ATTRIBUTIONS, outputs, measuring.FILE)
     return _report(job, config, setup, chosen, outputs)
 

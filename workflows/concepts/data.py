@@ -182,7 +182,8 @@ def _activations(
                 owners.append((key, embedded))
                 needed &= ~stored_layers
     by_layer: dict[str, dict[int, Output]] = {key: {} for key in shards}
-    for (key, embedded), output in zip(owners, job.compute(STAGE, units, gpus=gpus, actors=True), strict=True):
+    outputs = job.compute(STAGE, units, gpus=gpus, memory=encoder.model.memory(), actors=True)
+    for (key, embedded), output in zip(owners, outputs, strict=True):
         by_layer[key] |= dict.fromkeys(embedded, output)
     return by_layer
 

@@ -27,7 +27,9 @@ def localise(
         about = samples[name].content, samples[name].split, labels.describe(samples[name]), choices
         work = partial(localisation.explain_sample, embedding.encoder, samples[name], saved.output, choices, explainers)
         units.append(Unit(unit_key(localisation.LOCALISATION, saved.output, about, explainers), work))
-    outputs = job.compute("localisation", units, gpus=embedding.gpus, actors=True)
+    outputs = job.compute(
+        "localisation", units, gpus=embedding.gpus, memory=embedding.encoder.model.memory(), actors=True
+    )
     job.publish_outputs(CONCEPT_ATTRIBUTIONS, outputs, localisation.ATTRIBUTIONS)
     rows = list(localisation.score_localisation(outputs))
     if not rows:

@@ -42,7 +42,7 @@ def ask(
         contents = [(sample.id, sample.content, list(map(sample.label, names))) for sample in batch]
         key = unit_key((prompt.PROMPTING, model, question, names), contents)
         units.append(Unit(key, partial(prompt.ask_samples, model, question, batch, concepts)))
-    outputs = job.compute("prompt", units, gpus=embedding.gpus, actors=True)
+    outputs = job.compute("prompt", units, gpus=embedding.gpus, memory=model.memory(), actors=True)
     job.publish_outputs(CONCEPT_PREDICTIONS, outputs, scoring.PREDICTIONS)
 
     scores = np.concatenate([np.load(output.local(scoring.SCORES)) for output in outputs])

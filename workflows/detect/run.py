@@ -26,6 +26,7 @@ from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.detect.config import DetectConfig, SavedConfig
 from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS, DetectSummary
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.reading import compute_packs, file_batches, find_pieces, run_name
 
@@ -75,6 +76,7 @@ def _scan(
     job: Job, config: DetectConfig, scanner: Scanner, files: Sequence[InputFile]
 ) -> list[Output[detection.DetectionCounts]]:
     settings = detection.DETECTION, scanner
+    needs = vars(Needs(config.gpus, scanner.encoder.model.memory(), actors=True))
     if scanner.reads_images:
         units = [
             Unit(
@@ -83,7 +85,7 @@ def _scan(
             )
             for batch in file_batches(files, _IMAGES_IN_A_UNIT)
         ]
-        outputs = job.compute(STAGE, units, gpus=config.gpus, actors=True)
+        outputs = job.compute(STAGE, units, **needs)
         job.leave_out(*(output.summary.left_out for output in outputs))
         return outputs
 
@@ -96,18 +98,12 @@ def _scan(
             units.append(Unit(unit_key(settings, items), partial(detection.detect_items, scanner, items)))
         job.publish(INPUT_FILES, [describe_file(file, config.encoding)])
     job.leave_out(reading.left_out)
-    outputs = job.compute(STAGE, units, gpus=config.gpus, actors=True)
+    outputs = job.compute(STAGE, units, **needs)
     if corpus := [file for file in files if file not in annotated]:
         tokenizer = job.store_tokenizer(tokenizer_of(scanner.encoder.model))
         packs = pack_by_content(find_pieces(job, corpus, config.reading, tokenizer, _UNIT_TOKENS), _UNIT_TOKENS)
         outputs += compute_packs(
-            job,
-            STAGE,
-            packs,
-            partial(detection.detect_pieces, scanner),
-            lambda _: settings,
-            gpus=config.gpus,
-            actors=True,
+            job, STAGE, packs, partial(detection.detect_pieces, scanner), lambda _: settings, **needs
         )
     if not any(output.summary.lengths for output in outputs):
         raise InputError(f"there is no text in {files[0].location}.\nCheck the paths and --text-column.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 from spanwise.storage.errors import InputError, SpanwiseError
@@ -21,6 +21,7 @@ from spanwise.workflows.distill import MATCHER
 from spanwise.workflows.distill.config import DistillConfig
 from spanwise.workflows.distill.tables import DistillSummary
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.engine.units import Unit
@@ -51,7 +52,7 @@ def distill(job: Job, config: DistillConfig) -> DistillSummary:
     recipe = config.fill(Recipe, student=student, steps=steps)
     key = unit_key((DISTILLATION, recipe), targets)
     training = Training(key, partial(_begin, recipe, targets), steps, config.checkpoint_every)
-    (output,) = train(job, [training], parts, config.train_workers, config.gpus)
+    (output,) = train(job, [training], parts, config.train_workers, Needs(config.gpus, student.memory()))
     if isinstance(output, SpanwiseError):
         raise output
 
@@ -66,7 +67,7 @@ def distill(job: Job, config: DistillConfig) -> DistillSummary:
 
 
 def _student(config: DistillConfig, teacher: Model) -> Model:
-    student = resolve_model(config.student)[0] if config.student else replace(teacher, dtype="float32")
+    student = resolve_model(config.student, config.dtype)[0] if config.student else teacher
     teacher.tokenizer.require_same(student.tokenizer, f"the teacher {teacher.name!r}", "the student")
     if config.layers > student.layers:
         raise InputError(f"{student.name!r} has {student.layers} layers, not {config.layers}.\nLower --layers.")
@@ -87,7 +88,7 @@ def _targets(
     groups = [places[first : first + size] for first in range(0, len(places), size)]
     settings = EMBEDDING, teacher, config.window
     units = [Unit(unit_key(settings, group), partial(write_targets, teacher, group, config.window)) for group in groups]
-    return job.compute("teacher", units, gpus=config.gpus)
+    return job.compute("teacher", units, gpus=config.gpus, memory=teacher.memory())
 
 
 def _begin(recipe: Recipe, targets: Sequence[Output[TargetsSummary]], rank: int, workers: int) -> Trainee:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from spanwise.storage.keys import unit_key
@@ -18,7 +17,9 @@ from spanwise.tasks.gim.ngram.index import Index
 from spanwise.workflows.embed import FUZZY_INDEX
 from spanwise.workflows.embed.config import EmbedConfig
 from spanwise.workflows.embed.tables import EmbedSummary
+from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.sources import resolve_matcher
@@ -30,7 +31,7 @@ _RUN_TOKENS = 2048
 _RUNS_IN_A_UNIT = 16
 _UNITS_IN_A_PART = 512
 # Uncompressed vectors wait in the workspace until their part is built, so only about this many units do at once.
-_UNITS_IN_A_WAVE = 2048
+_UNITS_AT_ONCE = 2048
 _UNITS_TO_TRAIN_ON = 64
 # The quantiser is kept while the corpus grows to this many times what it was trained for.
 _GROWTH = 4
@@ -58,8 +59,9 @@ def embed(job: Job, config: EmbedConfig) -> EmbedSummary:
     parts = list(plan_parts(index, matcher, config.fraction))
     purpose = _purpose(parts, matcher, config.seed)
     earlier = _earlier_quantiser(fuzzy, index.name, purpose)
-    quantiser, purpose = earlier or (_train_quantiser(job, config, parts, store), purpose)
-    outputs = [output for wave in _waves(parts) for output in _build(job, config, wave, quantiser, store)]
+    needs = Needs(config.gpus, matcher.memory(), actors=True)
+    quantiser, purpose = earlier or (_train_quantiser(job, config, parts, store, needs), purpose)
+    outputs = _build(job, config, parts, quantiser, store, needs)
 
     positions = sum(output.summary.positions for output in outputs)
     covered = {"positions": positions, "index_version": index.version, "fraction": config.fraction}
@@ -102,38 +104,26 @@ def _earlier_quantiser(fuzzy: Artifacts, name: str, purpose: dict[str, Any]) -> 
     return None
 
 
-def _train_quantiser(job: Job, config: EmbedConfig, parts: Sequence[Part], store: UnitStore) -> Output:
+def _train_quantiser(job: Job, config: EmbedConfig, parts: Sequence[Part], store: UnitStore, needs: Needs) -> Output:
     units = [unit for part in parts for unit in part.units]
     sample = units[:: math.ceil(len(units) / _UNITS_TO_TRAIN_ON)]
     lists = fuzzy_index.lists_for(sum(part.positions for part in parts))
     key = unit_key(fuzzy_index.COMPRESSION, sample, lists, config.seed)
-    embedded = [] if store.valid_output(key) else job.compute(STAGE, sample, gpus=config.gpus, actors=True)
+    embedded = [] if store.valid_output(key) else job.compute(STAGE, sample, **vars(needs))
     unit = Unit(key, partial(fuzzy_index.train_quantiser, embedded, lists, config.seed))
     return job.compute("quantiser", [unit], store)[0]
 
 
-def _waves(parts: Sequence[Part]) -> list[list[Part]]:
-    waves: dict[int, list[Part]] = {}
-    units = 0
-    for part in parts:
-        waves.setdefault(units // _UNITS_IN_A_WAVE, []).append(part)
-        units += len(part.units)
-    return list(waves.values())
-
-
 def _build(
-    job: Job, config: EmbedConfig, parts: Sequence[Part], quantiser: Output, store: UnitStore
+    job: Job, config: EmbedConfig, parts: Sequence[Part], quantiser: Output, store: UnitStore, needs: Needs
 ) -> list[Output[FuzzyPartSummary]]:
-    """Embed the parts that are missing, compress them, and drop their vectors."""
-    by_key = {unit_key(fuzzy_index.COMPRESSION, quantiser, part.units): part for part in parts}
-    needed = {key: part.units for key, part in by_key.items() if config.keep_vectors or not store.valid_output(key)}
-    embedded = iter(job.compute(STAGE, list(chain(*needed.values())), gpus=config.gpus, actors=True))
-    units = [
-        Unit(key, partial(fuzzy_index.compress, quantiser, part.shard, [next(embedded) for _ in needed.get(key, ())]))
-        for key, part in by_key.items()
-    ]
-    outputs = job.compute("compress", units, store)
-    if not config.keep_vectors:
-        for unit in chain(*(part.units for part in parts)):
-            job.write(job.workspace.units(STAGE).remove, unit.key)
-    return outputs
+    """Embed the parts that are missing, compress each as soon as it is embedded, and drop its vectors."""
+
+    def compression(part: Part, vectors: Sequence[Output[VectorsSummary]]) -> list[Unit[FuzzyPartSummary]]:
+        key = unit_key(fuzzy_index.COMPRESSION, quantiser, part.units)
+        return [Unit(key, partial(fuzzy_index.compress, quantiser, part.shard, vectors))]
+
+    chains = [Chain(part.units, partial(compression, part)) for part in parts]
+    stages = Stage(STAGE, job.workspace.units(STAGE)), Stage("compress", store)
+    built = compute_chains(job, chains, *stages, needs, _UNITS_AT_ONCE, keep=config.keep_vectors)
+    return [output for (output,) in built]

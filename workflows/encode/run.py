@@ -15,7 +15,7 @@ from spanwise.tasks.fmri import features, groups, matching
 from spanwise.tasks.fmri.expectations import Expectations
 from spanwise.tasks.fmri.features import Feature, Story
 from spanwise.tasks.fmri.fitting import WEIGHTS, Design, Scoring, Search, fit_block, write_bases
-from spanwise.tasks.fmri.plan import CONTROLS, ENCODING_FIT, INDUCTION, Groups, Models, Split
+from spanwise.tasks.fmri.plan import CONTROLS, ENCODING_FIT, INDUCTION, Models, Split
 from spanwise.tasks.fmri.responses import RESPONSES, Responses
 from spanwise.tasks.fmri.results import write_results
 from spanwise.tasks.fmri.saved import write_recipe
@@ -25,7 +25,9 @@ from spanwise.workflows.encode.report import report
 from spanwise.workflows.encode.sources import Opened, open_arrays, open_features
 from spanwise.workflows.encode.subjects import Subject, find_inputs, prepare
 from spanwise.workflows.encode.tables import EncodeSummary
+from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.units import Unit
 
 _BASES = "decompositions"
@@ -35,7 +37,7 @@ _MATCHES = "+matches"
 _COMPONENTS = "+components"
 _RESULTS = "+results"
 # Decompositions are large, so only those of this many fits are in the workspace at once.
-_FITS_IN_A_WAVE = 4
+_FITS_AT_ONCE = 4
 
 
 @dataclass
@@ -70,8 +72,7 @@ def encode(job: Job, config: EncodeConfig) -> EncodeSummary:
     fits = [_Fit(subject, split) for subject in subjects for split in subject.splits]
     _stage(job, "designs", fits, partial(_from_words, config, opened, values))
     _stage(job, "designs", fits, partial(_from_responses, config, models))
-    for start in range(0, len(fits), _FITS_IN_A_WAVE):
-        _fit(job, config, models, fits[start : start + _FITS_IN_A_WAVE])
+    _fit(job, config, models, fits)
     _stage(job, "voxel-scores", fits, partial(_results, config, models))
     saved = None
     if len(fits) == len(subjects):
@@ -81,17 +82,11 @@ def encode(job: Job, config: EncodeConfig) -> EncodeSummary:
 
 
 def _stage(
-    job: Job,
-    name: str,
-    fits: Sequence[_Fit],
-    plan: Callable[[_Fit], Iterator[tuple[object, Unit[Any]]]],
-    gpus: float | None = 0,
+    job: Job, name: str, fits: Sequence[_Fit], plan: Callable[[_Fit], Iterator[tuple[object, Unit[Any]]]]
 ) -> None:
     """Run the units of all `fits` side by side, and keep each output under the name that `plan` gave it."""
     planned = [(fit, *named) for fit in fits for named in plan(fit)]
-    for (fit, kept_as, _), output in zip(
-        planned, job.compute(name, [unit for *_, unit in planned], gpus=gpus), strict=True
-    ):
+    for (fit, kept_as, _), output in zip(planned, job.compute(name, [unit for *_, unit in planned]), strict=True):
         fit.outputs[kept_as] = output
 
 
@@ -170,25 +165,32 @@ def _fit(job: Job, config: EncodeConfig, models: Models, fits: Sequence[_Fit]) -
     search = Search(sorted(config.penalties, reverse=True), config.weightings, config.seed)
     scoring = Scoring(config.block_volumes, config.permutations, config.seed)
 
-    def bases(fit: _Fit) -> Iterator[tuple[object, Unit[Any]]]:
-        design = _design(config, models, fit)
-        for model in sorted(models.fitted, key=lambda model: -sum(map(design.width, model))):
-            key = [fit.outputs[group] for group in model], config.delays, search.of(model).tolist()
-            yield ("bases", model), _unit("write_bases", partial(write_bases, design, model, search), key)
+    chains = [_fit_chain(config, models, search, scoring, fit) for fit in fits]
+    stages = Stage(_BASES, job.workspace.units(_BASES)), Stage(_BLOCKS, job.workspace.units(_BLOCKS))
+    memory = max(_design(config, models, fit).memory(models.groups, config.block_voxels) for fit in fits)
+    by_fit = compute_chains(job, chains, *stages, Needs(config.gpus, memory), _FITS_AT_ONCE * len(models.fitted))
+    for fit, outputs in zip(fits, by_fit, strict=True):
+        fit.outputs |= zip(_blocks(config, fit), outputs, strict=True)
 
-    def blocks(fit: _Fit) -> Iterator[tuple[object, Unit[Any]]]:
-        shared = [unit for _, unit in bases(fit)], models, _contents(fit.responses), search, scoring
-        decomposed: dict[Groups, Any] = {model: fit.outputs.get(("bases", model)) for model in models.fitted}
+
+def _fit_chain(config: EncodeConfig, models: Models, search: Search, scoring: Scoring, fit: _Fit) -> Chain:
+    design = _design(config, models, fit)
+    widest_first = sorted(models.fitted, key=lambda model: -sum(map(design.width, model)))
+    bases = []
+    for model in widest_first:
+        key = [fit.outputs[group] for group in model], config.delays, search.of(model).tolist()
+        bases.append(_unit("write_bases", partial(write_bases, design, model, search), key))
+
+    def blocks(decompositions: Sequence[Output]) -> list[Unit[Any]]:
+        shared = bases, models, _contents(fit.responses), search, scoring
+        decomposed = dict(zip(widest_first, decompositions, strict=False))
+        units = []
         for voxels in _blocks(config, fit):
-            design = _design(config, models, fit)
             work = partial(fit_block, design, models, decomposed, fit.responses, voxels, search, scoring)
-            yield voxels, _unit("fit_block", work, (shared, voxels.start, voxels.stop))
+            units.append(_unit("fit_block", work, (shared, voxels.start, voxels.stop)))
+        return units
 
-    incomplete = [fit for fit in fits if job.missing([unit for _, unit in blocks(fit)], job.workspace.units(_BLOCKS))]
-    _stage(job, _BASES, incomplete, bases, config.gpus)
-    _stage(job, _BLOCKS, fits, blocks, config.gpus)
-    for _, unit in (named for fit in incomplete for named in bases(fit)):
-        job.write(job.workspace.units(_BASES).remove, unit.key)
+    return Chain(bases, blocks)
 
 
 def _results(config: EncodeConfig, models: Models, fit: _Fit) -> Iterator[tuple[object, Unit[Any]]]:

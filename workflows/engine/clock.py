@@ -30,6 +30,12 @@ class Clock:
         self._since = now
         return self._current
 
+    def charge(self, stage: str) -> None:
+        """Charge the time since the last switch or charge to `stage`, in place of the current one."""
+        current = self._current.stage
+        self._current = self._timings.setdefault(stage, Timing(stage))
+        self.switch(current)
+
     @contextmanager
     def stage(self, stage: str) -> Iterator[Timing]:
         """Charge the block's time to `stage`, and yield its timing."""

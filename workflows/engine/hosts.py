@@ -18,8 +18,9 @@ from typing import Any
 
 from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.keys import content_key
-from spanwise.workflows.engine.cluster import GRACE_SECONDS, Cluster, result_of
+from spanwise.workflows.engine.cluster import Cluster, result_of
 from spanwise.workflows.engine.connecting import check_address, connect
+from spanwise.workflows.engine.waiting import GRACE_SECONDS
 
 _IDLE_SECONDS = 600
 _NODES_SECONDS = 10  # How long a list of the nodes is trusted.

@@ -20,9 +20,8 @@ from spanwise.storage.filesystem.cache import cache_limit
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import STORAGE_RETRIES, Location
 from spanwise.storage.keys import content_key
-from spanwise.storage.results import records, tracking
-from spanwise.storage.results.files import as_rows, write_rows
-from spanwise.storage.results.history import recover_workspace
+from spanwise.storage.results import records, tracker, tracking
+from spanwise.storage.results.files import as_rows, declare_tables, write_rows
 from spanwise.storage.results.tables import TIMINGS, Table
 from spanwise.storage.results.views import refresh_database
 from spanwise.storage.workspace.artifacts import ArtifactKind, Manifest
@@ -33,11 +32,12 @@ from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.engine.clock import Clock
 from spanwise.workflows.engine.cluster import Cluster
-from spanwise.workflows.engine.connecting import check_address, connect
+from spanwise.workflows.engine.connecting import check_address
 from spanwise.workflows.engine.embedded import variables
+from spanwise.workflows.engine.executors import results_in_order
 from spanwise.workflows.engine.hosts import RayHosts
-from spanwise.workflows.engine.progress import progress
 from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.scheduler import Needs, Scheduler
 from spanwise.workflows.engine.units import Unit, run_unit, stored_outputs
 from spanwise.workflows.registry import results_in
 
@@ -49,7 +49,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _RESULT_FILE_BYTES = 128 << 20
-_WARMED_WORKERS = 8
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +74,10 @@ class Job:
         self._summary: dict[str, Any] = {}
         self._metrics: dict[str, float] = {}
         self._warnings: list[str] = []
-        self._files = 0
+        self._files: list[Location] = []
         self._started = False
-        self._cluster: Cluster | None = None
-        self._preparations: list[Callable[[], object]] = []
         self._resources = ExitStack()
+        self.scheduler = Scheduler(config.address, config.workers, self.clock, self._resources)
         check_address(config.address)
 
     def run(self, workflow: Callable[[Job, Any], object]) -> Run:
@@ -106,7 +104,7 @@ class Job:
         if self._started:
             return
         self.name = name or self.name
-        recover_workspace(self.results)
+        declare_tables(self.results, quickly=True)
         settings = self.config.model_dump(mode="json")
         config_key = content_key(self.workflow, self.config.result_settings())
         about = {"workflow": self.workflow, "name": self.name, "environment": records.this_environment()}
@@ -115,23 +113,17 @@ class Job:
         self._resources.enter_context(variables(STORAGE_RETRIES))
         self._resources.callback(self.workspace.scratch(self.run_id).remove)
         self._resources.enter_context(self._heartbeat())
-        tracking.try_to_mirror(self.results)
+        tracker.send(self.workspace, self.run_id, catch_up=True)
+        refresh_database(self.results, [])
         self.clock.switch("driver")
 
     def prepare_workers(self, preparation: Callable[[], object]) -> None:
         """Have workers call `preparation`, to fill their caches, as part of starting up."""
-        self._preparations.append(preparation)
+        self.scheduler.preparations.append(preparation)
 
     def cluster(self) -> Cluster:
         """Return the cluster. It is connected on first use, so that a run with nothing to do never starts Ray."""
-        if self._cluster is None:
-            with self.clock.stage("startup"):
-                cluster = self._resources.enter_context(connect(self.config.address))
-                cluster.require(self.config.workers or 1)
-                workers = min(self.config.workers or int(cluster.capacity("CPU")), _WARMED_WORKERS)
-                list(cluster.map([partial(_prepare, self._preparations)] * workers))
-                self._cluster = cluster
-        return self._cluster
+        return self.scheduler.cluster()
 
     def missing(self, units: Sequence[Unit[Any]], store: UnitStore) -> list[Unit[Any]]:
         """Return the units that `compute` would run."""
@@ -159,20 +151,20 @@ class Job:
         store: UnitStore | None = None,
         *,
         gpus: float | None = 0,
+        memory: int = 0,
         actors: bool = False,
     ) -> list[Output[Result]]:
-        """Return each unit's output, running on Ray only those that the store lacks.
-
-        gpus: for each worker; None takes one where the cluster has any.
-        actors: keep the workers, and so their models, from unit to unit. Work on GPUs always does.
-        """
+        """Return each unit's output, running only those that the store lacks. `Needs` explains the options."""
         store = store or self.workspace.units(stage)
         with self.clock.stage(stage):
             distinct = list({unit.key: unit for unit in units}.values())
             outputs = {output.key: output for output in stored_outputs(distinct, store) if output}
-            calls = [partial(run_unit, unit, store, self.workspace) for unit in distinct if unit.key not in outputs]
-            self.announce(stage, len(calls), len(outputs))
-            outputs |= {output.key: output for output in self.map(stage, calls, len(outputs), gpus=gpus, actors=actors)}
+            missing = [unit for unit in distinct if unit.key not in outputs]
+            self.announce(stage, len(missing), len(outputs))
+            calls = [partial(run_unit, unit, store, self.workspace) for unit in missing]
+            seconds = sum(unit.seconds for unit in missing)
+            computed = self.map(stage, calls, Needs(gpus, memory, actors), seconds=seconds, done=len(outputs))
+            outputs |= {output.key: output for output in computed}
         return [outputs[unit.key].typed(unit.summary_type) for unit in units]
 
     def reused(self, stage: str) -> int:
@@ -183,26 +175,20 @@ class Job:
         self,
         stage: str,
         calls: Sequence[Callable[[], Result]],
-        done: int = 0,
+        needs: Needs | None = None,
         *,
-        gpus: float | None = 0,
-        actors: bool = False,
+        seconds: float = math.inf,
+        done: int = 0,
     ) -> list[Result]:
-        """Return the results of `calls` on Ray, with a progress bar from `done`. Nothing is kept for a later run."""
+        """Return the results of `calls`, with a progress bar from `done`. Nothing is kept for a later run.
+
+        seconds: about how long all of them take on one CPU, as for a `Unit`.
+        """
         if not calls:
             return []
-        cluster = self.cluster()
-        workers = self.config.workers
-        results = {}
-        gpus = cluster.gpus_for(gpus)
-        cluster.require(workers or 1, gpus)
-        with self.clock.stage(stage), progress(stage, done + len(calls), done) as advance:
-            for index, result in (
-                cluster.map_on_actors(calls, workers, gpus) if gpus or actors else cluster.map(calls, workers)
-            ):
-                results[index] = result
-                advance()
-        return [results[index] for index in range(len(calls))]
+        executor = self.scheduler.executor(needs or Needs(), seconds)
+        with self.clock.stage(stage):
+            return results_in_order(executor, stage, calls, done)
 
     def write(self, action: Callable[..., object], *arguments: Any) -> None:
         """Call `action`, which changes the workspace outside any unit. A dry run leaves it out."""
@@ -272,8 +258,8 @@ class Job:
     def _next_file(self, table: Table) -> Location:
         if table not in self.results.tables:
             raise ValueError(f"no spec has {table.name} among its tables")
-        self._files += 1
-        return self.workspace.results / table.name / f"{self.run_id}.{self._files:05}.parquet"
+        self._files.append(self.workspace.results / table.name / f"{self.run_id}.{len(self._files) + 1:05}.parquet")
+        return self._files[-1]
 
     def _record(self, event: str, **columns: Any) -> None:
         records.write_record(self.workspace, self.run_id, event, **columns)
@@ -284,8 +270,9 @@ class Job:
         summary = self._summary | {"warnings": self._warnings}
         error = error and redacted(error).encode(errors="backslashreplace").decode()
         self._record("end", status=status, error=error, inputs=self.inputs, summary=summary, metrics=self._metrics)
-        tracking.try_to_mirror(self.results, self.run_id)
-        refresh_database(self.results)
+        tracker.send(self.workspace, self.run_id)
+        tracker.wait()
+        refresh_database(self.results, [*self._files, *records.record_files(self.workspace, self.run_id)])
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
@@ -301,11 +288,6 @@ class Job:
             yield
         finally:
             stop.set()
-
-
-def _prepare(preparations: Sequence[Callable[[], object]]) -> None:
-    for preparation in preparations:
-        preparation()
 
 
 def _gather(target: Location, table: Table, files: Sequence[Location], constants: Mapping[str, Any]) -> None:

@@ -67,7 +67,7 @@ class JobsApi:
         hidden = set_variables([*SECRET_NAMES, "MLFLOW_TRACKING_URI"])
         files = {**files, "secrets": "".join(f"export {name}={shlex.quote(value)}\n" for name, value in hidden.items())}
         texts = {f"spanwise_job/{name}": text for name, text in (files | {"__init__.py": ""}).items()}
-        texts["spanwise.dist-info/METADATA"] = f"Name: spanwise\nVersion: {metadata.version('spanwise')}\n"
+        texts["spanwise.dist-info/METADATA"] = metadata.distribution("spanwise").read_text("METADATA") or ""
         with tempfile.TemporaryDirectory() as temporary, self._answering():
             folder = Path(temporary)
             shutil.copytree(

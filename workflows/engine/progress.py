@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def progress(stage: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield a function to call when one more of `total` steps is done."""
+def progress(stage: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield a function to call when more of `total` steps are done: one, or as many as it is given."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     columns = TextColumn(stage), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
@@ -23,9 +23,9 @@ def progress(stage: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
     task = bar.add_task(stage, total=total, completed=done)
     last_line = time.monotonic()
 
-    def advance() -> None:
+    def advance(steps: int = 1) -> None:
         nonlocal last_line
-        bar.advance(task)
+        bar.advance(task, steps)
         if not live and time.monotonic() - last_line > _LINE_SECONDS:
             log.info("%s: %d of %d", stage, bar.tasks[0].completed, total)
             last_line = time.monotonic()

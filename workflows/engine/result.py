@@ -45,7 +45,7 @@ class Run:
         names = ["runs", *(table.name for table in results.tables)]
         if name not in names:
             raise InputError(f"there is no table {name!r}.\n{suggest(name, names)}")
-        return query(results, f"select * from {name} where run_id = ?", [self.run_id])
+        return query(results, f"from {name}", run_id=self.run_id)
 
     def as_json(self) -> dict[str, Any]:
         """Return what the command prints with `--json`."""

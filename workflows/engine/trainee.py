@@ -14,14 +14,15 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.filesystem.credentials import redacted
-from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import UnitKey
 from spanwise.storage.workspace.commits import Attempt, UnitStore
+from spanwise.tasks.models.devices import require_gpu
 from spanwise.tasks.models.training import Placement, TrainingSummary
+from spanwise.workflows.engine.reservations import Reservation
 
 _CHECKPOINT_SECONDS = 60
 
@@ -53,69 +54,69 @@ class Training:
     begin: Callable[[int, int], Trainee]
     steps: int
     checkpoint_every: int | None  # In steps; None is once a minute.
-    cost: float = 1  # Against the other trainings', to share them out evenly.
+    cost: float = 1  # Against the other trainings', since the costliest go first.
 
 
 @dataclass(frozen=True)
 class Lane:
-    """The trainings that one Ray Train run takes in turn, and where they leave their traces."""
+    """One Ray Train run: its number, the `Dealer` that it asks for trainings, and where it leaves their results."""
 
+    number: int
+    dealer: Any
     trainings: Sequence[Training]
     store: UnitStore
     checkpoints: UnitStore
-    notes: Location
-
-    @property
-    def progress(self) -> Location:
-        """The file with the number of steps that the lane has done."""
-        return self.notes / "steps"
-
-    def pending(self) -> list[Training]:
-        """Return the trainings that have neither finished nor failed."""
-        return [each for each in self.trainings if not (self.store.valid_output(each.key) or self.failure(each))]
-
-    def failure(self, training: Training) -> SpanwiseError | None:
-        """Return why a training was given up, if it was."""
-        if not (self.notes / training.key).is_file():
-            return None
-        note = (self.notes / training.key).read_json()
-        return (InputError if note["input"] else SpanwiseError)(note["message"])
-
-    def give_up(self, training: Training, error: SpanwiseError) -> None:
-        """Note that a training has failed, so that it is not tried again in this run."""
-        (self.notes / training.key).write_json(
-            {"input": isinstance(error, InputError), "message": redacted(str(error))}
-        )
 
 
-def work(lane: Lane, pending: Sequence[Training], threads: int, gpus: float, credentials: dict[str, str]) -> None:
-    """Run `pending`. An error that trying again cannot mend is noted, and the next training begins."""
+def work(lane: Lane, reservation: Reservation, credentials: dict[str, str]) -> None:
+    """Run trainings until none is left. An error that trying again cannot mend is noted, and the next one begins."""
+    import ray
     import torch
     from ray import train as ray_train
 
     os.environ.update(credentials)
-    torch.set_num_threads(threads)
+    torch.set_num_threads(reservation.cpus)
     _keep_freed_memory()
     rank = ray_train.get_context().get_world_rank()
     workers = ray_train.get_context().get_world_size()
     if workers > 1:
-        _join_workers(rank, workers, gpus)
-    for training in pending:
+        _join_workers(rank, workers, reservation.gpus)
+    while (number := _next_training(lane, rank, workers)) is not None:
         try:
-            _train(lane, training, rank, workers)
+            require_gpu(reservation.gpus)
+            _train(lane, number, rank, workers)
         except OSError:
             raise
         except Exception as error:
             peer_failed = isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("gloo", "NCCL"))
             if workers == 1 or not peer_failed:
-                unknown = SpanwiseError(f"training failed: {error}\n{traceback.format_exc()}")
-                lane.give_up(training, error if isinstance(error, SpanwiseError) else unknown)
+                ray.get(lane.dealer.give_up.remote(number, _for_the_user(error)))
             if workers > 1:  # The others are waiting for this one, so all must start again.
                 raise
 
 
-def _train(lane: Lane, training: Training, rank: int, workers: int) -> None:
-    before = sum(each.steps for each in lane.trainings[: [each.key for each in lane.trainings].index(training.key)])
+def _next_training(lane: Lane, rank: int, workers: int) -> int | None:
+    import ray
+    from torch import distributed
+
+    dealt = [None]
+    while rank == 0:
+        dealt = [number := ray.get(lane.dealer.take.remote(lane.number))]
+        if number is None or not lane.store.valid_output(lane.trainings[number].key):
+            break  # Otherwise another job has done it, or a lane that was lost at the end.
+    if workers > 1:
+        distributed.broadcast_object_list(dealt, 0)
+    return dealt[0]
+
+
+def _for_the_user(error: Exception) -> SpanwiseError:
+    known = isinstance(error, SpanwiseError)
+    message = str(error) if known else f"training failed: {error}\n{traceback.format_exc()}"
+    return (InputError if isinstance(error, InputError) else SpanwiseError)(redacted(message))
+
+
+def _train(lane: Lane, number: int, rank: int, workers: int) -> None:
+    training = lane.trainings[number]
     started = noted = saved = time.monotonic()
     trainee = training.begin(rank, workers)
     if checkpoint := lane.checkpoints.valid_output(training.key):
@@ -129,7 +130,7 @@ def _train(lane: Lane, training: Training, rank: int, workers: int) -> None:
         now = time.monotonic()
         interval = training.checkpoint_every
         if now - noted > 1:
-            lane.progress.write_json(before + trainee.done)
+            lane.dealer.report.remote(number, trainee.done)
             noted = now
         if trainee.done % interval == 0 if interval else now - saved > _CHECKPOINT_SECONDS:
             _checkpoint(trainee, lane.checkpoints, training.key)
@@ -140,6 +141,7 @@ def _train(lane: Lane, training: Training, rank: int, workers: int) -> None:
         seconds = time.monotonic() - started
         attempt.commit(replace(summary, resumed_at=resumed_at, seconds=seconds, placement=_placement()))
         lane.checkpoints.remove(training.key)
+        lane.dealer.report.remote(number, trainee.done)
 
 
 def _placement() -> Placement:

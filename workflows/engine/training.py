@@ -1,141 +1,159 @@
-"""Running trainings with Ray Train: side by side, each data-parallel, and resumed where it stopped."""
+"""Running trainings with Ray Train: side by side, each data-parallel, and resumed where it stopped.
+
+A lane is one Ray Train run, which takes trainings until none is left. There are as many as the nodes have room for.
+"""
 
 from __future__ import annotations
 
 import secrets
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
+from typing import Any
 
 from spanwise.storage.errors import SpanwiseError, is_full_disk
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.workspace.commits import Output, UnitStore
-from spanwise.workflows.engine.cluster import RETRIES, Cluster
+from spanwise.workflows.engine.autoscaler import Demand, is_autoscaling
+from spanwise.workflows.engine.cluster import RETRIES, Cluster, call_with_secrets, result_of
+from spanwise.workflows.engine.dealer import Dealer, SweepStatus
+from spanwise.workflows.engine.executors import MOST_ASKED_FOR
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.progress import progress
+from spanwise.workflows.engine.reservations import Reservation
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.trainee import Lane, Training, work
+from spanwise.workflows.engine.waiting import NodeWatch
 
 _MOST_THREADS = 16
 
 
+@dataclass(frozen=True)
+class _LaneEnd:
+    error: str | None = None
+    full_disk: Exception | None = None
+
+
 def train(
-    job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, gpus: float | None
+    job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, needs: Needs
 ) -> list[Output | SpanwiseError]:
     """Return each training's output, or why it failed. Only those that the store lacks are run.
 
-    workers: how many share each training. gpus: for each of them; None takes one where the cluster has any.
+    workers: how many share each training. needs: of each of them.
     """
     with job.clock.stage("train"):
         distinct = {training.key: training for training in trainings}
         missing = [training for key, training in distinct.items() if not store.valid_output(key)]
         job.announce("train", len(missing), len(distinct) - len(missing))
-        lanes = _run(job, missing, store, workers, gpus) if missing else []
-        failures = {training.key: lane.failure(training) for lane in lanes for training in lane.trainings}
+        failures = _Sweep(job, missing, store, workers, needs).run() if missing else {}
         lost = SpanwiseError("its output was removed while the run went on.\nRun again.")
         return [store.valid_output(training.key) or failures.get(training.key) or lost for training in trainings]
 
 
-def share_out(trainings: Sequence[Training], lanes: int) -> list[list[Training]]:
-    """Return the trainings of each lane.
+class _Sweep:
+    def __init__(self, job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, needs: Needs) -> None:
+        import ray
 
-    Give the costliest first to the lane with the least. A lane keeps the given order, so that models are reused.
-    """
-    costs = [0.0] * lanes
-    lane_of = {}
-    for training in sorted(trainings, key=lambda training: -training.cost):
-        lane_of[training.key] = costs.index(min(costs))
-        costs[lane_of[training.key]] += training.cost
-    return [[training for training in trainings if lane_of[training.key] == lane] for lane in range(lanes)]
+        self._job = job
+        self._cluster = job.cluster()
+        self._trainings = trainings
+        self._store = store
+        self._workers = workers
+        self._reservation = self._cluster.require(needs.reservation(self._cluster), workers)
+        beside_driver = self._cluster.on_node(ray.get_runtime_context().get_node_id())
+        self._dealer = ray.remote(Dealer).options(**beside_driver).remote([training.cost for training in trainings])
+        self._lanes: dict[Any, int] = {}  # Each lane's number, by the reference to its end.
+        self._numbers = count()
+        self._false_starts = 0
+
+    def run(self) -> dict[str, SpanwiseError]:
+        """Return the errors of the trainings that were given up, by their keys."""
+        import ray
+
+        watch = NodeWatch(self._cluster, self._reservation, self._workers)
+        demand = Demand([self._reservation.resources] * self._workers)
+        shown = 0
+        try:
+            with progress("train", sum(training.steps for training in self._trainings)) as advance:
+                while (status := result_of(self._dealer.status.remote())).waiting or self._lanes:
+                    advance(status.steps_done - shown)
+                    shown = status.steps_done
+                    lacking = self._start_lanes(status)
+                    demand.set(min(lacking, MOST_ASKED_FOR) * is_autoscaling())
+                    for ended in watch.wait(self._lanes, 1):
+                        self._end_lane(ended)
+            return {self._trainings[number].key: error for number, error in status.failures.items()}
+        finally:
+            demand.set(0)
+            self._cluster.cancel(list(self._lanes))
+            ray.kill(self._dealer)
+
+    def _start_lanes(self, status: SweepStatus) -> int:
+        """Start the lanes that have work and room, and return how many more would have work."""
+        import ray
+
+        wanted = status.waiting + len(status.lanes_at_work)
+        wanted = min(wanted, self._job.config.workers or wanted)
+        lanes = min(wanted, self._cluster.fitting(self._reservation) // self._workers)
+        # As tasks and not threads, so that Ctrl-C can end every one of them. What one has started ends with it.
+        task = ray.remote(max_calls=1)(call_with_secrets)
+        task = task.options(num_cpus=0, max_retries=0, runtime_env=self._cluster.runtime_env)
+        while status.waiting and len(self._lanes) < lanes:
+            number = next(self._numbers)
+            reservation = self._with_threads(lanes * self._workers)
+            lane = Lane(number, self._dealer, self._trainings, self._store, self._job.workspace.checkpoints)
+            scratch = self._job.workspace.scratch(self._job.run_id)
+            supervise = partial(_supervise, lane, self._cluster, reservation, self._workers, scratch)
+            self._lanes[task.remote(supervise, self._cluster.secrets)] = number
+        return max(0, wanted - len(self._lanes))
+
+    def _with_threads(self, workers: int) -> Reservation:
+        """Without GPUs, the workers share out all the CPUs."""
+        larger = (replace(self._reservation, cpus=cpus) for cpus in range(_MOST_THREADS, 1, -1))
+        fitting = (each for each in larger if not each.gpus and self._cluster.fitting(each) >= workers)
+        return next(fitting, self._reservation)
+
+    def _end_lane(self, reference: Any) -> None:
+        number = self._lanes.pop(reference)
+        end = result_of(reference, lost=_LaneEnd("its node was lost"))
+        if end.full_disk:
+            raise end.full_disk
+        if end.error is None or result_of(self._dealer.close.remote(number, end.error)):
+            self._false_starts = 0
+            return
+        self._false_starts += 1
+        if self._false_starts > RETRIES * (len(self._lanes) + 1):
+            raise SpanwiseError(f"no training could be started: {end.error}\n`spanwise doctor` checks the nodes.")
 
 
-def _run(job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, gpus: float | None) -> list[Lane]:
-    cluster = job.cluster()
-    gpus = cluster.gpus_for(gpus)
-    cluster.require(workers, gpus)
-    count = min(len(trainings), cluster.fitting(1, gpus) // workers, job.config.workers or len(trainings))
-
-    checkpoints = job.workspace.checkpoints
-    notes = job.workspace.scratch(job.run_id)
-    lanes = [Lane(share, store, checkpoints, notes / secrets.token_hex(4)) for share in share_out(trainings, count)]
-    calls = [partial(_supervise, lane, cluster, count, workers, gpus) for lane in lanes]
-    with _following(lanes):
-        # As tasks and not threads, so that Ctrl-C can end every one of them.
-        for _, full_disk in cluster.map(calls, count, supervising=True):
-            if full_disk:
-                raise full_disk
-    return lanes
-
-
-def _supervise(lane: Lane, cluster: Cluster, lanes: int, workers: int, gpus: float) -> Exception | None:
-    """Start Ray Train runs until the lane is done. A training that keeps losing its workers is given up alone.
-
-    A full disk ends the lane at once. Its error is returned, since Ray would answer a raised one by starting again.
-    """
+def _supervise(lane: Lane, cluster: Cluster, reservation: Reservation, workers: int, scratch: Location) -> _LaneEnd:
     from ray import train as ray_train
     from ray.exceptions import RayActorError
     from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    losses: Counter[str] = Counter()
-    while pending := lane.pending():
-        cluster.wait_for_room(workers, gpus)  # Again each time, like the threads, since a node may have been lost.
-        threads = (
-            1
-            if gpus
-            else max(n for n in range(1, _MOST_THREADS + 1) if n == 1 or cluster.fitting(n) >= lanes * workers)
-        )
-        resources = {"CPU": threads, "GPU": gpus} if gpus else {"CPU": threads}
-        trainer = DataParallelTrainer(
-            partial(work, lane, pending, threads, gpus, cluster.secrets),
-            scaling_config=ray_train.ScalingConfig(
-                num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources
-            ),
-            run_config=ray_train.RunConfig(
-                name=f"spanwise-{secrets.token_hex(4)}",
-                storage_path=lane.notes.path,
-                storage_filesystem=lane.notes.filesystem,
-                # By default it would try for ever to start workers of this size, whatever nodes are left.
-                failure_config=ray_train.FailureConfig(controller_failure_limit=0),
-                worker_runtime_env=cluster.runtime_env,
-            ),
-        )
-        try:
-            trainer.fit()
-        except (ray_train.TrainingFailedError, RayActorError) as error:
-            causes: list[Exception] = [
-                getattr(error, "controller_failure", error),
-                *getattr(error, "worker_failures", {}).values(),
-            ]
-            if full_disk := next(filter(is_full_disk, causes), None):
-                return full_disk
-            if isinstance(causes[0], WorkerGroupStartupTimeoutError):
-                continue  # The cluster is only busy.
-            for current in lane.pending()[:1]:
-                losses[current.key] += current.key == pending[0].key
-                if losses[current.key] > RETRIES:
-                    remedy = "If memory ran out, lower --workers. Run again to go on from its last checkpoint."
-                    lane.give_up(current, SpanwiseError(f"training failed {RETRIES + 1} times: {error}\n{remedy}"))
-    return None
-
-
-@contextmanager
-def _following(lanes: Sequence[Lane]) -> Iterator[None]:
-    """Show the progress that each lane's first worker notes."""
-    stop = threading.Event()
-
-    def follow(advance: Callable[[], None]) -> None:
-        shown = [0] * len(lanes)
-        while not stop.wait(1):
-            for number, lane in enumerate(lanes):
-                with suppress(OSError):
-                    for _ in range(shown[number], lane.progress.read_json()):
-                        advance()
-                        shown[number] += 1
-
-    with progress("train", sum(training.steps for lane in lanes for training in lane.trainings)) as advance:
-        threading.Thread(target=follow, args=[advance], daemon=True).start()
-        try:
-            yield
-        finally:
-            stop.set()
+    trainer = DataParallelTrainer(
+        partial(work, lane, reservation, cluster.secrets),
+        scaling_config=ray_train.ScalingConfig(
+            num_workers=workers, use_gpu=bool(reservation.gpus), resources_per_worker=reservation.resources
+        ),
+        run_config=ray_train.RunConfig(
+            name=f"spanwise-{secrets.token_hex(4)}",
+            storage_path=scratch.path,
+            storage_filesystem=scratch.filesystem,
+            # By default it would try for ever to start workers of this size, whatever nodes are left.
+            failure_config=ray_train.FailureConfig(controller_failure_limit=0),
+            worker_runtime_env=cluster.runtime_env,
+        ),
+    )
+    try:
+        trainer.fit()
+    except (ray_train.TrainingFailedError, RayActorError, OSError) as error:
+        causes: list[Exception] = [
+            getattr(error, "controller_failure", error),
+            *getattr(error, "worker_failures", {}).values(),
+        ]
+        if not isinstance(causes[0], WorkerGroupStartupTimeoutError):  # After that, the cluster is only busy.
+            return _LaneEnd(str(error), next(filter(is_full_disk, causes), None))
+    return _LaneEnd()

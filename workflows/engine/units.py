@@ -1,7 +1,7 @@
 """Units: the pieces of work whose outputs are stored under their keys, and reused."""
 
+import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import SimpleNamespace
@@ -19,11 +19,13 @@ Summary = TypeVar("Summary", covariant=True)
 class Unit(Generic[Summary]):
     """`work` writes files to an attempt, and returns a summary: a small dataclass, or None.
 
-    `key` must hash everything that can change either.
+    key: must hash everything that can change either.
+    seconds: about how long it takes on one CPU. State it only if it is safe in threads: small work then needs no Ray.
     """
 
     key: UnitKey
     work: Callable[[Attempt], Summary]
+    seconds: float = math.inf
 
     @property
     def summary_type(self) -> Any:
@@ -36,17 +38,21 @@ class Unit(Generic[Summary]):
 
 def stored_outputs(units: Sequence[Unit[Any]], store: UnitStore) -> list[Output | None]:
     """Return each unit's output, or None where the store has none that can be used."""
-    with ThreadPoolExecutor(1 if store.root.is_local else 16) as threads:
-        return list(threads.map(store.valid_output, (unit.key for unit in units)))
+    return store.root.map(store.valid_output, (unit.key for unit in units))
 
 
-def run_unit(unit: Unit[Any], store: UnitStore, workspace: Workspace) -> Output:
-    """Do a unit's work on a worker, and return its committed output."""
+def require_visible(workspace: Workspace) -> None:
+    """Refuse to work on a node that does not have the workspace."""
     if not workspace.results.is_folder():
         raise InputError(
             f"a worker cannot see the workspace {workspace.root}.\n"
             "Use a --workspace that every node has: a shared folder, or s3://."
         )
+
+
+def run_unit(unit: Unit[Any], store: UnitStore, workspace: Workspace) -> Output:
+    """Do a unit's work on a worker, and return its committed output."""
+    require_visible(workspace)
     earlier = store.committed(unit.key)
     if earlier and not earlier.integrity_error():  # Another job has done it, or a worker that was lost at the end.
         return earlier

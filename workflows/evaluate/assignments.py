@@ -45,9 +45,8 @@ def assign(
         [vector_unit(matcher, texts, [run]) for run in _runs(texts, count)] if matcher else []
         for _, _, texts, count, _ in wanted
     ]
-    embedded = iter(
-        job.compute("vectors", [unit for of_pack in units for unit in of_pack], gpus=config.gpus) if matcher else ()
-    )
+    listed = [unit for of_pack in units for unit in of_pack]
+    embedded = iter(job.compute("vectors", listed, gpus=config.gpus, memory=matcher.memory()) if matcher else ())
     plan = []
     for (name, number, texts, count, total), of_pack in zip(wanted, units, strict=True):
         vectors = [next(embedded) for _ in of_pack]

@@ -11,6 +11,7 @@ from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.artifacts import check_name
 from spanwise.tasks.gim.predict import figures, scoring
+from spanwise.tasks.gim.predict.assignment import Assignment
 from spanwise.tasks.gim.predict.gate import Gate
 from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.gim.predict.tallies import Scores, summarise
@@ -33,6 +34,7 @@ from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 # The tokens in a unit's windows, so that it takes from seconds to a minute.
 _UNIT_TOKENS = 131_072
 _FEWEST_UNIT_TOKENS = 8192
+_TOKENS_A_SECOND = 20_000  # Of exact matching, on one CPU, against one shard.
 
 
 def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
@@ -64,8 +66,18 @@ def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
     plan = assign(job, config, files, tokenizer, matcher, _unit_tokens(sources, with_model))
     settings = scoring.PREDICTION, sources.key, sources.gate.key, tuning, variants
     work = partial(scoring.score, sources.pinned(tokenizer), tuning, variants)
-    units = [Unit(unit_key(settings, task), partial(work, task)) for task in plan]
-    outputs = job.compute("score", units, gpus=config.gpus if with_model else 0)
+    units = [
+        Unit(
+            unit_key(settings, task),
+            partial(work, task),
+            math.inf if matcher or with_model else _seconds(task, sources),
+        )
+        for task in plan
+    ]
+    if with_model and sources.llm:
+        outputs = job.compute("score", units, gpus=config.gpus, memory=sources.llm.memory())
+    else:
+        outputs = job.compute("score", units)
 
     job.publish_outputs(PREDICTIONS, outputs, "predictions.parquet")
     scores = summarise(plan, outputs, variants, config.seed)
@@ -87,6 +99,11 @@ def _unit_tokens(sources: Sources, with_model: bool) -> int:
     """A unit's time and memory grow with the shards that it searches, so more shards make for smaller units."""
     shards = len(sources.index.shards) if sources.index else 1
     return _FEWEST_UNIT_TOKENS if with_model else max(_FEWEST_UNIT_TOKENS, _UNIT_TOKENS // math.ceil(shards / 4))
+
+
+def _seconds(task: Assignment, sources: Sources) -> float:
+    shards = len(sources.index.shards) if sources.index else 1
+    return (task.stop - task.start) * task.context_length / task.stride * math.ceil(shards / 4) / _TOKENS_A_SECOND
 
 
 def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig) -> None:

@@ -19,6 +19,8 @@ from spanwise.tasks.twikers.finetune.preparing import TrainingSet
 from spanwise.tasks.twikers.finetune.recipe import CURVES, Recipe, TrialSummary
 from spanwise.tasks.twikers.kernels.design import Design
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.reservations import Reservation
+from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.finetune.config import TrialsConfig
@@ -40,7 +42,7 @@ def on_device(job: Job, config: TrialsConfig, model: Model) -> Model:
     """Return the model in the precision that it will train in, and refuse now what the cluster can never run."""
     if not config.dtype:
         gpus = job.cluster().gpus_for(config.gpus)
-        job.cluster().require(config.train_workers, gpus)
+        job.cluster().require(Reservation(gpus=gpus), config.train_workers)
         model = replace(model, dtype="bfloat16" if gpus else "float32")
     job.inputs |= {"model": model.reference, "dtype": model.dtype}
     return model
@@ -68,7 +70,8 @@ def run_trials(job: Job, config: TrialsConfig, trials: Sequence[PlannedTrial], v
         )
         for trial in trials
     ]
-    outcomes = train(job, trainings, job.workspace.units("train"), config.train_workers, config.gpus)
+    needs = Needs(config.gpus, trials[0].recipe.model.memory())
+    outcomes = train(job, trainings, job.workspace.units("train"), config.train_workers, needs)
     errors = [outcome for outcome in outcomes if isinstance(outcome, SpanwiseError)]
     if len(errors) == len(outcomes):
         raise errors[0]

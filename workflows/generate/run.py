@@ -52,7 +52,7 @@ def generate(job: Job, config: GenerateConfig) -> GenerateSummary:
         )
         for prompt, ids in encoded
     ]
-    outputs = job.compute("generate", units, gpus=config.gpus, actors=True)
+    outputs = job.compute("generate", units, gpus=config.gpus, memory=setup.model.memory(), actors=True)
     job.publish_outputs(GENERATIONS, outputs, comparison.TEXTS, model=setup.model.name)
     job.publish_outputs(DRAFT_SPANS, outputs, comparison.SPANS)
     return _report(job, config, setup, [prompt for prompt, _ in encoded], outputs)

@@ -18,6 +18,8 @@ from spanwise.workflows.index.config import IndexConfig
 from spanwise.workflows.index.tables import IndexSummary
 from spanwise.workflows.reading import compute_packs, find_pieces
 
+_TOKENS_A_SECOND = 1.7e6  # On one CPU, from the benchmark.
+
 
 def index(job: Job, config: IndexConfig) -> IndexSummary:
     """Build the shards that are missing, point the name to them, and return the index's size."""
@@ -33,7 +35,8 @@ def index(job: Job, config: IndexConfig) -> IndexSummary:
     pieces = find_pieces(job, files, config.reading, tokenizer, config.shard_tokens)
     packs = pack(pieces, config.shard_tokens, earlier)
     settings = TOKENISING, tokenizer.identity
-    shards = compute_packs(job, "shards", packs, partial(build_shard, tokenizer), lambda _: settings, parts)
+    work = partial(build_shard, tokenizer)
+    shards = compute_packs(job, "shards", packs, work, lambda _: settings, parts, tokens_a_second=_TOKENS_A_SECOND)
 
     sizes = {
         "documents": sum(shard.summary.documents for shard in shards),

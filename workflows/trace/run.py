@@ -15,6 +15,7 @@ from spanwise.workflows.trace.config import TraceConfig
 from spanwise.workflows.trace.tables import TRACE_SCORES, TRACES, TraceSummary
 
 _UNIT_TOKENS = 500_000
+_TOKENS_A_SECOND = 200_000  # On one CPU, against one shard.
 
 
 def trace(job: Job, config: TraceConfig) -> TraceSummary:
@@ -30,7 +31,10 @@ def trace(job: Job, config: TraceConfig) -> TraceSummary:
     packs = [group for pieces in datasets.values() for group in pack_by_content(pieces, _UNIT_TOKENS)]
     work = partial(trace_pieces, index.pinned, config.min_length)
     settings = TRACING, index.version, config.min_length
-    outputs = compute_packs(job, "trace", packs, work, lambda group: (settings, group[0].file.dataset))
+    speed = _TOKENS_A_SECOND / len(index.shards)
+    outputs = compute_packs(
+        job, "trace", packs, work, lambda group: (settings, group[0].file.dataset), tokens_a_second=speed
+    )
 
     totals = {name: Coverage() for name in datasets}
     for group, output in zip(packs, outputs, strict=True):

@@ -65,9 +65,12 @@ def find_files(arguments: Sequence[str], workspace: Location | None = None) -> l
     labels = {path: _stem(path) if stems[_stem(path)] == 1 else path for path in paths}
     groups = [file.folder.uri if file.folder else labels[path] for path, file in zip(paths, files, strict=True)]
     datasets = _distinct(dict.fromkeys(groups, 1))
+    locations = [file.entry.location for file in files]
+    remote = [location for location in locations if not location.is_local]
+    fingerprints = remote[0].map(_fingerprint, locations) if remote else map(_fingerprint, locations)
     return [
-        InputFile(file.entry.location, names[path], datasets[group], file.entry.size, _fingerprint(file.entry.location))
-        for file, path, group in zip(files, paths, groups, strict=True)
+        InputFile(file.entry.location, names[path], datasets[group], file.entry.size, fingerprint)
+        for file, path, group, fingerprint in zip(files, paths, groups, fingerprints, strict=True)
     ]
 
 

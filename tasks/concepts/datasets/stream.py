@@ -17,7 +17,7 @@ from spanwise.storage.filesystem.arrays import Ints, map_array
 from spanwise.tasks.concepts.datasets import labels
 from spanwise.tasks.concepts.datasets.labels import Part
 from spanwise.tasks.concepts.encoders import activations
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import device
 
 # On a CPU, a block's states should stay in the cache between two products with them.
 _VALUES_IN_A_BLOCK = {"cpu": 1 << 19, "cuda": 1 << 26}

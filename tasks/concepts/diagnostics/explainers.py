@@ -11,7 +11,7 @@ from captum.attr._core.lime import get_exp_kernel_similarity_function
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spanwise.tasks.concepts.encoders.encoder import Encoder, Window, batch_size
+from spanwise.tasks.concepts.encoders.encoder import Encoder, Window, pass_size
 from spanwise.tasks.concepts.fitting.probe import Scaling
 
 # LIME and KernelSHAP fit a weight to each feature, so neighbouring tokens share one beyond this many.
@@ -29,7 +29,7 @@ class Perturbable:
     ) -> None:
         self.grid = grid
         self.tokens = len(window.rows)
-        self.batch = batch_size(window)
+        self.batch = max(1, pass_size(encoder, gradients=True).tokens // window.length)
         self._encoder = encoder
         self._window = window
         self._scalings = scalings

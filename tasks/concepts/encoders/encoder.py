@@ -15,7 +15,8 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.keys import key_fields
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.tasks.models.pretrained import Pretrained, device
+from spanwise.tasks.models.devices import PassSize
+from spanwise.tasks.models.pretrained import Pretrained
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from spanwise.tasks.models.blocks import Blocks
 
 # On a CPU, larger batches are no faster and only take more padding.
-_POSITIONS_AT_ONCE = {"cpu": 640, "cuda": 16384}
+_POSITIONS_ON_A_CPU = 640
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,18 @@ class Encoder(ABC):
         owners = np.repeat(np.arange(len(samples)), [len(sample.windows) for sample in samples])
         starts = np.cumsum([0, *(len(window.rows) for window in windows)])
         queue = np.argsort([-window.length for window in windows], kind="stable")
+
+        @torch.inference_mode()
+        def read_first(tokens: int) -> tuple[int, dict[int, Tensor]]:
+            first = queue[: max(1, tokens // windows[queue[0]].length)]
+            return len(first), self.forward([windows[number] for number in first], layers)
+
         while len(queue):
-            chosen, queue = np.split(queue, [batch_size(windows[queue[0]])])
+            count, by_layer = pass_size(self).run(read_first)
+            chosen, queue = np.split(queue, [count])
             batch = [windows[number] for number in chosen]
             within = np.repeat(np.arange(len(batch)), [len(window.rows) for window in batch])
             rows = np.concatenate([window.rows for window in batch])
-            with torch.inference_mode():
-                by_layer = self.forward(batch, layers)
             yield Embedded(
                 np.concatenate([np.arange(starts[number], starts[number + 1]) for number in chosen]),
                 {layer: self._finite(states[within, rows].float(), layer) for layer, states in by_layer.items()},
@@ -136,9 +142,10 @@ class Encoder(ABC):
         return sorted({int(layer) % (self.depth + 1) for layer in wanted or spread})
 
 
-def batch_size(window: Window) -> int:
-    """Return how many windows as long as this one to run at once."""
-    return max(1, _POSITIONS_AT_ONCE[device().type] // window.length)
+@lru_cache(maxsize=2)
+def pass_size(encoder: Encoder, *, gradients: bool = False) -> PassSize:
+    """Return how many positions the encoder reads at once in this process."""
+    return PassSize.of(_blocks(encoder).network, _POSITIONS_ON_A_CPU, gradients=gradients)
 
 
 @lru_cache(maxsize=1)

@@ -109,10 +109,13 @@ class TextEncoder(Encoder):
 
         config = self.model.config()
         config.get_text_config().use_cache = False
-        network = self.model.load(AutoModel, config)
-        if getattr(config, "is_encoder_decoder", False):
-            return network.get_encoder()
-        return getattr(network, "language_model", None) or getattr(network, "text_model", network)
+        return self.model.load(AutoModel, config, _text_tower)
+
+
+def _text_tower(network: Any) -> Any:
+    if getattr(network.config, "is_encoder_decoder", False):
+        return network.get_encoder()
+    return getattr(network, "language_model", None) or getattr(network, "text_model", network)
 
 
 def cut(text: str, tokens: Encoding, size: int, longest: int) -> list[tuple[int, int]]:

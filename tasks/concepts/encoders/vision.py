@@ -146,8 +146,7 @@ class ImageEncoder(Encoder):
         if self.tiles:  # Only the tower, and not the ten billion weights of the language model.
             vision = getattr(config, "vision_config", config)
             return self.model.load(transformers.MllamaVisionModel, vision, key_mapping={r"^model\.": ""})
-        network = self.model.load(transformers.AutoModel, config)
-        return getattr(network, "vision_model", network)
+        return self.model.load(transformers.AutoModel, config, lambda whole: getattr(whole, "vision_model", whole))
 
 
 @lru_cache(maxsize=2)

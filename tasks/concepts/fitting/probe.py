@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import device
 
 FILE = "probes.safetensors"
 

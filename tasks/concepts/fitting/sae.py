@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import device
 
 if TYPE_CHECKING:
     from spanwise.tasks.concepts.fitting.probe import Probe

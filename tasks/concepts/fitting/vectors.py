@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from spanwise.tasks.concepts.datasets.labels import Concept
 from spanwise.tasks.concepts.datasets.stream import Block, Stream
+from spanwise.tasks.concepts.fitting.kmeans import kmeans
 from spanwise.tasks.concepts.fitting.logistic import Regression
 from spanwise.tasks.concepts.fitting.probe import Probe, Scaling
 from spanwise.tasks.concepts.fitting.recipe import Recipe
@@ -92,20 +92,12 @@ def _separators(train: Stream, scaling: Scaling, located: Tensor, recipe: Recipe
 
 def _clusters(train: Stream, scaling: Scaling, recipe: Recipe) -> Tensor:
     """Return the centroids, or a separator of each cluster from all the others."""
-    import faiss
-
     wanted = min(_SAMPLE_CLUSTERS, recipe.clusters) if train.pooled else recipe.clusters
     drawn = train.draw(max(4096, _TOKENS_FOR_A_CLUSTER * wanted), recipe.seed)
-    scaled = scaling(drawn).cpu().numpy()
-    count = max(1, min(wanted, len(drawn) // 2))
-    limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(drawn)}
-    kmeans = faiss.Kmeans(scaled.shape[1], count, niter=15, seed=recipe.seed >> 1, **limits)
-    kmeans.train(scaled)
+    centroids, members = kmeans(scaling(drawn), max(1, min(wanted, len(drawn) // 2)), recipe.seed >> 1)
     if recipe.vector == "kmeans":
-        return torch.as_tensor(np.asarray(kmeans.centroids).T, device=drawn.device)
-    _, members, sizes = torch.as_tensor(kmeans.assign(scaled)[1], device=drawn.device).unique(
-        return_inverse=True, return_counts=True
-    )
+        return centroids.T
+    _, members, sizes = members.unique(return_inverse=True, return_counts=True)
     blocks = [
         Block(states, states.new_ones(len(states), 1), clusters[:, None], clusters[:, None], torch.ones_like(clusters))
         for states, clusters in zip(drawn.split(_ROWS_IN_A_BLOCK), members.split(_ROWS_IN_A_BLOCK), strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from torch import Tensor
 from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.tasks.gim.agreement.attnlrp import attnlrp_rules
 from spanwise.tasks.gim.agreement.spans import Mask
+from spanwise.tasks.models.devices import PassSize
 
-_TOKENS_AT_ONCE = 2048
+_TOKENS_ON_A_CPU = 2048
 
 
 class Prediction:
@@ -24,7 +25,8 @@ class Prediction:
         """steps: those of Integrated Gradients."""
         self.model = model
         self.steps = steps
-        self._batch = max(1, _TOKENS_AT_ONCE // len(ids))
+        self._forward_size = PassSize.of(model, _TOKENS_ON_A_CPU)
+        self._backward_size = PassSize.of(model, _TOKENS_ON_A_CPU, gradients=True)
         table = model.get_input_embeddings()
         with torch.no_grad():
             self.embeddings = table(torch.from_numpy(ids).to(table.weight.device))[None]
@@ -44,17 +46,24 @@ class Prediction:
             # No probability depends on the mean. In GPT-2 it is far below zero, and would be all that is explained.
             relevance = given * torch.autograd.grad(logits[self.token] - logits.mean(), given)[0]
         else:
-            relevance = IntegratedGradients(lambda each: self._log_probabilities(each.to(given.dtype))).attribute(
-                given, self.blank.expand_as(given), n_steps=self.steps, internal_batch_size=self._batch
-            )
+            integration = IntegratedGradients(lambda each: self._log_probabilities(each.to(given.dtype)))
+            attribute = partial(integration.attribute, given, self.blank.expand_as(given), n_steps=self.steps)
+            relevance = self._backward_size.run(lambda tokens: attribute(internal_batch_size=self._batch(tokens)))
         return np.asarray(relevance.detach().double().sum(-1)[0].cpu().numpy())
 
     @torch.no_grad()
     def without(self, masks: Mask) -> Floats:
         """From (masks, tokens) to the token's log-probability with each mask's tokens taken out."""
-        batches = torch.from_numpy(masks).to(self.embeddings.device)[..., None].split(self._batch)
-        by_batch = [self._log_probabilities(self.blank.where(batch, self.embeddings)) for batch in batches]
-        return np.asarray(torch.cat(by_batch).double().cpu().numpy())
+        removed = torch.from_numpy(masks).to(self.embeddings.device)[..., None]
+
+        def read(tokens: int) -> Tensor:
+            batches = removed.split(self._batch(tokens))
+            return torch.cat([self._log_probabilities(self.blank.where(batch, self.embeddings)) for batch in batches])
+
+        return np.asarray(self._forward_size.run(read).double().cpu().numpy())
+
+    def _batch(self, tokens: int) -> int:
+        return max(1, tokens // int(self.embeddings.shape[1]))
 
     def _log_probabilities(self, embeddings: Tensor) -> Tensor:
         return self._logits(embeddings).log_softmax(-1)[:, self.token]

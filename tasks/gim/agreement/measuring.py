@@ -18,7 +18,7 @@ from spanwise.tasks.models.causal import Model, load_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.tasks.rows import Row, rows_table
 
-AGREEMENT = Algorithm("measuring agreement", 2)
+AGREEMENT = Algorithm("measuring agreement", 3)
 FILE = "attributions.parquet"
 DROP = "probability-drop"
 

@@ -17,7 +17,8 @@ from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.ngram.texts import Texts
 from spanwise.tasks.models.causal import Model, load_model
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import PassSize, device
+from spanwise.tasks.models.pretrained import WORKER_BYTES
 from spanwise.tasks.models.tokenizer import TokenizerIdentity
 from spanwise.tasks.models.training import TrainingSummary
 
@@ -28,7 +29,7 @@ EMBEDDING = Algorithm("embedding positions", 1)
 DEFAULT_WINDOW = 256
 # The error that sketching adds to a teacher's cosines is about 1 / sqrt(this) at most.
 SKETCH_SIZE = 2048
-_TOKENS_AT_ONCE = {"cpu": 512, "cuda": 8192}
+_TOKENS_ON_A_CPU = 512
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,10 @@ class Matcher:
         """Return unit vectors (stop - start, dimensions) for positions `[start, stop)` of one document."""
         parts = [np.empty((0, self.dimensions), np.float32)]
         segments = self.segments(start, len(tokens) if stop is None else stop)
-        for length, group in groupby(segments, lambda segment: segment[2] - segment[0]):
+        for _, group in groupby(segments, lambda segment: segment[2] - segment[0]):
             alike = list(group)
-            step = max(1, _TOKENS_AT_ONCE[device().type] // length)
-            for chosen in (alike[first : first + step] for first in range(0, len(alike), step)):
-                vectors = self.embed_windows(np.stack([tokens[first:last] for first, _, last in chosen]))
-                parts += [
-                    of_window[kept - first :] for of_window, (first, kept, _) in zip(vectors, chosen, strict=True)
-                ]
+            vectors = self.embed_windows(np.stack([tokens[first:last] for first, _, last in alike]))
+            parts += [of_window[kept - first :] for of_window, (first, kept, _) in zip(vectors, alike, strict=True)]
         return np.concatenate(parts)
 
     def embed_range(self, texts: Texts, start: int, stop: int) -> Vectors:
@@ -102,9 +99,21 @@ class Matcher:
         import torch
 
         network = self.network()
-        with torch.inference_mode():
-            inputs = torch.from_numpy(with_start(windows, self.tokenizer)).to(next(network.parameters()).device)
-            return np.asarray(network(inputs)[:, 1:].float().cpu().numpy())
+        inputs = torch.from_numpy(with_start(windows, self.tokenizer)).to(next(network.parameters()).device)
+
+        @torch.inference_mode()
+        def read(tokens: int) -> Vectors:
+            passes = inputs.split(max(1, tokens // windows.shape[1]))
+            return np.concatenate([network(each)[:, 1:].float().cpu().numpy() for each in passes])
+
+        return np.asarray(_pass_size(self).run(read))
+
+    def memory(self) -> int:
+        """Return about how many bytes a worker takes that runs this matcher on a CPU."""
+        weights = self.weights
+        return (
+            weights.memory() if isinstance(weights, Model) else WORKER_BYTES + 2 * int(weights.files[WEIGHTS]["size"])
+        )
 
     def network(self) -> Any:
         """Return the torch module, which a process loads once."""
@@ -122,6 +131,11 @@ class Matcher:
 def with_start(windows: Tokens, tokenizer: TokenizerIdentity) -> Ints:
     """Put an end-of-text token before each window, since a model's state at its first position is like no other."""
     return np.pad(windows.astype(np.int64), ((0, 0), (1, 0)), constant_values=tokenizer.end_of_text)
+
+
+@lru_cache(maxsize=2)
+def _pass_size(matcher: Matcher) -> PassSize:
+    return PassSize.of(matcher.network(), _TOKENS_ON_A_CPU, logits=isinstance(matcher.weights, Model))
 
 
 @lru_cache(maxsize=2)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModel, Cache
 
 from spanwise.tasks.models.causal import Model
+from spanwise.tasks.models.devices import device
 
 _HEAD_WIDTH = 1024
 
@@ -26,8 +27,8 @@ class Head(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return unit vectors (..., dimensions) for `features` (..., width)."""
-        features = (features - self.mean) / self.scale
-        return functional.normalize(self.linear(features) + self.hidden(features), dim=-1)
+        features = (features.float() - self.mean) / self.scale
+        return functional.normalize((self.linear(features) + self.hidden(features)).float(), dim=-1)
 
     def standardise(self, features: Tensor) -> None:
         """Scale the inputs as `features` (positions, width) suggests. A few are huge, and would drown the others."""
@@ -45,13 +46,13 @@ class Student(nn.Module):
 
     @classmethod
     def starting_from(cls, model: Model, layers: int, dimensions: int) -> Student:
-        """Return a student with a model's first `layers`, and a new head."""
+        """Return a student with a model's first `layers` in its precision, and a new head in float32."""
         config = model.config()
         text = config.get_text_config()
         text.num_hidden_layers = layers
         if getattr(text, "layer_types", None):
             text.layer_types = text.layer_types[:layers]
-        return cls(model.pretrained(AutoModel, config=config, dtype=torch.float32, use_safetensors=True), dimensions)
+        return cls(model.load(AutoModel, config, device_map=device()), dimensions)
 
     @classmethod
     def from_file(cls, weights: Path, config: dict[str, Any], dimensions: int) -> Student:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from spanwise.tasks.gim.matcher.recipe import Recipe
 from spanwise.tasks.gim.matcher.student import Student
 from spanwise.tasks.gim.matcher.targets import Targets, TargetsSummary
 from spanwise.tasks.models.checkpoints import restore_state, save_state
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import device
 from spanwise.tasks.models.training import rate_share
 
 # The pretrained layers learn this much more slowly than the head, which starts from nothing.
@@ -52,7 +53,9 @@ class Distillation:
 
         torch.manual_seed(recipe.seed)
         # Without dropout, which so short a training does not need, a resumed run equals an undisturbed one.
-        self.student = Student.starting_from(recipe.student, recipe.layers, recipe.dimensions).to(device()).eval()
+        # Weights that are trained stay in float32, whatever the precision in which they compute.
+        start = replace(recipe.student, dtype="float32") if recipe.train_layers else recipe.student
+        self.student = Student.starting_from(start, recipe.layers, recipe.dimensions).to(device()).eval()
         for module in self.student.body.modules():
             module.requires_grad_(recipe.train_layers and not isinstance(module, torch.nn.Embedding))
         self._features: dict[int, Tensor] = {}
@@ -69,6 +72,7 @@ class Distillation:
             for name, value in self.trained.items()
         ]
         self.optimiser = torch.optim.AdamW(groups, weight_decay=0.1, fused=True)
+        self.scaler = torch.amp.GradScaler(device().type, enabled=recipe.student.dtype == "float16")
 
     def step(self) -> None:
         """Train on the next batch, and now and then measure the validation loss."""
@@ -77,8 +81,9 @@ class Distillation:
             group["lr"] = rate * group["factor"]
         loss = self._loss(self.shared, self._batch()[self.rank :: self.workers])
         self.optimiser.zero_grad()
-        loss.backward()
-        self.optimiser.step()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
         self.done += 1
 
         mean = loss.detach() / self.workers
@@ -92,11 +97,15 @@ class Distillation:
 
     def save(self, folder: Path) -> None:
         """Write a checkpoint to `folder`."""
-        save_state(folder, self.trained | {"projection": self.projection}, self.optimiser, [self.done, self.curves])
+        progress = [self.done, self.curves, self.scaler.state_dict()]
+        save_state(folder, self.trained | {"projection": self.projection}, self.optimiser, progress)
 
     def restore(self, folder: Path) -> None:
         """Go on from the checkpoint in `folder`."""
-        self.done, self.curves = restore_state(folder, self.trained | {"projection": self.projection}, self.optimiser)
+        tensors = self.trained | {"projection": self.projection}
+        self.done, self.curves, *scaling = restore_state(folder, tensors, self.optimiser)
+        if self.scaler.is_enabled():
+            self.scaler.load_state_dict(*scaling)
 
     def finish(self, attempt: Attempt) -> StudentSummary:
         """Write the student and its curves, and return its summary."""
@@ -117,7 +126,10 @@ class Distillation:
 
     def _loss(self, network: torch.nn.Module, numbers: Sequence[int]) -> Tensor:
         tokens, teacher = self._read(numbers)
-        student = network(tokens if self.recipe.train_layers else self._frozen_features(numbers))[:, 1:]
+        inputs = tokens if self.recipe.train_layers else self._frozen_features(numbers)
+        dtype = getattr(torch, self.recipe.student.dtype)
+        with torch.autocast(device().type, dtype, enabled=dtype != torch.float32):
+            student = network(inputs)[:, 1:]
         if self.recipe.loss == "pairwise":
             return losses.pairwise_loss(student, teacher)
         return losses.embedding_loss(student, teacher, self.projection)

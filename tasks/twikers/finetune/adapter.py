@@ -19,7 +19,8 @@ from spanwise.storage.workspace.summaries import read_summary
 from spanwise.tasks.gim.head.attach import load_gim_head
 from spanwise.tasks.gim.head.module import GimHead
 from spanwise.tasks.models.causal import resolve_model
-from spanwise.tasks.twikers.finetune.batches import passes, tokens_at_once
+from spanwise.tasks.models.devices import PassSize
+from spanwise.tasks.twikers.finetune.batches import TOKENS_ON_A_CPU, read_in_passes
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, encode
 from spanwise.tasks.twikers.finetune.network import load_base
 from spanwise.tasks.twikers.finetune.objectives import Objective
@@ -43,7 +44,8 @@ class Adapter:
         if base.version != details["model_version"]:
             log.warning("the files in %s have been changed or copied since %s was trained.", base.source, manifest.name)
         self._vocabulary = Vocabulary.of(base)
-        network = load_base(base, self._task.outputs, self._vocabulary.padding)[0]
+        saved_head = bool((self._output.folder / "adapter_config.json").read_json()["modules_to_save"])
+        network = load_base(base, self._task.outputs, self._vocabulary.padding, saved_head=saved_head)[0]
         with self._output.as_folder() as folder:
             self.model = PeftModel.from_pretrained(network, folder).eval()
             for kind, load in ((Twikers, load_twikers), (GimHead, load_gim_head)):
@@ -58,11 +60,14 @@ class Adapter:
         examples = [self._example(each) for each in ([inputs] if isinstance(inputs, str | dict) else inputs)]
         rows = encode(examples, self._task, self._vocabulary)
         objective = Objective(self.model, self._task, self._vocabulary)
-        predictions: dict[int, dict[str, Any]] = {}
         sizes = np.array([row["length"] * len(row["sequences"]) for row in rows], np.int64)
-        for part in passes(np.arange(len(rows)), sizes, tokens_at_once()):
-            predictions |= zip(part.tolist(), objective.predict([rows[index] for index in part]), strict=True)
-        answers = [predictions[index].get("generated", predictions[index]["predicted"]) for index in range(len(rows))]
+        predictions = read_in_passes(
+            PassSize.of(self.model, TOKENS_ON_A_CPU),
+            np.arange(len(rows)),
+            sizes,
+            lambda part: objective.predict([rows[index] for index in part]),
+        )
+        answers = [row["generated" if "generated" in row else "predicted"] for _, row in sorted(predictions.items())]
         return list(map(float, answers)) if self.kind == "regression" else answers
 
     def save(self, folder: str | os.PathLike[str]) -> None:

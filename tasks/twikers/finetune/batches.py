@@ -1,14 +1,17 @@
 """Batches of examples of about one length, so that little of the work is padding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import PassSize
+from spanwise.tasks.rows import Row
 
 # Sorting only so many batches at a time leaves each pass with batches of its own.
 _SORTED_BATCHES = 50
+# The most tokens in a pass. A larger batch takes several, which changes its memory and not its gradient.
+TOKENS_ON_A_CPU = 1024
 
 
 def epoch_batches(lengths: Ints, size: int, seed: int, epoch: int) -> list[Ints]:
@@ -21,11 +24,6 @@ def epoch_batches(lengths: Ints, size: int, seed: int, epoch: int) -> list[Ints]
     return [batches[index] for index in random.permutation(len(batches))]
 
 
-def tokens_at_once() -> int:
-    """Return the most tokens in a pass. A larger batch takes several, which changes its memory and not its gradient."""
-    return 8192 if device().type == "cuda" else 1024
-
-
 def passes(indices: Ints, lengths: Ints, most_tokens: int) -> Iterator[Ints]:
     """Split examples into forward passes of at most `most_tokens`, of which about a fifth at most are padding."""
     indices = indices[np.argsort(-lengths[indices], kind="stable")]
@@ -36,3 +34,17 @@ def passes(indices: Ints, lengths: Ints, most_tokens: int) -> Iterator[Ints]:
         count = int(np.sum(padded - candidates.cumsum() <= np.maximum(padded / 5, 64)))
         yield indices[:count]
         indices = indices[count:]
+
+
+def read_in_passes(
+    size: PassSize, indices: Ints, lengths: Ints, read: Callable[[Ints], Sequence[Row]]
+) -> dict[int, Row]:
+    """Return the row that `read` gives for each example, by its index. A pass that runs out of memory is split."""
+    rows: dict[int, Row] = {}
+
+    def read_the_rest(tokens: int) -> None:
+        for part in passes(np.array([index for index in indices if index not in rows], np.int64), lengths, tokens):
+            rows.update(zip(part.tolist(), read(part), strict=True))
+
+    size.run(read_the_rest)
+    return rows

@@ -53,13 +53,13 @@ def build(recipe: Recipe, outputs: int, padding: int) -> Any:
     return network
 
 
-def load_base(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
+def load_base(model: Model, outputs: int, padding: int, *, saved_head: bool = False) -> tuple[Any, list[str]]:
     """Return a frozen model, and the names of its layers that the checkpoint lacks.
 
-    Load a frozen model. Its head is float32 whatever its own precision, like all else that is trained.
+    Its head is float32 whatever its own precision, like all else that is trained.
+    saved_head: an adapter will bring its own output layer, if the checkpoint lacks one.
     """
     config = model.config()
-    loader = AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
     # Without dropout, neither a resumption nor the number of workers changes a step.
     for name, value in config.to_dict().items():
         if isinstance(value, float) and ("dropout" in name or name.endswith("pdrop")):
@@ -67,10 +67,13 @@ def load_base(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]
     if outputs:
         config.num_labels = outputs
         config.pad_token_id = padding
-    loaded, report = model.load(loader, config, output_loading_info=True, ignore_mismatched_sizes=True)
-    untrained = {
-        key.rpartition(".")[0] for key in (*report["missing_keys"], *(key[0] for key in report["mismatched_keys"]))
-    }
+    loader = AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
+    if outputs or saved_head:
+        loaded, absent = model.load_with_new_head(loader, config)
+    else:
+        loaded = model.load(loader, config)
+        absent = []
+    untrained = {name.rpartition(".")[0] for name in absent}
     for name, layer in loaded.named_modules():
         if name in untrained or (outputs and name in ("score", "classifier")):
             layer.float()

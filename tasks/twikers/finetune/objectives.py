@@ -11,12 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 from transformers import GenerationConfig
 
+from spanwise.tasks.models.architectures import DECODERS
 from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, final_answer
 
 _IGNORED = -100
+# Half a gigabyte in float32, and the loss takes three times as much.
+_MOST_LOGITS = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -93,9 +97,34 @@ class Objective:
         starts = [start for _, start in sequences]
         targets = inputs["input_ids"].where(self._from(starts, inputs), _IGNORED)[:, min(starts) :]
         before = torch.arange(min(starts) - 1, inputs["input_ids"].shape[1] - 1, device=targets.device)
+        config = self.network.config
+        if config.model_type in DECODERS and targets.numel() * config.vocab_size > _MOST_LOGITS:
+            return self._losses_in_chunks(inputs, before, targets).sum(1)
         logits = self._logits(inputs, logits_to_keep=before)
         losses = cross_entropy(logits.flatten(0, 1), targets.flatten().to(logits.device), reduction="none")
         return losses.view_as(targets).sum(1)
+
+    def _losses_in_chunks(self, inputs: dict[str, Tensor], positions: Tensor, targets: Tensor) -> Tensor:
+        """Return each target's loss, holding one chunk's logits at a time: the backward pass computes them again."""
+        output_layer = self.network.get_output_embeddings()
+        captured = []
+
+        def capture(_: Any, given: tuple[Tensor]) -> tuple[Tensor]:
+            captured.append(given[0])
+            return (given[0][:, :0],)
+
+        def losses(states: Tensor, tokens: Tensor) -> Tensor:
+            with self._precision():
+                logits = output_layer(states).float()
+            return cross_entropy(logits, tokens.to(logits.device), reduction="none").to(targets.device)
+
+        with output_layer.register_forward_pre_hook(capture):
+            self._logits(inputs, logits_to_keep=positions)
+        scored = targets != _IGNORED
+        size = max(1, _MOST_LOGITS // self.network.config.vocab_size)
+        chunks = zip(captured[0][scored.to(captured[0].device)].split(size), targets[scored].split(size), strict=True)
+        joined = torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks])
+        return joined.new_zeros(targets.shape).masked_scatter(scored, joined)
 
     def _choice_surprisals(self, rows: Sequence[Row]) -> Sequence[Tensor]:
         sequences = [each for row in rows for each in zip(row["sequences"], row["starts"], strict=True)]

@@ -20,11 +20,16 @@ from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.checkpoints import restore_state, save_state
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import PassSize, device
 from spanwise.tasks.models.training import rate_share
 from spanwise.tasks.rows import Row, rows_table
 from spanwise.tasks.twikers.finetune import metrics
-from spanwise.tasks.twikers.finetune.batches import epoch_batches, passes, tokens_at_once
+from spanwise.tasks.twikers.finetune.batches import (
+    TOKENS_ON_A_CPU,
+    epoch_batches,
+    passes,
+    read_in_passes,
+)
 from spanwise.tasks.twikers.finetune.encoding import Vocabulary
 from spanwise.tasks.twikers.finetune.network import build
 from spanwise.tasks.twikers.finetune.objectives import Objective
@@ -70,6 +75,7 @@ class Trial:
         self.scored: list[Row] = []
         self._epoch: tuple[int, list[Ints]] = (-1, [])
         self._seen = self._seen_tokens()
+        self.pass_size = PassSize.of(self.network, TOKENS_ON_A_CPU, gradients=True)
 
     def step(self) -> None:
         """Train on the next batch. After the last one, score the network."""
@@ -127,12 +133,18 @@ class Trial:
         """Leave the gradient of the batch's mean loss in every worker, and return that loss."""
         rows = dict(zip(batch.tolist(), self.examples.take(batch).to_pylist(), strict=True))
         weight = sum(map(self.objective.weight, rows.values()))
-        total = next(iter(self.trained.values())).new_zeros(())
-        for part in passes(batch[self.rank :: self.workers], self.lengths, tokens_at_once()):
-            with self._attention(self.lengths[part].max()):
-                loss = self.objective.losses([rows[index] for index in part.tolist()]).sum() / weight
-                loss.backward()
-            total += loss.detach().to(total.device)
+
+        def backward(tokens: int) -> torch.Tensor:
+            self.optimiser.zero_grad()
+            total = next(iter(self.trained.values())).new_zeros(())
+            for part in passes(batch[self.rank :: self.workers], self.lengths, tokens):
+                with self._attention(self.lengths[part].max()):
+                    loss = self.objective.losses([rows[index] for index in part.tolist()]).sum() / weight
+                    loss.backward()
+                total += loss.detach().to(total.device)
+            return total
+
+        total = self.pass_size.run(backward)
         if self.workers > 1:
             for value in self.trained.values():  # A worker whose share was empty has no gradients.
                 value.grad = torch.zeros_like(value) if value.grad is None else value.grad
@@ -150,10 +162,13 @@ class Trial:
         """Score the last step's weights: the scored examples choose nothing."""
         self.network.eval()
         examples = self.data.read_table(SCORED).combine_chunks()
-        scored: dict[int, Row] = {}
         sizes = examples["length"].to_numpy() * pc.list_value_length(examples["sequences"]).to_numpy()
-        for part in passes(np.arange(len(examples))[self.rank :: self.workers], sizes, tokens_at_once()):
-            scored |= zip(part.tolist(), self.objective.score(examples.take(part).to_pylist()), strict=True)
+        scored = read_in_passes(
+            PassSize.of(self.network, TOKENS_ON_A_CPU),
+            np.arange(len(examples))[self.rank :: self.workers],
+            sizes,
+            lambda part: self.objective.score(examples.take(part).to_pylist()),
+        )
         shares = [scored] * self.workers
         if self.workers > 1:
             distributed.all_gather_object(shares, scored)

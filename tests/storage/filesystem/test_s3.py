@@ -11,7 +11,7 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.workspace.layout import Workspace
 from tests.support import oracles
 from tests.support.corpora import random_documents, write_jsonl
-from tests.support.servers import object_store
+from tests.support.servers import object_store, tracking_server
 from tests.support.tracked import tracked_runs
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ def bucket(tmp_path_factory):
         yield Location("s3://lab")
 
 
-def test_index_evaluate_query_and_verify(bucket, cluster, words, tmp_path, monkeypatch):
+def test_index_evaluate_query_and_verify(bucket, words, tmp_path, monkeypatch):
     documents = random_documents(0, 60, 100)
     here = {"workspace": "s3://lab/work space"}
     (bucket / "in/a.jsonl").write_bytes(write_jsonl(tmp_path / "a.jsonl", documents[:30]).read_bytes())
@@ -53,3 +53,16 @@ def test_a_write_that_fails_leaves_nothing(bucket, tmp_path):
             stream.write(b"half")
             raise ZeroDivisionError
         assert not file.is_file()
+
+
+@pytest.mark.slow
+def test_a_tracking_server_may_keep_its_artifacts_on_s3(bucket, words, workspace, tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    with tracking_server(tmp_path, "s3://lab/mlflow") as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+        spanwise.index(write_jsonl(tmp_path / "a.jsonl", [[1, 2]]), name="test", tokenizer=words, workspace=workspace)
+        client = MlflowClient(server.url)
+        (run,) = client.search_runs([client.get_experiment_by_name("spanwise").experiment_id])
+    assert run.info.status == "FINISHED"
+    assert [entry.location.name for entry in (bucket / "mlflow").files_below()] == ["run.json"]

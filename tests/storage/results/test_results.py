@@ -9,13 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import spanwise
-from spanwise.storage.results import records, tracking
+from spanwise.storage.results import records, tracker, tracking
 from spanwise.storage.results.tables import RUN_RECORDS
+from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.evaluate.config import EvaluateConfig
 from spanwise.workflows.evaluate.tables import LM_SCORES
 from spanwise.workflows.registry import all_tables
-from tests.support.processes import environment
+from tests.support.processes import environment, wait_until
 from tests.support.tracked import tracked_runs
 
 
@@ -69,7 +70,9 @@ def test_rows_show_when_a_run_ends_also_to_a_client_that_was_already_open(worksp
             job.publish(LM_SCORES, [{"accuracy": 0.5}])
             assert client.sql("select accuracy from lm_scores").fetchall() == [(0.25,)]
             assert column(workspace, "select status from runs order by started_at") == ["finished", "running"]
-            assert sorted(run.info.status for run in tracked_runs(workspace)) == ["FINISHED", "RUNNING"]
+            wait_until(
+                lambda: sorted(run.info.status for run in tracked_runs(workspace)) == ["FINISHED", "RUNNING"], 60
+            )
 
         job_in(workspace).run(workflow)
         assert client.sql("select accuracy from lm_scores order by 1").fetchall() == [(0.25,), (0.5,)]
@@ -149,6 +152,41 @@ def test_a_run_outlives_a_tracking_server_that_is_down_and_is_replayed(workspace
         record.getMessage() for record in caplog.records if record.name.startswith("spanwise")
     )
     record_score(workspace, 0.75)
+    assert [run.info.status for run in tracked_runs(workspace)] == ["FINISHED"] * 2
+
+
+def test_a_start_reads_no_record_of_an_earlier_run(workspace, caplog):
+    earlier = record_score(workspace, 0.5)
+    for file in workspace.glob(f"results/*/{earlier}.*"):
+        file.write_bytes(b"unreadable")
+    record_score(workspace, 0.75)
+    assert not caplog.text
+    assert [run.info.status for run in tracked_runs(workspace)] == ["FINISHED"] * 2
+
+
+def test_gathered_records_follow_the_files(workspace):
+    here = Workspace.at(workspace)
+    for number in range(150):
+        records.write_record(here, f"run{number}", "start", name="first")
+        records.write_record(here, f"run{number}", "end", status="finished")
+    assert column(workspace, "select count(*) from runs") == [150]
+    records.write_record(here, "run0", "start", name="other")
+    for file in records.record_files(here, "run1"):
+        file.remove()
+    counts = "select count(*) from runs group by name order by name"
+    assert column(workspace, counts) == [148, 1]
+    (gathered,) = workspace.glob(".*.parquet")
+    gathered.write_bytes(b"unreadable")
+    assert column(workspace, counts) == [148, 1]
+
+
+def test_a_tracker_that_is_killed_is_replaced(workspace):
+    def workflow(job, _):
+        job.start()
+        tracker.start().kill()
+
+    job_in(workspace).run(workflow)
+    record_score(workspace, 0.5)
     assert [run.info.status for run in tracked_runs(workspace)] == ["FINISHED"] * 2
 
 

@@ -17,7 +17,7 @@ from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.tasks.concepts.datasets.labels import Concept
 from spanwise.tasks.concepts.datasets.splitting import assign_splits
 from spanwise.tasks.concepts.datasets.stream import Stream
-from spanwise.tasks.concepts.fitting import selection, thresholds
+from spanwise.tasks.concepts.fitting import kmeans, selection, thresholds
 from spanwise.tasks.concepts.fitting.probe import read_probes, write_probes
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Choice, Recipe, best_layers
 from spanwise.tasks.concepts.fitting.sae import find_sae, load_sae
@@ -214,3 +214,13 @@ def test_made_splits_are_seeded_stratified_and_keep_duplicates_together():
 def test_given_splits_are_kept(given, expected):
     splits = assign_splits([Sample(str(n), str(n), split=given[n // 20]) for n in range(40)], 0)
     assert ({*splits[:20]}, {*splits[20:]}) == expected
+
+
+def test_the_gpus_kmeans_follows_faiss_from_its_start(monkeypatch):
+    points = torch.randn(400, 6, generator=torch.Generator().manual_seed(0))
+    expected = kmeans.kmeans(points, 7, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(kmeans, "ITERATIONS", 0)
+        start = kmeans.kmeans(points, 7, 0)[0]
+    assert not torch.allclose(start, expected[0], atol=0.1)
+    torch.testing.assert_close(kmeans.lloyd(points, start), expected, atol=1e-4, rtol=0)

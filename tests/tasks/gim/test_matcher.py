@@ -26,8 +26,8 @@ def unit(*shape):
     )
 
 
-def distillation(folder, teacher, documents, **settings):
-    model, tokenizer = resolve_model(str(teacher))
+def distillation(folder, teacher, documents, dtype="float32", **settings):
+    model, tokenizer = resolve_model(str(teacher), dtype)
     shard = build_index(folder, documents, tokenizer.identity.name).shards[0].output
     attempt = UnitStore(Location.parse(folder)).attempt("targets")
     targets = attempt.commit(write_targets(Matcher.of_model(model), list(sample_windows([shard], 16, 40)), 16, attempt))
@@ -146,3 +146,23 @@ def test_a_gpu_gives_the_vectors_of_the_cpu(tiny_model):
     expected = sketch(logits, SKETCH_SIZE)[0, 1:]
     found = Matcher.of_model(resolve_model(str(tiny_model))[0]).embed(np.array([5, 6, 7]))
     assert found == pytest.approx(expected.detach().numpy(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "train_layers"), [("bfloat16", False), ("bfloat16", True), ("float16", True)])
+def test_a_student_computes_in_the_runs_precision_and_resumes(dtype, train_layers, tiny_model, tmp_path):
+    begin = distillation(tmp_path, tiny_model, random_documents(0, 20, 100), dtype, steps=8, train_layers=train_layers)
+    training = begin()
+    computed = set()
+    training.student.head.linear.register_forward_hook(lambda *call: computed.add(call[2].dtype))
+    for step in range(8):
+        if step == 4:
+            training.save(tmp_path)
+        training.step()
+    assert computed == {getattr(torch, dtype)}
+    assert {weight.dtype for weight in training.trained.values()} == {torch.float32}
+    assert training.curves[-1]["value"] < training.curves[1]["value"]
+    resumed = begin()
+    resumed.restore(tmp_path)
+    while resumed.done < 8:
+        resumed.step()
+    assert resumed.curves == training.curves

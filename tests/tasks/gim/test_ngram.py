@@ -16,7 +16,8 @@ from spanwise.tasks.gim.ngram import suffix_search as kernels
 from spanwise.tasks.gim.ngram.build import sort_suffixes
 from spanwise.tasks.gim.ngram.trace import maximal_spans
 from tests.support import oracles
-from tests.support.corpora import END, build_index, random_documents, word_tokenizer
+from tests.support.corpora import build_index, random_documents
+from tests.support.models import END, word_tokenizer
 
 TOKEN = st.sampled_from([0, 1, 2, 4, 256])
 # Repeats of a short motif give the long and periodic matches that random tokens would not.

@@ -27,7 +27,8 @@ from spanwise.tasks.models.causal import resolve_model
 from spanwise.workflows.embed import FUZZY_INDEX
 from tests.support import oracles
 from tests.support.browser import browser_page
-from tests.support.corpora import END, GPT2, build_index, load_tokenizer, random_documents, spell
+from tests.support.corpora import GPT2, build_index, load_tokenizer, random_documents
+from tests.support.models import END, spell
 
 CORPUS = random_documents(0, 10, 80, 7)
 TEXT = np.array([*random_documents(1, 1, 50, 7)[0], 200, *CORPUS[3][:12], 200, 1, 2, *CORPUS[3][:9], 5])

@@ -8,7 +8,8 @@ import tokenizers
 from spanwise import InputError
 from spanwise.tasks.models import bulk, hub
 from spanwise.tasks.models import tokenizer as module
-from tests.support.corpora import GPT2, SMOL, build_index, load_tokenizer, word_tokenizer
+from tests.support.corpora import GPT2, SMOL, build_index, load_tokenizer
+from tests.support.models import word_tokenizer
 
 T5 = "google-t5/t5-small"
 BERT = "google-bert/bert-base-uncased"

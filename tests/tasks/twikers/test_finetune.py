@@ -14,7 +14,7 @@ from sklearn import metrics as reference
 
 from spanwise import InputError
 from spanwise.storage.readers.finetune.layouts import Layout
-from spanwise.tasks.models.pretrained import device
+from spanwise.tasks.models.devices import device
 from spanwise.tasks.twikers.finetune import network, training
 from spanwise.tasks.twikers.finetune.batches import epoch_batches, passes
 from spanwise.tasks.twikers.finetune.comparison import compare

@@ -100,7 +100,18 @@ def test_it_listens_on_loopback_and_tries_no_other_address(corpus, words, tiny_m
 @pytest.mark.slow
 def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, moment, stop):
     driver = start(
-        "index", corpus, "--name", "test", "--tokenizer", words, "--shard-tokens", "2k", "--workspace", workspace
+        "index",
+        corpus,
+        "--name",
+        "test",
+        "--tokenizer",
+        words,
+        "--shard-tokens",
+        "2k",
+        "--workspace",
+        workspace,
+        "--address",
+        "local",
     )
     server = wait_until(lambda: [child for child in driver.children() if child.name() == "gcs_server"])[0]
     folder = Path(wait_until(lambda: server.environ().get("HOME")))

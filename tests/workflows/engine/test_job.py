@@ -1,114 +1,138 @@
+"""A job's units: where they run, and in what order those of a chain do."""
+
+import math
 import os
-import time
 from functools import partial
 
-import psutil
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import spanwise
 from spanwise import InputError, SpanwiseError
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.workspace.commits import UnitStore
 from spanwise.workflows.config import WorkflowConfig
+from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
 from spanwise.workflows.engine.cluster import RETRIES
+from spanwise.workflows.engine.dealer import Dealer
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.scheduler import Needs, Scheduler
 from spanwise.workflows.engine.units import Unit
-from tests.support.processes import wait_until
-
-pytestmark = pytest.mark.usefixtures("cluster")
 
 
-def compute(workspace, works, gpus=0, actors=False, **settings):
-    units = [Unit(str(key), work) for key, work in enumerate(works)]
-    outputs = []
-    job = Job("test", WorkflowConfig(workspace=str(workspace), **settings))
-    job.run(lambda *_: outputs.extend(job.compute("stage", units, gpus=gpus, actors=actors)))
-    return outputs
+def run_job(workspace, workflow, **settings):
+    results = []
+    Job("test", WorkflowConfig(workspace=str(workspace), **settings)).run(lambda job, _: results.append(workflow(job)))
+    return results[0]
 
 
-def failing(log, times, fail):
-    """Return a unit's work that calls `fail` on its first `times` attempts."""
-
-    def work(attempt):
-        attempt.write("data", b"content")
-        with log.open("a") as file:
-            file.write("x")
-        if len(log.read_text()) <= times:
-            fail()
-        return {"attempts": len(log.read_text())}
-
-    return work
-
-
-def raising(error):
-    def fail():
-        raise error
-
-    return fail
+class RayWasWanted(Exception):
+    pass
 
 
 @pytest.mark.parametrize(
-    "fail", [raising(OSError("the store is away")), partial(os._exit, 1)], ids=["storage", "worker"]
-)
-@pytest.mark.parametrize("actors", [False, True], ids=["tasks", "actors"])
-def test_a_passing_fault_is_retried(workspace, tmp_path, fail, actors):
-    (output,) = compute(workspace, [failing(tmp_path / "log", 1, fail)], actors=actors)
-    assert (output.summary, output.local("data").read_bytes()) == ({"attempts": 2}, b"content")
-
-
-@pytest.mark.parametrize(
-    ("fail", "error", "message", "attempts"),
+    ("seconds", "options", "settings", "variables", "here"),
     [
-        (raising(InputError("line 3 is wrong")), InputError, "^line 3 is wrong$", 1),
-        (raising(ZeroDivisionError("a bug")), ZeroDivisionError, "a bug", 1),
-        (raising(OSError("the disk is full")), OSError, "^the disk is full$", RETRIES + 1),
-        (partial(os._exit, 1), SpanwiseError, "lost its worker", RETRIES + 1),
+        ([9, 9], {}, {}, {}, True),
+        ([9, 9, 9], {}, {}, {}, False),
+        ([math.inf], {}, {}, {}, False),
+        ([1], {"gpus": 1}, {}, {}, False),
+        ([1], {}, {"address": "local"}, {}, False),
+        ([1], {}, {"workers": 10_000}, {}, False),
+        ([1], {}, {}, {"RAY_ADDRESS": "auto"}, False),
+        ([1], {}, {}, {"SPANWISE_IN_PROCESS_SECONDS": "0"}, False),
+        ([99], {}, {}, {"SPANWISE_IN_PROCESS_SECONDS": "inf"}, True),
     ],
 )
-def test_a_lasting_fault_ends_the_run_with_one_message(workspace, tmp_path, fail, error, message, attempts):
-    with pytest.raises(error, match=message):
-        compute(workspace, [failing(tmp_path / "log", 99, fail)])
-    assert len((tmp_path / "log").read_text()) == attempts
-    assert not list(workspace.glob("units/stage/*/commit.json"))
+def test_only_small_work_without_an_address_stays_in_this_process(
+    workspace, monkeypatch, seconds, options, settings, variables, here
+):
+    def refuse(_):
+        raise RayWasWanted
+
+    monkeypatch.setattr(Scheduler, "cluster", refuse)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    units = [Unit(str(key), lambda _: {"pid": os.getpid()}, each) for key, each in enumerate(seconds)]
+    compute = partial(run_job, workspace, lambda job: job.compute("stage", units, **options), **settings)
+    if here:
+        assert {output.summary["pid"] for output in compute()} == {os.getpid()}
+    else:
+        with pytest.raises(RayWasWanted):
+            compute()
+
+
+def test_a_unit_that_fails_leaves_nothing_and_fails_the_run(workspace):
+    def work(attempt):
+        attempt.write("data", b"content")
+        raise InputError("line 3 is wrong")
+
+    with pytest.raises(InputError, match="line 3"):
+        run_job(workspace, lambda job: job.compute("stage", [Unit("0", work, 1)]))
+    assert not list(workspace.glob("units/stage/*/*"))
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["failed"]
 
 
-@pytest.mark.parametrize("supervising", [False, True], ids=["units", "trainings"])
-def test_a_failure_ends_the_other_calls_and_the_driver_cancels_none_itself(cluster, tmp_path, monkeypatch, supervising):
-    def endless():
-        (tmp_path / str(os.getpid())).touch()
-        time.sleep(600)
+@pytest.mark.usefixtures("in_process")
+@settings(max_examples=8)
+@given(st.lists(st.lists(st.integers(0, 11), min_size=1, max_size=3), min_size=1, max_size=8), st.integers(1, 4))
+def test_chains_compute_each_unit_once_and_hold_few_of_their_first_outputs(tmp_path_factory, inputs, window):
+    folder = tmp_path_factory.getbasetemp() / "chains"
+    stores = [UnitStore(Location.parse(tmp_path_factory.mktemp(name))) for name in ("squares", "sums")]
+    computed = []
+    held = [0]
 
-    def fail():
-        raise InputError(wait_until(lambda: list(tmp_path.iterdir()))[0].name)
+    def square(number, _):
+        computed.append(number)
+        return {"value": number**2}
 
-    monkeypatch.setattr("ray.cancel", None)  # In this process alone, which it would abort now and then.
-    with pytest.raises(InputError) as failure:
-        list(cluster.map([endless, fail], supervising=supervising))
-    wait_until(lambda: not psutil.pid_exists(int(str(failure.value))), 60)
+    def add(outputs, _):
+        held.append(len(stores[0].stored_keys()))
+        assert all(stores[0].valid_output(output.key) for output in outputs)
+        return {"value": sum(output.summary["value"] for output in outputs)}
+
+    def then(key, outputs):
+        return [Unit(f"{key}-{copy}", partial(add, outputs)) for copy in range(2)]
+
+    chains = [
+        Chain([Unit(str(number), partial(square, number)) for number in numbers], partial(then, key))
+        for key, numbers in enumerate(inputs)
+    ]
+    stages = Stage("squares", stores[0]), Stage("sums", stores[1])
+
+    def twice(job):
+        return [compute_chains(job, chains, *stages, Needs(), window) for _ in range(2)]
+
+    for outputs in run_job(folder, twice):
+        assert [[each.summary["value"] for each in pair] for pair in outputs] == [
+            [sum(number**2 for number in numbers)] * 2 for numbers in inputs
+        ]
+    assert sorted(computed) == sorted({number for numbers in inputs for number in numbers})
+    shared = sum(sum(number in numbers for numbers in inputs) > 1 for number in range(12))
+    assert max(held) <= window + 2 + shared
+    assert not stores[0].stored_keys()
 
 
-def test_a_request_that_can_never_be_met_fails_at_once(workspace, cluster):
-    cpus = int(cluster.capacity("CPU"))
-    gpus = int(cluster.capacity("GPU"))
-    with pytest.raises(InputError, match=f"asks for {cpus + 2} CPUs.*has {cpus} CPUs"):
-        compute(workspace, [lambda _: {}], workers=cpus + 2)
-    with pytest.raises(InputError, match=f"{gpus + 1} GPUs.*has.*{gpus} GPUs"):
-        compute(workspace, [lambda _: {}], gpus=gpus + 1)
-    assert len(compute(workspace, [lambda _: {}] * 5, workers=cpus)) == 5
+def test_the_costliest_training_is_dealt_first_and_a_lost_lanes_comes_next():
+    dealer = Dealer([1, 2, 6, 3])
+    assert [dealer.take("a"), dealer.take("b"), dealer.take("b")] == [2, 3, 1]
+    assert dealer.close("a", "its node was lost")
+    assert (dealer.take("a"), dealer.take("c"), dealer.take("b"), dealer.take("c")) == (None, 2, 0, None)
+    assert not dealer.close("c", "it had nothing")
+    assert (dealer.status().waiting, dealer.status().lanes_at_work) == (0, {"b"})
 
 
-def test_workers_limits_the_units_in_flight_and_each_has_one_thread_and_no_gpu(workspace):
-    def work(_):
-        import pyarrow
-
-        start = time.time()
-        time.sleep(0.1)
-        return {
-            "start": start,
-            "end": time.time(),
-            "threads": pyarrow.cpu_count(),
-            "gpus": os.environ["CUDA_VISIBLE_DEVICES"],
-        }
-
-    done = [output.summary for output in compute(workspace, [work] * 4, workers=1)]
-    assert all(done[number]["end"] <= done[number + 1]["start"] for number in range(3))
-    assert {(summary["threads"], summary["gpus"]) for summary in done} == {(1, "")}
+def test_a_training_that_keeps_losing_its_lane_is_given_up_alone():
+    dealer = Dealer([2, 1])
+    for lane in range(RETRIES + 1):
+        assert dealer.take(lane) == 0
+        dealer.close(lane, "out of memory")
+    assert dealer.take(9) == 1
+    dealer.give_up(1, SpanwiseError("the loss became nan"))
+    dealer.close(9, "its peers failed")
+    assert dealer.take(10) is None
+    assert [str(error)[:23] for error in dealer.status().failures.values()] == [
+        "training failed 4 times",
+        "the loss became nan",
+    ]

@@ -1,0 +1,67 @@
+"""What `test_autoscaling.py` runs inside its namespaces. It prints what it saw as JSON."""
+
+import json
+import sys
+import time
+from collections import deque
+from pathlib import Path
+
+import spanwise
+from spanwise.workflows.engine.executors import Call, RayActors
+from spanwise.workflows.engine.reservations import Reservation
+from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_types
+from tests.support.processes import command, wait_until
+
+
+def study(cluster, file, workspace, variables):
+    seen = {"before": node_types(alive=False)}
+    done = command(
+        "submit",
+        "--address",
+        DASHBOARD,
+        "--workspace",
+        workspace,
+        "--",
+        "run",
+        file,
+        "--json",
+        timeout=900,
+        **variables,
+    )
+    seen |= {"log": done.stderr, "result": json.loads(done.stdout), "started": node_types(alive=False)}
+    wait_until(lambda: not node_types(alive=True), 120)
+    return seen
+
+
+def limits(cluster, folder, workspace, variables):
+    seen = {"empty": json.loads(command("doctor", "--address", ADDRESS, "--json", cwd=folder, **variables).stdout)}
+    for name, reservation, workers in [("large", Reservation(gpus=2), 1), ("many", Reservation(gpus=1), 3)]:
+        try:
+            cluster.require(reservation, workers)
+        except spanwise.InputError as error:
+            seen[name] = str(error)
+    seen["refused"] = node_types(alive=False)
+
+    def meet(number):
+        """Each call ends only once all have begun, which takes every GPU node that the autoscaler can add."""
+        Path(folder, f"began-{number}").touch()
+        while len(list(Path(folder).glob("began-*"))) < 2:
+            time.sleep(0.1)
+
+    calls = deque(Call(number, lambda number=number: meet(number)) for number in range(2))
+    list(RayActors(cluster, cluster.require(Reservation(gpus=cluster.gpus_for(None)))).run(calls, 2))
+    seen["pool"] = node_types(alive=False)
+    seen["memory"] = cluster.require(Reservation(memory=1 << 40)).memory
+    doctor = "doctor", "--address", ADDRESS, "--start-nodes", "--json"
+    seen["doctor"] = json.loads(command(*doctor, code=1, cwd=folder, **variables).stdout)
+    return seen
+
+
+if __name__ == "__main__":
+    import os
+
+    scenario, *arguments = sys.argv[1:]
+    with autoscaling_cluster(idle_seconds=20):
+        of_ray = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+        with spanwise.connect(ADDRESS) as connected:
+            print(json.dumps({"study": study, "limits": limits}[scenario](connected, *arguments, of_ray)))

@@ -1,0 +1,103 @@
+"""Deciding where each stage of a job runs. Ray is started or joined only when a stage needs it."""
+
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from spanwise.storage.errors import InputError
+from spanwise.workflows.engine.clock import Clock
+from spanwise.workflows.engine.cluster import Cluster
+from spanwise.workflows.engine.connecting import connect
+from spanwise.workflows.engine.executors import Call, Executor, InProcess, RayActors, RayTasks
+from spanwise.workflows.engine.reservations import Reservation
+
+# Starting Ray and its workers takes about ten seconds, which two cores win back on twenty seconds of work.
+_IN_PROCESS_SECONDS = 20
+_WARMED_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a stage's units need.
+
+    gpus: for each worker; None takes one where the cluster has any.
+    memory: the bytes that a unit holds. On a GPU it holds them there, and they are not reserved.
+    actors: keep the workers, and so their models, from unit to unit. Work on GPUs always does.
+    """
+
+    gpus: float | None = 0
+    memory: int = 0
+    actors: bool = False
+
+    def reservation(self, cluster: Cluster) -> Reservation:
+        """Return what a worker asks of this cluster."""
+        gpus = cluster.gpus_for(self.gpus)
+        return Reservation(1, gpus, 0 if gpus else self.memory)
+
+
+class Scheduler:
+    """`resources` keeps the connection to Ray. The time to make it is charged to the `clock`'s start-up."""
+
+    def __init__(self, address: str | None, workers: int | None, clock: Clock, resources: ExitStack) -> None:
+        self.preparations: list[Callable[[], object]] = []
+        self._address = address
+        self._workers = workers
+        self._clock = clock
+        self._resources = resources
+        self._cluster: Cluster | None = None
+
+    def cluster(self) -> Cluster:
+        """Return the cluster, which is connected on first use."""
+        if self._cluster is None:
+            with self._clock.stage("startup"):
+                cluster = self._resources.enter_context(connect(self._address))
+                workers = min(self._workers or _WARMED_WORKERS, _WARMED_WORKERS, cluster.fitting(Reservation()))
+                calls = deque(Call(number, partial(_prepare, self.preparations)) for number in range(workers))
+                list(RayTasks(cluster, Reservation()).run(calls, workers))
+                self._cluster = cluster
+        return self._cluster
+
+    def executor(self, needs: Needs, seconds: float) -> Executor:
+        """Return the executor for work of so many CPU seconds. Infinity stands for an unknown amount."""
+        if self._runs_in_process(needs, seconds):
+            with self._clock.stage("startup"):
+                _prepare(self.preparations)
+            # Only units that state their time are known to be safe in threads.
+            return InProcess(1 if math.isinf(seconds) else self._workers or pa.cpu_count())
+        cluster = self.cluster()
+        reservation = cluster.require(needs.reservation(cluster), self._workers or 1)
+        return (RayActors if reservation.gpus or needs.actors else RayTasks)(cluster, reservation, self._workers)
+
+    def _runs_in_process(self, needs: Needs, seconds: float) -> bool:
+        connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if connected or self._address or os.environ.get("RAY_ADDRESS"):
+            return False
+        if seconds > _in_process_limit() or needs.gpus or (self._workers or 1) > pa.cpu_count():
+            return False
+        return math.isfinite(seconds) or not _has_gpu()  # Only Ray shares GPUs out, or hides them.
+
+
+def _in_process_limit() -> float:
+    setting = os.environ.get("SPANWISE_IN_PROCESS_SECONDS", _IN_PROCESS_SECONDS)
+    try:
+        return float(setting)
+    except ValueError:
+        raise InputError(f"SPANWISE_IN_PROCESS_SECONDS is {setting!r}.\nSet it to a number, or to inf.") from None
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return bool(torch.cuda.is_available())
+
+
+def _prepare(preparations: Sequence[Callable[[], object]]) -> None:
+    for preparation in preparations:
+        preparation()
