@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/spanwise demo
 
 test: install
-	$(BIN)/pytest -m 'not slow and not long'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow and not long' --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m 'slow and not long' $(TESTS)

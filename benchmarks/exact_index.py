@@ -47,12 +47,12 @@ def main() -> None:
             compare_scans(report, index, books, folder / "infini-gram")
             compare_counts(report, index, books, folder)
         time_the_command(report, workspace)
-        scale_up(report, ours, reference, folder)
+        scale_up(report, build(reference, folder / "workspace-on-ray", "--address", "local"), reference, folder)
     report.print()
 
 
-def build(corpus: Path, workspace: Path) -> Finished:
-    return run_spanwise("index", corpus, "--name", "books", "--workspace", workspace)
+def build(corpus: Path, workspace: Path, *options: str) -> Finished:
+    return run_spanwise("index", corpus, "--name", "books", "--workspace", workspace, *options)
 
 
 def build_infini_gram(corpus: Path, target: Path) -> float:
@@ -77,6 +77,9 @@ def compare_builds(report: Report, ours: Finished, reference: Path, folder: Path
         "8 times",
         ratio >= 8,
     )
+    lead = whole / ours.wall_seconds
+    times = f"{ours.wall_seconds:.1f} s", f"infini-gram {whole:.1f} s"
+    report.add("The same, whole process", *times, f"{lead:.1f} times faster", "5 times", lead >= 5)
     sizes = [_bytes(Path(ours.result["workspace"], "artifacts")), _bytes(folder / "infini-gram")]
     mine, theirs = (size / index.token_count for size in sizes)
     report.add("Size on disk", f"{mine:.2f} bytes a token", f"infini-gram {theirs:.2f}", "", "6.1", mine <= 6.1)

@@ -64,7 +64,8 @@ def run_spanwise(*arguments: object) -> Finished:
             with suppress(psutil.Error, OSError):
                 workers = [child for child in process.children(recursive=True) if child.name().startswith("ray::")]
                 peak = max([peak, *map(peak_bytes, workers)])
-            time.sleep(0.5)
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.5)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, arguments)
         output.seek(0)

@@ -1,5 +1,7 @@
 """The program `spanwise`: its logging, its signals and its exit codes."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -37,6 +39,9 @@ def cli() -> None:
 
 def main() -> None:
     """Run the command on the command line, and exit with 0, with 2 for a mistake in the input, or else with 1."""
+    # A short command is mostly imports, which leave little garbage, and looking for it takes a fifth of their time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler(_StandardError())
     handler.setFormatter(_Formatter())
     log = logging.getLogger("spanwise")

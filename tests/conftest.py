@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -25,6 +26,12 @@ for _name in (
     "MLFLOW_EXPERIMENT_NAME",
 ):
     os.environ.pop(_name, None)
+
+
+def pytest_collection_finish():
+    """The modules that are loaded by now stay, and looking for garbage among them takes a second each time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="module")

@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from filelock import FileLock
+from rich.table import Table
 
 from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
-from spanwise.storage.results.files import Results
+from spanwise.storage.results.files import Results, table_files
 from spanwise.storage.results.history import RecordedRun, close_lost_runs, read_runs
 from spanwise.storage.results.records import events_of, write_record
 from spanwise.storage.results.tables import CURVES, TRIALS
@@ -232,8 +233,9 @@ def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, results: Resu
     tags = {"spanwise.workflow": run.workflow} | {f"spanwise.input.{key}": value for key, value in run.inputs.items()}
     curves: dict[str | None, list[_Point]] = defaultdict(list)
     if run.status == "finished":
-        for row in query(results, "from curves where value is not null", run_id=run.run_id).to_pylist():
-            curves[row["trial"]].append((row["metric"], row["value"], row["step"]))
+        for row in _rows(results, CURVES, run):
+            if row["value"] is not None:
+                curves[row["trial"]].append((row["metric"], row["value"], row["step"]))
         _log_trials(client, mlflow_id, run, results, curves, ended)
     final = [(key, value, 0) for key, value in run.metrics.items()]
     _log_values(client, mlflow_id, run.config, tags | {_NOTE_TAG: run.error}, final + curves[None], ended)
@@ -243,6 +245,12 @@ def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, results: Resu
         _log_files(client, mlflow_id, run, results.workspace)
         client.set_terminated(mlflow_id, _STATUS[run.status], ended)
     client.set_tag(mlflow_id, "spanwise.status", run.status)  # Last: it marks the mirror as complete.
+
+
+def _rows(results: Results, table: Table, run: RecordedRun) -> list[dict[str, Any]]:
+    if not any(file.name.startswith(run.run_id) for file in table_files(results.workspace, table, run.run_id)):
+        return []  # As for most runs, which are spared a query.
+    return list(query(results, f"from {table.name}", run_id=run.run_id).to_pylist())
 
 
 def _log_files(client: "MlflowClient", mlflow_id: str, run: RecordedRun, workspace: Workspace) -> None:
@@ -263,7 +271,7 @@ def _log_trials(
     ended: int,
 ) -> None:
     """Give each trial a child run. A mirror that was cut short has made some of them already."""
-    if not (trials := query(results, "from trials", run_id=run.run_id).to_pylist()):
+    if not (trials := _rows(results, TRIALS, run)):
         return
     experiment = client.get_run(parent).info.experiment_id
     children = {child.data.tags.get(_TRIAL_TAG): child for child in _search(client, experiment, _PARENT_TAG, parent)}

@@ -30,13 +30,14 @@ def usage(config: UsageConfig) -> pa.Table:
 
 def remove(config: RemoveConfig) -> Removal:
     """Remove the items that the config names, and return them with the bytes that were freed."""
+    now = datetime.now(UTC).replace(tzinfo=None)
     workspace = _opened(config.workspace)
     stored = list(stored_items(workspace))
     running = [each for each in stored if each.note.startswith("running:")]
     if config.older_than is None:
         chosen = list({each.item: each for item in config.items for each in _named(item, stored)}.values())
     else:
-        limit = datetime.now(UTC).replace(tzinfo=None) - timedelta(days=min(config.older_than, 1e5))
+        limit = now - timedelta(days=min(config.older_than, 1e5))
         chosen = [each for each in stored if each.modified < limit and each.note not in _KEPT and each not in running]
     if config.dry_run:
         return Removal(_table(chosen), None)

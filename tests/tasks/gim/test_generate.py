@@ -219,7 +219,7 @@ def test_a_matcher_reads_a_growing_text_as_it_reads_a_whole_one(tiny_model):
     reader = Reader(matcher)
     whole = matcher.embed(text)
     for stop in (1, 2, 250, 256, 257, 260, 479, 481, 600):
-        assert reader.read(text[:stop]) == pytest.approx(whole[:stop], abs=1e-4)
+        np.testing.assert_allclose(reader.read(text[:stop]), whole[:stop], atol=1e-4)
     source = FuzzySource(matcher)
     source.extend(text.tolist())
     best = 1 + max(range(599), key=lambda at: whole[at] @ whole[-1])

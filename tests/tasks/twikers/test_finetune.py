@@ -176,7 +176,7 @@ def test_a_resumed_trial_equals_an_undisturbed_one(bench, tmp_path):
 
 def test_smaller_passes_and_checkpointing_change_no_step(bench, monkeypatch):
     expected = bench.finish(bench.begin()).summary.metrics
-    monkeypatch.setattr(training, "tokens_at_once", lambda: 20)
+    monkeypatch.setattr(training, "TOKENS_ON_A_CPU", 20)
     assert bench.finish(bench.begin(gradient_checkpointing=True)).summary.metrics == pytest.approx(expected, abs=2e-3)
 
 
