@@ -1,6 +1,8 @@
 """What `test_autoscaling.py` runs inside its namespaces. It prints what it saw as JSON."""
 
 import json
+import logging
+import os
 import sys
 import time
 from collections import deque
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import spanwise
 from spanwise.workflows.engine.executors import Call, RayActors
+from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
 from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_types
 from tests.support.processes import command, wait_until
@@ -49,17 +52,16 @@ def limits(cluster, folder, workspace, variables):
             time.sleep(0.1)
 
     calls = deque(Call(number, lambda number=number: meet(number)) for number in range(2))
-    list(RayActors(cluster, cluster.require(Reservation(gpus=cluster.gpus_for(None)))).run(calls, 2))
+    list(RayActors(cluster, reserve(cluster, Needs(gpus=None), 2)).run(calls, 2))
     seen["pool"] = node_types(alive=False)
-    seen["memory"] = cluster.require(Reservation(memory=1 << 40)).memory
+    seen["without memory"] = reserve(cluster, Needs(memory=1 << 20), 100).resources
     doctor = "doctor", "--address", ADDRESS, "--start-nodes", "--json"
     seen["doctor"] = json.loads(command(*doctor, code=1, cwd=folder, **variables).stdout)
     return seen
 
 
 if __name__ == "__main__":
-    import os
-
+    logging.basicConfig(level=logging.INFO)
     scenario, *arguments = sys.argv[1:]
     with autoscaling_cluster(idle_seconds=20):
         of_ray = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}

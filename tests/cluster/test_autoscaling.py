@@ -20,7 +20,7 @@ def observe(*arguments):
     if not can_isolate():
         pytest.skip("needs the right to make namespaces")
     program = [*ISOLATED, sys.executable, "-m", "tests.cluster.from_no_workers", *map(str, arguments)]
-    options = {"capture_output": True, "text": True, "cwd": Path(__file__).parents[2], "timeout": 1200}
+    options = {"capture_output": True, "text": True, "cwd": Path(__file__).parents[2], "timeout": 900}
     done = subprocess.run(program, env=environment(), **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
@@ -49,7 +49,7 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert "its autoscaler cannot add enough" in seen["many"]
     assert seen["refused"] == []
     assert seen["pool"] == ["gpu", "gpu"]
-    assert seen["memory"] == 4 << 30
+    assert seen["without memory"] == {"CPU": 1}  # With memory, these node types would never be asked for.
 
     def troubles(diagnosis):
         findings = (finding for node in diagnosis["nodes"] for finding in node["findings"])

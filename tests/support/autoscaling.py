@@ -22,8 +22,8 @@ DASHBOARD = "http://127.0.0.1:8265"
 
 _HEAD_ID = "f" * 51 + "00000"
 _PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
-# What a cloud would say of each instance type, scaled down to one machine.
-_RESOURCES = {"cpu": {"CPU": 2, "memory": 4 << 30}, "gpu": {"CPU": 1, "GPU": 1, "memory": 4 << 30}}
+# What a cloud would say of each instance type, scaled down to one machine. The provider cannot state memory.
+_RESOURCES = {"cpu": {"CPU": 2}, "gpu": {"CPU": 1, "GPU": 1}}
 MOST_NODES = {"cpu": 2, "gpu": 2}
 
 

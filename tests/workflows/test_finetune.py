@@ -16,7 +16,7 @@ from spanwise.storage.results.tracking import mirror
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.scheduler import Needs
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.trainee import Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.finetune import ADAPTER

@@ -18,7 +18,7 @@ from spanwise.tasks.models.tokenizer import StoredTokenizer, TokenizerIdentity
 from spanwise.workflows.admin.config import VerifyConfig
 from spanwise.workflows.engine.connecting import check_address, connect
 from spanwise.workflows.engine.executors import Executor, InProcess, RayTasks, results_in_order
-from spanwise.workflows.engine.reservations import Reservation
+from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.units import require_visible
 from spanwise.workflows.registry import artifact_kinds, results_in
 
@@ -64,7 +64,7 @@ def verify(config: VerifyConfig) -> Verification:
         if config.address:
             check_address(config.address)
             cluster = stack.enter_context(connect(config.address))
-            executor = RayTasks(cluster, cluster.require(Reservation()))
+            executor = RayTasks(cluster, reserve(cluster, Needs(), count))
             calls = [partial(_verify_on_worker, workspace, batch) for batch in batches]
         parts = results_in_order(executor, "verify", calls)
     problems = [problem for part in parts for problem in part.problems]

@@ -26,7 +26,7 @@ from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.detect.config import DetectConfig, SavedConfig
 from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS, DetectSummary
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.scheduler import Needs
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.reading import compute_packs, file_batches, find_pieces, run_name
 

@@ -21,7 +21,7 @@ from spanwise.workflows.distill import MATCHER
 from spanwise.workflows.distill.config import DistillConfig
 from spanwise.workflows.distill.tables import DistillSummary
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.scheduler import Needs
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.engine.units import Unit

@@ -68,9 +68,7 @@ def _write_probe(workspace: Workspace, probe: Location, stack: ExitStack) -> tup
 
 def _start_nodes(cluster: Cluster) -> None:
     for reservation in [each for each in (Reservation(), Reservation(gpus=1)) if cluster.could_fit(each)]:
-        watch = NodeWatch(cluster, reservation)
-        while not cluster.fitting(reservation):
-            watch.wait([])
+        NodeWatch(cluster, reservation).wait_for_room()
 
 
 def _cluster_finding(cluster: Cluster) -> Finding:

@@ -19,7 +19,7 @@ from spanwise.workflows.embed.config import EmbedConfig
 from spanwise.workflows.embed.tables import EmbedSummary
 from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.scheduler import Needs
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.sources import resolve_matcher

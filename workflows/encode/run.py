@@ -27,7 +27,7 @@ from spanwise.workflows.encode.subjects import Subject, find_inputs, prepare
 from spanwise.workflows.encode.tables import EncodeSummary
 from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.scheduler import Needs
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.units import Unit
 
 _BASES = "decompositions"

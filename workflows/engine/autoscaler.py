@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
@@ -26,28 +27,34 @@ def is_autoscaling() -> bool:
     return _is_autoscaling(context.gcs_address, context.get_node_id())
 
 
-def could_add(reservation: Reservation, workers: int) -> bool | None:
-    """Return whether the autoscaler could add room for so many more workers. If it could, it starts to.
+class Answer(Enum):
+    YES = auto()
+    NO = auto()
+    NOT_YET = auto()  # It cannot now, but is still starting other nodes, which may be what is wanted.
+    UNCLEAR = auto()  # Room came free on the nodes that are up, so it did not have to decide.
 
-    None: it could not now, but is still starting other nodes, which may be what is wanted.
-    """
-    import ray
 
-    group_size = workers + reservation.fitting_on(ray._private.state.available_resources_per_node().values())
+def ask_to_add(reservation: Reservation, workers: int) -> Answer:
+    """Return whether the autoscaler can add room for so many more workers. If it can, it starts to."""
+    from ray._private.state import available_resources_per_node
+
+    group_size = workers + reservation.fitting_on(available_resources_per_node().values())
     give_up_at = time.monotonic() + _SILENT_SECONDS
     asked_in = None  # The version of the cluster's state that first shows the question.
     with _placement_group([reservation.resources] * group_size) as group:
-        while time.monotonic() < give_up_at and not group.wait(_POLL_SECONDS):
+        while not group.wait(_POLL_SECONDS):
             status = _status()
             state = status.cluster_resource_state
             answer = status.autoscaling_state
             if _lists(answer.infeasible_gang_resource_requests, group):
-                return None if _starting(answer) else False
+                return Answer.NOT_YET if _starting(answer) else Answer.NO
             if asked_in is None and _lists(state.pending_gang_resource_requests, group):
                 asked_in = state.cluster_resource_state_version
-            if asked_in is not None and answer.last_seen_cluster_resource_state_version > asked_in:
-                return True
-        return time.monotonic() < give_up_at
+            if asked_in and answer.last_seen_cluster_resource_state_version > asked_in and describe_launches():
+                return Answer.YES
+            if time.monotonic() > give_up_at:
+                return Answer.NO
+    return Answer.UNCLEAR
 
 
 def describe_launches() -> str:

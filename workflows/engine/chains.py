@@ -10,8 +10,8 @@ from typing import Any
 from spanwise.storage.workspace.commits import Output, UnitStore
 from spanwise.workflows.engine.executors import Call
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.progress import progress
-from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.units import Unit, run_unit, stored_outputs
 
 
@@ -47,7 +47,7 @@ def compute_chains(
         job.announce(outputs.stage.name, outputs.missing, len(outputs.by_key))
     if total := firsts.missing + seconds.missing:
         flow = _Flow(job, unfinished, firsts, seconds, window, keep)
-        results = job.scheduler.executor(needs, float("inf")).run(flow.queue, total)
+        results = job.scheduler.executor(needs, total).run(flow.queue, total)
         with job.clock.stage(first.name), progress(f"{first.name}, {second.name}", total) as advance, closing(results):
             for call, output in results:
                 job.clock.charge(flow.record(call, output).name)

@@ -1,12 +1,15 @@
 """A connection to Ray: what its nodes have or could have, and calling a function on them."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.workflows.engine import autoscaler
+from spanwise.workflows.engine.autoscaler import Answer
 from spanwise.workflows.engine.reservations import Reservation
 
 Result = TypeVar("Result")
@@ -15,6 +18,8 @@ RETRIES = 3
 _CANCEL_SECONDS = 10
 
 RAISE: Any = object()
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,37 +91,29 @@ class Cluster:
 
     def could_fit(self, reservation: Reservation, workers: int = 1) -> bool:
         """Return whether so many workers can run side by side, now or once the autoscaler has added nodes."""
+        answers = Counter[Answer]()
         while (lacking := workers - self.fitting(reservation)) > 0:
-            if not autoscaler.is_autoscaling():
-                return False
-            if (answer := autoscaler.could_add(reservation, lacking)) is not None:
-                return answer or self.fitting(reservation) >= workers
+            answer = autoscaler.ask_to_add(reservation, lacking) if autoscaler.is_autoscaling() else Answer.NO
+            answers[answer] += 1
+            if answer is Answer.NO:
+                return self.fitting(reservation) >= workers
+            if answer is Answer.YES or answers[Answer.UNCLEAR] > RETRIES:  # If that is wrong, `NodeWatch` finds out.
+                break
+            if answer is Answer.NOT_YET and answers[answer] == 1:
+                log.info("Waiting to see what the new nodes have: %s.", autoscaler.describe_launches())
         return True
 
     def gpus_for(self, wanted: float | None) -> float:
         """Return the GPUs for each worker: those `wanted`, or else one if the cluster has any or could add one."""
         return float(self.could_fit(Reservation(gpus=1))) if wanted is None else wanted
 
-    def require(self, reservation: Reservation, workers: int = 1) -> Reservation:
-        """Return what each of `workers` workers is to reserve, or fail if they can never run side by side.
-
-        Memory is an estimate and no reason to refuse: a worker that wants more than any node has gets a whole node's.
-        """
-        if self.could_fit(reservation):
-            granted = reservation
-        else:
-            processors = replace(reservation, memory=0)
-            sizes = [node.get("memory", 0) for node in self.nodes().values() if processors.fitting_on([node])]
-            granted = replace(reservation, memory=min(reservation.memory, int(max(sizes, default=0))))
-        # With one worker and all its memory, the question has just been answered.
-        if (workers > 1 or granted is not reservation) and not self.could_fit(replace(granted, memory=0), workers):
-            raise self._too_small(replace(granted, memory=0), workers)
-        return granted
-
-    def _too_small(self, reservation: Reservation, workers: int) -> InputError:
+    def require(self, reservation: Reservation, workers: int = 1) -> None:
+        """Fail soon if so many workers can never run side by side."""
+        if self.could_fit(reservation, workers):
+            return
         growth = ", and its autoscaler cannot add enough" if autoscaler.is_autoscaling() else ""
         unseen = "" if growth or self.capacity("CPU") else " One that autoscales needs version 2 of Ray's autoscaler."
-        return InputError(
+        raise InputError(
             f"the run asks for {reservation.describe(workers)}, "
             f"but the cluster has {self.capacity('CPU'):g} CPUs and {self.capacity('GPU'):g} GPUs, "
             f"on which {self.fitting(reservation)} such workers fit{growth}.\n"

@@ -36,8 +36,9 @@ from spanwise.workflows.engine.connecting import check_address
 from spanwise.workflows.engine.embedded import variables
 from spanwise.workflows.engine.executors import results_in_order
 from spanwise.workflows.engine.hosts import RayHosts
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.result import Run
-from spanwise.workflows.engine.scheduler import Needs, Scheduler
+from spanwise.workflows.engine.scheduler import Scheduler
 from spanwise.workflows.engine.units import Unit, run_unit, stored_outputs
 from spanwise.workflows.registry import results_in
 
@@ -186,7 +187,7 @@ class Job:
         """
         if not calls:
             return []
-        executor = self.scheduler.executor(needs or Needs(), seconds)
+        executor = self.scheduler.executor(needs or Needs(), len(calls), seconds)
         with self.clock.stage(stage):
             return results_in_order(executor, stage, calls, done)
 

@@ -6,7 +6,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -16,30 +15,12 @@ from spanwise.workflows.engine.clock import Clock
 from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.connecting import connect
 from spanwise.workflows.engine.executors import Call, Executor, InProcess, RayActors, RayTasks
+from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
 
 # Starting Ray and its workers takes about ten seconds, which two cores win back on twenty seconds of work.
 _IN_PROCESS_SECONDS = 20
 _WARMED_WORKERS = 8
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a stage's units need.
-
-    gpus: for each worker; None takes one where the cluster has any.
-    memory: the bytes that a unit holds. On a GPU it holds them there, and they are not reserved.
-    actors: keep the workers, and so their models, from unit to unit. Work on GPUs always does.
-    """
-
-    gpus: float | None = 0
-    memory: int = 0
-    actors: bool = False
-
-    def reservation(self, cluster: Cluster) -> Reservation:
-        """Return what a worker asks of this cluster."""
-        gpus = cluster.gpus_for(self.gpus)
-        return Reservation(1, gpus, 0 if gpus else self.memory)
 
 
 class Scheduler:
@@ -64,15 +45,15 @@ class Scheduler:
                 self._cluster = cluster
         return self._cluster
 
-    def executor(self, needs: Needs, seconds: float) -> Executor:
-        """Return the executor for work of so many CPU seconds. Infinity stands for an unknown amount."""
+    def executor(self, needs: Needs, calls: int, seconds: float = math.inf) -> Executor:
+        """Return the executor for so many calls, which take `seconds` on one CPU. Infinity stands for unknown."""
         if self._runs_in_process(needs, seconds):
             with self._clock.stage("startup"):
                 _prepare(self.preparations)
             # Only units that state their time are known to be safe in threads.
             return InProcess(1 if math.isinf(seconds) else self._workers or pa.cpu_count())
         cluster = self.cluster()
-        reservation = cluster.require(needs.reservation(cluster), self._workers or 1)
+        reservation = reserve(cluster, needs, min(calls, self._workers or calls), asked=self._workers or 1)
         return (RayActors if reservation.gpus or needs.actors else RayTasks)(cluster, reservation, self._workers)
 
     def _runs_in_process(self, needs: Needs, seconds: float) -> bool:

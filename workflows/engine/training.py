@@ -20,9 +20,9 @@ from spanwise.workflows.engine.cluster import RETRIES, Cluster, call_with_secret
 from spanwise.workflows.engine.dealer import Dealer, SweepStatus
 from spanwise.workflows.engine.executors import MOST_ASKED_FOR
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.progress import progress
 from spanwise.workflows.engine.reservations import Reservation
-from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.trainee import Lane, Training, work
 from spanwise.workflows.engine.waiting import NodeWatch
 
@@ -60,7 +60,7 @@ class _Sweep:
         self._trainings = trainings
         self._store = store
         self._workers = workers
-        self._reservation = self._cluster.require(needs.reservation(self._cluster), workers)
+        self._reservation = reserve(self._cluster, needs, workers * len(trainings), together=workers)
         beside_driver = self._cluster.on_node(ray.get_runtime_context().get_node_id())
         self._dealer = ray.remote(Dealer).options(**beside_driver).remote([training.cost for training in trainings])
         self._lanes: dict[Any, int] = {}  # Each lane's number, by the reference to its end.
@@ -110,7 +110,7 @@ class _Sweep:
 
     def _with_threads(self, workers: int) -> Reservation:
         """Without GPUs, the workers share out all the CPUs."""
-        larger = (replace(self._reservation, cpus=cpus) for cpus in range(_MOST_THREADS, 1, -1))
+        larger = (replace(self._reservation, cpus=cpus) for cpus in range(_MOST_THREADS, self._reservation.cpus, -1))
         fitting = (each for each in larger if not each.gpus and self._cluster.fitting(each) >= workers)
         return next(fitting, self._reservation)
 

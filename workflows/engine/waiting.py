@@ -41,6 +41,11 @@ class NodeWatch:
         self.check()
         return []
 
+    def wait_for_room(self) -> None:
+        """Wait until the nodes that are up can hold the workers."""
+        while self._cluster.fitting(self._reservation) < self._workers:
+            self.wait([], 1)
+
     def check(self) -> None:
         """Say which nodes are awaited. Fail if there has been no room, and no prospect of any, for two minutes."""
         needed = self._reservation.describe(self._workers)

@@ -19,8 +19,8 @@ from spanwise.tasks.twikers.finetune.preparing import TrainingSet
 from spanwise.tasks.twikers.finetune.recipe import CURVES, Recipe, TrialSummary
 from spanwise.tasks.twikers.kernels.design import Design
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.reservations import Reservation
-from spanwise.workflows.engine.scheduler import Needs
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.finetune.config import TrialsConfig

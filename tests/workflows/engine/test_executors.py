@@ -11,6 +11,7 @@ import pytest
 from spanwise import InputError, SpanwiseError
 from spanwise.workflows.engine.cluster import RETRIES
 from spanwise.workflows.engine.executors import Call, InProcess, RayActors, RayTasks, results_in_order
+from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
 from tests.support.processes import wait_until
 
@@ -123,10 +124,16 @@ def test_a_worker_has_one_thread_and_no_gpu(cluster):
     assert results_in_order(RayTasks(cluster, Reservation()), "test", [look]) == [(1, "")]
 
 
-def test_tasks_that_need_more_than_a_nodes_memory_get_all_of_it_in_turn(cluster):
-    reservation = cluster.require(Reservation(memory=1 << 50))
-    assert reservation.memory == cluster.capacity("memory")
+@pytest.mark.parametrize("share", [0.6, 100])
+def test_tasks_that_need_most_of_a_nodes_memory_or_more_run_in_turn(cluster, share):
+    reservation = reserve(cluster, Needs(memory=int(share * cluster.capacity("memory"))), 3)
+    assert cluster.fitting(reservation) == 1
     assert not overlapping(RayTasks(cluster, reservation), 3)
+
+
+def test_memory_never_keeps_apart_the_workers_of_one_training(cluster):
+    cpus = int(cluster.capacity("CPU"))
+    assert cluster.fitting(reserve(cluster, Needs(memory=1 << 50), cpus, together=cpus)) == cpus
 
 
 def test_a_request_that_can_never_be_met_fails_at_once(cluster):
@@ -136,7 +143,7 @@ def test_a_request_that_can_never_be_met_fails_at_once(cluster):
         cluster.require(Reservation(), cpus + 2)
     with pytest.raises(InputError, match=f"{gpus + 1} GPUs.*has.*{gpus} GPUs"):
         cluster.require(Reservation(gpus=gpus + 1))
-    assert cluster.require(Reservation(), cpus) == Reservation()
+    assert reserve(cluster, Needs(), 1, asked=cpus) == Reservation()
 
 
 def test_workers_are_counted_node_by_node_and_device_by_device():

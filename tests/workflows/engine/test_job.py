@@ -17,7 +17,8 @@ from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
 from spanwise.workflows.engine.cluster import RETRIES
 from spanwise.workflows.engine.dealer import Dealer
 from spanwise.workflows.engine.job import Job
-from spanwise.workflows.engine.scheduler import Needs, Scheduler
+from spanwise.workflows.engine.needs import Needs
+from spanwise.workflows.engine.scheduler import Scheduler
 from spanwise.workflows.engine.units import Unit
 
 

@@ -1,0 +1,55 @@
+"""From what a stage's units need to what each of its workers reserves on a cluster."""
+
+import math
+from dataclasses import dataclass
+
+from spanwise.workflows.engine.cluster import Cluster
+from spanwise.workflows.engine.reservations import Reservation
+from spanwise.workflows.engine.waiting import NodeWatch
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a stage's units need.
+
+    gpus: for each worker; None takes one where the cluster has any, or could add one.
+    memory: about the bytes that a unit holds. On a GPU it holds them there, and they are not reserved.
+    actors: keep the workers, and so their models, from unit to unit. Work on GPUs always does.
+    """
+
+    gpus: float | None = 0
+    memory: int = 0
+    actors: bool = False
+
+
+def reserve(cluster: Cluster, needs: Needs, useful: int, *, asked: int = 1, together: int = 1) -> Reservation:
+    """Return what each worker is to reserve, or fail if the cluster can never hold the workers that were `asked` for.
+
+    useful: how many workers would have work. together: how many must run at the same time.
+    """
+    processors = Reservation(gpus=cluster.gpus_for(needs.gpus))
+    cluster.require(processors, max(asked, together))
+    if processors.gpus or not needs.memory:
+        return processors
+    whole = Reservation(memory=needs.memory)
+    fitting = cluster.fitting(whole)
+    if cluster.could_fit(whole, max(together, min(useful, fitting + 1))):
+        return whole
+    if fitting >= together and not cluster.could_fit(processors, cluster.fitting(processors) + 1):
+        return whole  # The cluster is as large as it gets.
+    return _memory_as_cpus(cluster, needs.memory, together)
+
+
+def _memory_as_cpus(cluster: Cluster, memory: int, together: int) -> Reservation:
+    """Return the share of a node's CPUs that `memory` is of its memory, and at most all of them.
+
+    An estimate is no reason to refuse a run, and an autoscaler may not know how much memory its node types have.
+    """
+    NodeWatch(cluster, Reservation(), together).wait_for_room()
+    largest = max(
+        (node for node in cluster.nodes().values() if node.get("CPU", 0) >= 1), key=lambda node: node["memory"]
+    )
+    shares = (
+        Reservation(cpus) for cpus in range(math.ceil(largest["CPU"] * min(1, memory / largest["memory"])), 1, -1)
+    )
+    return next((share for share in shares if cluster.fitting(share) >= together), Reservation())
