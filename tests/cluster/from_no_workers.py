@@ -45,16 +45,20 @@ def limits(cluster, folder, workspace, variables):
             seen[name] = str(error)
     seen["refused"] = node_types(alive=False)
 
-    def meet(number):
-        """Each call ends only once all have begun, which takes every GPU node that the autoscaler can add."""
-        Path(folder, f"began-{number}").touch()
-        while len(list(Path(folder).glob("began-*"))) < 2:
-            time.sleep(0.1)
+    def meet(kind, needs, count):
+        """Each call ends only once all have begun, which takes more nodes than there are."""
+        place = Path(tempfile.mkdtemp(dir=folder))
 
-    calls = deque(Call(number, lambda number=number: meet(number)) for number in range(2))
-    list(RayActors(cluster, reserve(cluster, Needs(gpus=None), 2)).run(calls, 2))
-    seen["pool"] = node_types(alive=False)
-    seen["without memory"] = reserve(cluster, Needs(memory=1 << 20), 100).resources
+        def arrive(number):
+            (place / str(number)).touch()
+            while len(list(place.iterdir())) < count:
+                time.sleep(0.1)
+
+        results_in_order(kind(cluster, reserve(cluster, needs, count)), "meet", [partial(arrive, n) for n in range(count)])
+        return node_types(alive=False)
+
+    seen["tasks"] = meet(RayTasks, Needs(memory=1 << 20), 3)
+    seen["actors"] = meet(RayActors, Needs(gpus=None), 2)
     doctor = "doctor", "--address", ADDRESS, "--start-nodes", "--json"
     seen["doctor"] = json.loads(command(*doctor, code=1, cwd=folder, **variables).stdout)
     return seen

@@ -34,7 +34,8 @@ def test_a_submitted_study_brings_up_the_nodes_that_it_needs_and_lets_them_go(to
 
     assert seen["before"] == []
     assert set(seen["started"]) == {"cpu", "gpu"}
-    assert "Waiting for nodes with 1 CPUs and 0 GPUs" in seen["log"]
+    assert "Waiting for nodes with 1 CPUs" in seen["log"]
+    assert "(raylet)" not in seen["log"]
     assert [step["status"] for step in seen["result"]["steps"]] == ["finished"] * 3
     for step in seen["result"]["steps"]:
         assert_same(results(workspace, step["step_run_id"]), results(toured.workspace, toured.run_ids[step["step"]]))
@@ -48,8 +49,8 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert "3 GPUs" in seen["many"]
     assert "its autoscaler cannot add enough" in seen["many"]
     assert seen["refused"] == []
-    assert seen["pool"] == ["gpu", "gpu"]
-    assert seen["without memory"] == {"CPU": 1}  # With memory, these node types would never be asked for.
+    assert seen["tasks"] == ["cpu", "cpu"]
+    assert seen["actors"] == ["cpu", "cpu", "gpu", "gpu"]
 
     def troubles(diagnosis):
         findings = (finding for node in diagnosis["nodes"] for finding in node["findings"])

@@ -34,6 +34,8 @@ QUIET_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # One report is sent even so; this is no URL, so it goes nowhere.
     "RAY_COLOR_PREFIX": "0",  # Relayed by a study or a job, a colour would show as its escape code.
+    # Ray warns of these while an autoscaler starts nodes, and on a head without CPUs. `NodeWatch` says what is awaited.
+    "RAY_DEDUP_LOGS_SKIP_REGEX": "tasks with infeasible resource requests|worker processes have been started",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the current folder.
 }
 
