@@ -4,12 +4,13 @@ import json
 import logging
 import os
 import sys
+import tempfile
 import time
-from collections import deque
+from functools import partial
 from pathlib import Path
 
 import spanwise
-from spanwise.workflows.engine.executors import Call, RayActors
+from spanwise.workflows.engine.executors import RayActors, RayTasks, results_in_order
 from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
 from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_types
@@ -54,7 +55,9 @@ def limits(cluster, folder, workspace, variables):
             while len(list(place.iterdir())) < count:
                 time.sleep(0.1)
 
-        results_in_order(kind(cluster, reserve(cluster, needs, count)), "meet", [partial(arrive, n) for n in range(count)])
+        results_in_order(
+            kind(cluster, reserve(cluster, needs, count)), "meet", [partial(arrive, n) for n in range(count)]
+        )
         return node_types(alive=False)
 
     seen["tasks"] = meet(RayTasks, Needs(memory=1 << 20), 3)
