@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from filelock import FileLock
-from rich.table import Table
 
 from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.credentials import redacted
@@ -26,7 +25,7 @@ from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, table_files
 from spanwise.storage.results.history import RecordedRun, close_lost_runs, read_runs
 from spanwise.storage.results.records import events_of, write_record
-from spanwise.storage.results.tables import CURVES, TRIALS
+from spanwise.storage.results.tables import CURVES, TRIALS, Table
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
 
