@@ -52,7 +52,9 @@ def limits(cluster, folder, workspace, variables):
 
         def arrive(number):
             (place / str(number)).touch()
+            give_up_at = time.monotonic() + 180
             while len(list(place.iterdir())) < count:
+                assert time.monotonic() < give_up_at, "the cluster did not grow"
                 time.sleep(0.1)
 
         results_in_order(

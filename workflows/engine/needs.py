@@ -32,12 +32,20 @@ def reserve(cluster: Cluster, needs: Needs, useful: int, *, asked: int = 1, toge
     if processors.gpus or not needs.memory:
         return processors
     whole = Reservation(memory=needs.memory)
-    fitting = cluster.fitting(whole)
-    if cluster.could_fit(whole, max(together, min(useful, fitting + 1))):
+    if _can_grow(cluster, whole, useful, together):
         return whole
-    if fitting >= together and not cluster.could_fit(processors, cluster.fitting(processors) + 1):
+    if cluster.fitting(whole) >= together and not cluster.could_fit(processors, cluster.fitting(processors) + 1):
         return whole  # The cluster is as large as it gets.
     return _memory_as_cpus(cluster, needs.memory, together)
+
+
+def _can_grow(cluster: Cluster, reservation: Reservation, useful: int, together: int) -> bool:
+    """Return whether all the useful workers fit, or the autoscaler would add nodes for more of them."""
+    while cluster.could_fit(reservation, wanted := max(together, min(useful, cluster.fitting(reservation) + 1))):
+        # Room that came meanwhile was asked for by something else, and says nothing of this reservation.
+        if wanted >= useful or cluster.fitting(reservation) < wanted:
+            return True
+    return False
 
 
 def _memory_as_cpus(cluster: Cluster, memory: int, together: int) -> Reservation:
