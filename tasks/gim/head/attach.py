@@ -12,10 +12,11 @@ from spanwise.tasks.models.additions import Folder, backbone_of
 Network = TypeVar("Network")
 
 
-def add_gim_head(model: Network, longest_match: int = 8) -> Network:
+def add_gim_head(model: Network, longest_match: int = 8, *, adapter: str | None = None) -> Network:
     """Give a causal transformers or peft model a GIM head, in place, and return it. A fresh one changes nothing.
 
     longest_match: longer matches count as being this long.
+    adapter: the peft adapter that it belongs to, and is switched on and off with. Default: the active one.
 
     The new parameters have "gim_head" in their names. A peft model's `save_pretrained` and `load_adapter` cover them.
     """
@@ -23,7 +24,7 @@ def add_gim_head(model: Network, longest_match: int = 8) -> Network:
     require_decoder(config)
     if not isinstance(longest_match, int) or not 0 < longest_match < 256:
         raise InputError(f"the longest match cannot be {longest_match!r}.\nUse a number from 1 to 255.")
-    GimHead(config.hidden_size, longest_match).attach(model)
+    GimHead(config.hidden_size, longest_match).attach(model, adapter)
     return model
 
 
@@ -32,7 +33,7 @@ def save_gim_head(model: object, folder: Folder) -> None:
     GimHead.save_from(model, folder)
 
 
-def load_gim_head(model: Network, folder: Folder) -> Network:
-    """Give a model the GIM head that was saved in `folder`, in place, and return it."""
-    GimHead.load_into(model, folder, add_gim_head)
+def load_gim_head(model: Network, folder: Folder, *, adapter: str | None = None) -> Network:
+    """Give a model, or one `adapter` of it, the GIM head that was saved in `folder`, in place, and return it."""
+    GimHead.load_into(model, folder, add_gim_head, adapter)
     return model

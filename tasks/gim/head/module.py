@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spanwise.tasks.models.additions import Addition
+from spanwise.tasks.models.additions import Addition, active_addition
 from spanwise.tasks.models.past import Past
 
 # Adam moves every parameter at one pace. This brings a gain to a few logits within a hundred steps at a rate of 1e-3.
@@ -40,7 +40,7 @@ class GimHead(Addition):
 
     def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Return the backbone's outputs, with the head's term added to the last hidden state."""
-        past = Past(backbone, arguments, self.noun, slot=int(hasattr(backbone, "twikers")))
+        past = Past(backbone, arguments, self.noun, slot=int(active_addition(backbone, "twikers") is not None))
         outputs = forward(**arguments)
         hidden = outputs[0]
         parts = backbone.get_input_embeddings()(past.ids), hidden

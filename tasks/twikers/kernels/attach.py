@@ -31,6 +31,7 @@ def add_twikers(
     share: bool = False,
     causal: Causal | None = None,
     temperature: float = 0.4,
+    adapter: str | None = None,
 ) -> Network:
     """Give a transformers or peft model a kernel for each token, in place, and return it.
 
@@ -38,6 +39,7 @@ def add_twikers(
         head; `off` changes nothing. `size`, `apply_to` and `per_head` override it.
     layers: which layers have kernels, each with a table of its own unless `share`.
     causal: what a token near the query may read. Default: `shrink`, or `none` in an encoder.
+    adapter: the peft adapter that they belong to, and are switched on and off with. Default: the active one.
 
     The new parameters have "twiker" in their names. A peft model's `save_pretrained` and `load_adapter` cover them.
     """
@@ -49,7 +51,7 @@ def add_twikers(
 
     config = backbone.config
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    Twikers(design, len(backbone.get_input_embeddings().weight), heads).attach(model)
+    Twikers(design, len(backbone.get_input_embeddings().weight), heads).attach(model, adapter)
     attentions = [module for module in backbone.modules() if hasattr(module, "is_causal")]
     for layer in design.layers:
         attentions[layer].twiker_layer = layer
@@ -59,7 +61,7 @@ def add_twikers(
 
 def twikers_of(model: Any) -> Twikers | None:
     """Return a model's kernels, if it has any."""
-    return getattr(backbone_of(model), Twikers.kind, None)
+    return Twikers.of(model)
 
 
 def save_twikers(model: Any, folder: Folder) -> None:
@@ -67,9 +69,9 @@ def save_twikers(model: Any, folder: Folder) -> None:
     Twikers.save_from(model, folder)
 
 
-def load_twikers(model: Network, folder: Folder) -> Network:
-    """Give a model the kernels that were saved in `folder`, in place, and return it."""
-    Twikers.load_into(model, folder, add_twikers)
+def load_twikers(model: Network, folder: Folder, *, adapter: str | None = None) -> Network:
+    """Give a model, or one `adapter` of it, the kernels that were saved in `folder`, in place, and return it."""
+    Twikers.load_into(model, folder, add_twikers, adapter)
     return model
 
 
@@ -89,7 +91,7 @@ def _attention(
     def attend(*arguments: Tensor | None) -> Tensor:
         return sdpa_attention_forward(module, *arguments, **options)[0]
 
-    if layer is None or tokens is None:
+    if tokens is None or layer not in tokens.twikers.design.layers:
         return attend(query, key, value, attention_mask), None
     recent = slice(-key.shape[2], None)  # A sliding window's cache has dropped the others.
     logits = tokens.twikers(tokens.ids[:, recent], layer).to(key.device)

@@ -172,3 +172,28 @@ def test_calls_that_hide_the_tokens_are_refused(variant):
     ]:
         with pytest.raises(spanwise.InputError, match=message):
             call()
+
+
+@each_kind
+def test_additions_belong_to_their_adapter(tmp_path, variant):
+    alone = {"plain": lora(stock("llama")), "other": with_additions(lora(stock("llama")), "small")}
+    alone["same"] = with_additions(lora(stock("llama")), variant)
+    for table in tables(alone["same"]):
+        table.data.mul_(-1)
+    model = with_additions(lora(stock("llama")), variant).eval()
+    expected = {name: each.eval()(IDS).logits for name, each in (alone | {"default": model}).items()}
+    for name, each in alone.items():
+        each.save_pretrained(tmp_path / name)
+        model.load_adapter(tmp_path / name, name)
+
+    for name, logits in expected.items():
+        model.set_adapter(name)
+        close(model(IDS).logits, logits)
+        with model.disable_adapter():
+            close(model(IDS).logits, stock("llama")(IDS).logits)
+
+    model.save_pretrained(tmp_path / "all")
+    assert not list((tmp_path / "all/plain").glob("twikers*"))
+    reloaded = PeftModel.from_pretrained(stock("llama"), tmp_path / "all/other")
+    close(spanwise.load_twikers(reloaded, tmp_path / "all/other")(IDS).logits, expected["other"])
+    close(model.merge_and_unload()(IDS).logits, expected["default"], 1e-3)
