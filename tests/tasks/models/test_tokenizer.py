@@ -8,6 +8,7 @@ import tokenizers
 from spanwise import InputError
 from spanwise.tasks.models import bulk, hub
 from spanwise.tasks.models import tokenizer as module
+from spanwise.tasks.models.tokenizer import Tokenizer
 from tests.support.corpora import GPT2, SMOL, build_index, load_tokenizer
 from tests.support.models import word_tokenizer
 
@@ -80,12 +81,14 @@ def test_bulk_encoding_equals_the_librarys(name, library):
     assert used == library
 
 
-def test_a_fast_encoder_that_differs_on_a_rare_character_is_not_used(monkeypatch):
-    tokenizer = load_tokenizer(GPT2)
-    text = "plain words " * 5000 + "😀" + " plain words" * 5000
-    monkeypatch.setattr(bulk, "fast_encoder", lambda _: lambda part: tokenizer.encode(part.replace("😀", "")).ids)
-    (ids,), used = bulk.encode_texts(tokenizer, [text])
-    assert (used, tokenizer.decode(ids)) == ("tokenizers", text)
+@pytest.mark.parametrize("normaliser", [None, {"type": "NFC"}])
+def test_one_rare_character_in_a_long_text_gets_the_ids_that_a_query_has(normaliser):
+    gpt2 = load_tokenizer(GPT2)
+    tokenizer = Tokenizer(gpt2.identity, json.dumps(json.loads(gpt2.definition) | {"normalizer": normaliser}))
+    rare = [" Q\ua7cf's hat", " za\u0898\u0323\u0301 q", " \U000113c2\U000113b8", " é😀"]
+    texts = ["plain words " * 2001 + each + " plain words" * 2000 for each in rare]
+    encoded, _ = bulk.encode_texts(tokenizer, texts)
+    assert [ids.tolist() for ids in encoded] == [tokenizer.encode(text).ids.tolist() for text in texts]
 
 
 def test_identity_follows_content_and_not_name_or_size(tmp_path):
