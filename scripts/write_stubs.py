@@ -9,6 +9,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from spanwise.workflows.config import COMMA_SEPARATED, PATH, SCALED
+from spanwise.workflows.engine.dry_run import Plan
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.registry import built_in_commands
 from spanwise.workflows.spec import Command, Workflow
@@ -17,7 +18,7 @@ PACKAGE = Path(__file__).parents[1] / "spanwise"
 HEADER = """# Written by `make stubs` from the configs. Do not edit.
 from collections.abc import Sequence
 from os import PathLike
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, overload
 {imports}
 
 _Path: TypeAlias = str | PathLike[str]
@@ -67,10 +68,17 @@ def function_stub(command: Command) -> str:
     rest = "*"
     if config.arguments and config.takes_many(last := config.arguments[-1]):
         rest = f"*more: {union(accepted_types(get_args(config.model_fields[last].annotation)[0]))}"
-    parameters = ", ".join([*map(parameter, config.arguments), rest, *map(parameter, config.options())])
+    is_workflow = isinstance(command, Workflow)
+    options = [
+        "dry_run: Literal[False] = False" if key == "dry_run" and is_workflow else parameter(key)
+        for key in config.options()
+    ]
+    parameters = ", ".join([*map(parameter, config.arguments), rest, *options])
     returned = union([str(each) if get_origin(each) else each.__name__ for each in returned_types(command)])
     about = inspect.cleandoc(config.__doc__ or "").partition("\n")[0]
-    return f'def {command.name}({parameters}) -> {returned}:\n    """{about}"""\n'
+    stub = f'def {command.name}({parameters}) -> {returned}:\n    """{about}"""\n'
+    planned = f"def {command.name}(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...\n"
+    return f"@overload\n{stub}@overload\n{planned}" if is_workflow else stub
 
 
 def formatted(text: str, file: Path) -> str:
@@ -84,7 +92,7 @@ def formatted(text: str, file: Path) -> str:
 def stubs() -> dict[Path, str]:
     """Return what each stub should hold."""
     commands = built_in_commands().values()
-    classes = {each for command in commands for each in returned_types(command) if not get_origin(each)}
+    classes = {Plan} | {each for command in commands for each in returned_types(command) if not get_origin(each)}
     imports = "\n".join(f"from {each.__module__} import {each.__name__}" for each in classes)
     exports = "".join(f"from .commands import {command.name} as {command.name}\n" for command in commands)
     texts = {

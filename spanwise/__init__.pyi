@@ -44,6 +44,7 @@ from .tasks.twikers.kernels.attach import add_twikers as add_twikers
 from .tasks.twikers.kernels.attach import load_twikers as load_twikers
 from .tasks.twikers.kernels.attach import save_twikers as save_twikers
 from .workflows.engine.connecting import connect as connect
+from .workflows.engine.dry_run import Plan as Plan
 from .workflows.engine.result import Run as Run
 
 __version__: str

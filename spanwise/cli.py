@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ from spanwise.storage.filesystem.credentials import redacted
 from spanwise.workflows.command_line import click_command, invocation
 from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.registry import all_commands
+from spanwise.workflows.spec import Workflow
 
 
 class _Commands(click.Group):
@@ -48,6 +50,7 @@ def main() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {_printable_lines(str(message))}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that cannot show every character.
     signal.signal(signal.SIGTERM, _interrupt)
@@ -73,7 +76,8 @@ def _run(**_: Any) -> int:
     given = invocation(click.get_current_context())
     with _only_our_output():
         result = run_command(given.command, given.values)
-    show(given.command, result, given.as_json)
+    is_plan = isinstance(given.command, Workflow) and not hasattr(result, "run_id")
+    show(given.command, result, given.as_json, is_plan)
     return int(getattr(result, "exit_code", not getattr(result, "ok", True)))
 
 
@@ -116,7 +120,11 @@ class _StandardError:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from spanwise.workflows.display import printable
-
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return prefix + "\n".join(map(printable, redacted(record.getMessage()).split("\n")))
+        return prefix + _printable_lines(record.getMessage())
+
+
+def _printable_lines(text: str) -> str:
+    from spanwise.workflows.display import printable
+
+    return "\n".join(map(printable, redacted(text).split("\n")))

@@ -1,7 +1,7 @@
 # Written by `make stubs` from the configs. Do not edit.
 from collections.abc import Sequence
 from os import PathLike
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, overload
 
 from pyarrow.lib import Table
 
@@ -11,6 +11,7 @@ from spanwise.workflows.admin.report import Report
 from spanwise.workflows.admin.verify import Verification
 from spanwise.workflows.demo.run import Tour
 from spanwise.workflows.doctor.run import Diagnosis
+from spanwise.workflows.engine.dry_run import Plan
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
 from spanwise.workflows.study.run import StudyPlan
@@ -18,6 +19,7 @@ from spanwise.workflows.submit.run import Submission
 
 _Path: TypeAlias = str | PathLike[str]
 
+@overload
 def agreement(
     texts: Sequence[_Path] | _Path,
     *more: _Path,
@@ -37,17 +39,21 @@ def agreement(
     gpus: float | None = None,
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     text_column: str | None = None,
-    format: Literal["auto", "text", "jsonl", "parquet"] = "auto",
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
     id_column: str | None = None,
     skip_bad_records: bool = False,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
 
+@overload
+def agreement(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+@overload
 def concepts(
     data: Sequence[_Path] | _Path,
     *more: _Path,
@@ -85,15 +91,20 @@ def concepts(
     id_column: str | None = None,
     encoding: str | None = None,
     skip_bad_records: bool = False,
+    minus_one: Literal["auto", "label", "unlabelled"] = "auto",
+    offset_unit: Literal["code-points", "utf-16", "utf-8"] | None = None,
     seed: int = 0,
     gpus: float | None = None,
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Fit a detector for each concept in labelled texts or images, score it, and save it."""
 
+@overload
+def concepts(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
 def count(index: str, text: str, *, address: str | None = None, workspace: _Path | None = None) -> Count:
     """Count the occurrences of a text in an index."""
 
@@ -106,6 +117,7 @@ def demo(
 ) -> Tour:
     """Take the tour: every workflow on Python's standard library, ending with a report to open."""
 
+@overload
 def detect(
     saved: str,
     data: Sequence[_Path] | _Path,
@@ -119,7 +131,7 @@ def detect(
     model: _Path | None = None,
     dtype: Literal["float32", "bfloat16", "float16"] | None = None,
     text_column: str | None = None,
-    format: Literal["auto", "text", "jsonl", "parquet"] = "auto",
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
     id_column: str | None = None,
@@ -127,10 +139,14 @@ def detect(
     gpus: float | None = None,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Apply a saved detector to new texts or images, and write the spans or boxes that it finds."""
 
+@overload
+def detect(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+@overload
 def distill(
     corpus: Sequence[_Path] | _Path,
     *more: _Path,
@@ -153,17 +169,20 @@ def distill(
     gpus: float | None = None,
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     text_column: str | None = None,
-    format: Literal["auto", "text", "jsonl", "parquet"] = "auto",
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
     id_column: str | None = None,
     skip_bad_records: bool = False,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Train a small matcher to rank positions as a language model does."""
 
+@overload
+def distill(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
 def doctor(
     *,
     address: str | None = None,
@@ -173,6 +192,7 @@ def doctor(
 ) -> Diagnosis:
     """Check what each node has and lacks, before a long job: versions, GPUs that work, the workspace and models."""
 
+@overload
 def embed(
     index: str,
     *,
@@ -184,10 +204,14 @@ def embed(
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Add a fuzzy index to an index, for `corpus-fuzzy` and `search --fuzzy`."""
 
+@overload
+def embed(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+@overload
 def encode(
     *,
     responses: _Path | None = None,
@@ -236,10 +260,14 @@ def encode(
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Predict each voxel's response from the words that were heard, and score that on held-out stories."""
 
+@overload
+def encode(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+@overload
 def evaluate(
     texts: Sequence[_Path] | _Path,
     *more: _Path,
@@ -269,17 +297,20 @@ def evaluate(
     gpus: float | None = None,
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     text_column: str | None = None,
-    format: Literal["auto", "text", "jsonl", "parquet"] = "auto",
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
     id_column: str | None = None,
     skip_bad_records: bool = False,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Score next-token prediction on texts."""
 
+@overload
+def evaluate(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
 def explain(
     text: str,
     *,
@@ -302,6 +333,7 @@ def explain(
 ) -> Explanation:
     """Predict the token after a text, and show the spans behind the prediction."""
 
+@overload
 def finetune(
     tasks: Sequence[_Path] | _Path,
     *more: _Path,
@@ -328,6 +360,7 @@ def finetune(
     label_column: str | None = None,
     split: str | None = None,
     skip_bad_records: bool = False,
+    minus_one: Literal["auto", "label", "unlabelled"] = "auto",
     name: str | None = None,
     dtype: Literal["float32", "bfloat16"] | None = None,
     encoding: str | None = None,
@@ -341,10 +374,14 @@ def finetune(
     gpus: float | None = None,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Fine-tune with LoRA, with kernels and without: one trial for each task, variant and seed."""
 
+@overload
+def finetune(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+@overload
 def generate(
     prompts: Sequence[_Path] | _Path,
     *more: _Path,
@@ -370,10 +407,14 @@ def generate(
     dtype: Literal["float32", "bfloat16", "float16"] = "float32",
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Continue prompts with speculative decoding, and compare kinds of draft."""
 
+@overload
+def generate(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+@overload
 def index(
     corpus: Sequence[_Path] | _Path,
     *more: _Path,
@@ -382,17 +423,20 @@ def index(
     revision: str | None = None,
     shard_tokens: int | str = 10000000,
     text_column: str | None = None,
-    format: Literal["auto", "text", "jsonl", "parquet"] = "auto",
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
     id_column: str | None = None,
     skip_bad_records: bool = False,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Build the exact index of a corpus."""
 
+@overload
+def index(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
 def jobs(
     *, follow: str | None = None, stop: str | None = None, address: str | None = None, workspace: _Path | None = None
 ) -> Table | Submission:
@@ -431,7 +475,7 @@ def search(
     index: str,
     text: str,
     *,
-    limit: int = 10,
+    limit: int | None = 10,
     context: int = 12,
     fuzzy: bool = False,
     address: str | None = None,
@@ -443,6 +487,7 @@ def search(
 def sql(query: str, *, workspace: _Path | None = None) -> Table:
     """Query the result tables with DuckDB."""
 
+@overload
 def style(
     texts: Sequence[_Path] | _Path,
     *more: _Path,
@@ -470,10 +515,13 @@ def style(
     gpus: float | None = None,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Learn kernels on each part of each text, and cluster the parts by how their parts of speech deviate."""
 
+@overload
+def style(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
 def submit(
     command: Sequence[str] | str,
     *more: str,
@@ -484,6 +532,7 @@ def submit(
 ) -> Submission:
     """Run any command as a Ray job, follow its log, and exit as it does. `jobs` lists and stops them."""
 
+@overload
 def trace(
     texts: Sequence[_Path] | _Path,
     *more: _Path,
@@ -491,17 +540,20 @@ def trace(
     min_length: int | str = 8,
     fields: Sequence[str] | str = [],
     name: str | None = None,
-    format: Literal["auto", "text", "jsonl", "parquet"] = "auto",
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
     id_column: str | None = None,
     skip_bad_records: bool = False,
     address: str | None = None,
     workers: int | None = None,
+    dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
     """Find the spans of texts, or of each record of a benchmark, that occur verbatim in an index."""
 
+@overload
+def trace(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
 def ui(*, port: int = 5000, workspace: _Path | None = None) -> dict[str, str]:
     """Serve the MLflow UI for the workspace, until Ctrl-C."""
 

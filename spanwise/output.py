@@ -14,10 +14,12 @@ from spanwise.workflows.display import column_names, row_tuples
 from spanwise.workflows.spec import Command
 
 
-def show(command: Command, result: Any, as_json: bool) -> None:
+def show(command: Command, result: Any, as_json: bool, is_plan: bool = False) -> None:
     """Print `result` with its command's view, or as one JSON value."""
     if as_json:
         print(json.dumps(jsonable(result), allow_nan=False))
+    elif is_plan:
+        print(result)
     elif command.view:
         # With markup off, no text of a user's can be read as a style.
         console = Console(markup=False, highlight=False, emoji=False)

@@ -2,7 +2,10 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
+
+VERIFY_REMEDY = "Run `spanwise verify` to find all that is damaged, and then the command that made it again."
 
 
 class SpanwiseError(Exception):
@@ -11,12 +14,6 @@ class SpanwiseError(Exception):
 
 class InputError(SpanwiseError, ValueError):
     """An argument or a file is wrong, so trying again will not help."""
-
-
-def bad_record(place: str, problem: object, what: str = "it", *, skippable: bool = True) -> InputError:
-    """Return the error for a record that cannot be read, with its remedy."""
-    skip = ", or pass --skip-bad-records to leave it out and count it" if skippable else ""
-    return InputError(f"{place}: {problem}.\nFix {what}{skip}.")
 
 
 def require_readable(kind: str, version: int, newest: int, where: object) -> None:
@@ -31,6 +28,12 @@ def require_readable(kind: str, version: int, newest: int, where: object) -> Non
 def is_full_disk(error: object) -> bool:
     """Return whether an error says that the disk, or the user's quota, is full."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_corrupt_parquet(error: OSError) -> bool:
+    """Return whether an error is about a file's bytes. Arrow raises the same class when the storage fails."""
+    about_bytes = re.search(r"thrift|corrupt|page|decompress|end of stream|parquet", str(error), re.IGNORECASE)
+    return bool(about_bytes) and not error.errno and "AWS" not in str(error)
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:

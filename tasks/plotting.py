@@ -44,7 +44,8 @@ def tidy(axes: Axes) -> Axes:
 
 
 def label(text: str) -> str:
-    """Make a user's text safe to draw: short, and with no dollar sign read as mathematics."""
+    """Make a user's text safe to draw: short, with escapes for control characters, and with no mathematics."""
+    text = "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
     return (text if len(text) <= 42 else f"{text[:39]}...").replace("$", r"\$")
 
 

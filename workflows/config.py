@@ -54,6 +54,7 @@ Amount = Annotated[int, SCALED, Field(gt=0, lt=1 << 62)]
 
 COMMA_SEPARATED = BeforeValidator(_split)
 VERBATIM = BeforeValidator(_listed)  # For a list whose items may hold commas or end in spaces.
+ADDED = "added"  # For a setting that came after a release. At its default, it leaves a run's `config_key` as it was.
 WITHOUT_REPEATS = AfterValidator(lambda items: list(dict.fromkeys(items)))
 
 
@@ -133,10 +134,13 @@ class WorkflowConfig(Config):
         None, description="A Ray cluster, as HOST:PORT or auto. Default: RAY_ADDRESS, else an embedded one."
     )
     workers: int | None = Field(None, gt=0, description="How many units run at once. Default: one for each CPU.")
+    dry_run: bool = Field(False, description="Show how the input is read and what is left to do, and write nothing.")
 
     def result_settings(self) -> dict[str, Any]:
         """Return the settings that can affect results: all but where the work runs."""
-        return self.model_dump(mode="json", exclude={*WorkflowConfig.model_fields, "gpus", "train_workers"})
+        declared = type(self).model_fields.items()
+        unused = {key for key, field in declared if ADDED in field.metadata and getattr(self, key) == field.default}
+        return self.model_dump(mode="json", exclude={*WorkflowConfig.model_fields, "gpus", "train_workers", *unused})
 
 
 def _parts(annotation: Any) -> list[Any]:

@@ -9,10 +9,14 @@ from spanwise.workflows.spec import Command, Workflow
 
 
 def run_command(command: Command, values: Mapping[str, Any]) -> Any:
-    """Check the settings, run the command, and return its result. A workflow's is its `Run`."""
+    """Check the settings, run the command, and return its result. A workflow's is its `Run`, or its `Plan`."""
     config = command.config.parse(values)
     if not isinstance(command, Workflow):
         return command.load(command.run)(config)
+    if cast(WorkflowConfig, config).dry_run:
+        from spanwise.workflows.engine.dry_run import dry_run
+
+        return dry_run(command, values)
     tracker.start()
     from spanwise.workflows.engine.job import Job
 

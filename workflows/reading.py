@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from spanwise.storage.keys import Algorithm, content_key, unit_key
 from spanwise.storage.readers.corpus.pieces import Piece, stage
+from spanwise.storage.readers.corpus.structure import preview, require_same_guess
 from spanwise.storage.readers.corpus.survey import Survey, survey
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.options import ReadOptions
@@ -21,7 +22,7 @@ from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 
-READING = Algorithm("reading and cutting files", 1)
+READING = Algorithm("reading and cutting files", 2)
 
 # The tokens in a unit that only tokenises.
 PACK_TOKENS = 1_000_000
@@ -56,6 +57,19 @@ class _Unreadable:
 @dataclass(frozen=True)
 class _Surveys:
     files: list[Survey | _Unreadable]
+
+
+def find_texts(job: Job, arguments: Sequence[str], options: ReadOptions) -> list[InputFile]:
+    """Return the files that `arguments` name, once their first records have been checked."""
+    files = job.find_files(arguments)
+    check_texts(job, files, options)
+    return files
+
+
+def check_texts(job: Job, files: Sequence[InputFile], options: ReadOptions) -> None:
+    """Refuse a mistake in the first records of `files`, and say how they are read. This needs no model or cluster."""
+    for summary in preview(files, options, job.warn) if files else ():
+        job.report_input(summary)
 
 
 def find_pieces(
@@ -97,6 +111,7 @@ def survey_files(
             job.warn(f"left out a file: {result.unreadable}")
         else:
             surveys[file] = result
+    require_same_guess({file: surveyed.structure for file, surveyed in surveys.items()}, options)
     return surveys
 
 

@@ -24,9 +24,10 @@ Rates = Annotated[list[Annotated[float, Field(gt=0)]], COMMA_SEPARATED, WITHOUT_
 Dtype = Literal["float32", "bfloat16", "float16"]
 
 GPT2 = "openai-community/gpt2"
-FILES = "Text, JSONL or Parquet: files, folders or globs."
+FILES = "Text, JSONL, CSV or Parquet: files, folders or globs."
 MODEL = "a hub name, NAME@REVISION, or a folder"
-ENCODING = "The files' encoding, if it is not UTF-8 and they have no byte-order mark."
+ENCODING = "The files' encoding. Default: UTF-8, or what a byte-order mark says."
+MINUS_ONE_HELP = "Whether -1 is a label, or marks a record without one. Default: told from the other labels."
 
 
 class RecordsConfig(WorkflowConfig):

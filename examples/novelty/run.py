@@ -31,7 +31,7 @@ class NoveltySummary:
 
 def novelty(job: running.Job, config: NoveltyConfig) -> NoveltySummary:
     """Return the share of all the texts' n-grams that are novel. This runs on the driver."""
-    files = running.find_files(config.texts, job.workspace.root)
+    files = running.find_texts(job, config.texts, config.reading)
     index = running.Index(job.workspace.artifacts(INDEX), config.index)
 
     job.start(index.name)

@@ -4,12 +4,11 @@ from spanwise.storage.keys import Algorithm, unit_key
 from spanwise.storage.readers.corpus.documents import read_documents
 from spanwise.storage.readers.corpus.packing import pack_by_content
 from spanwise.storage.readers.corpus.pieces import Piece
-from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.reading import compute_packs, find_pieces
+from spanwise.workflows.reading import compute_packs, find_pieces, find_texts
 
 __all__ = [
     "Algorithm",
@@ -20,8 +19,8 @@ __all__ = [
     "PinnedIndex",
     "Unit",
     "compute_packs",
-    "find_files",
     "find_pieces",
+    "find_texts",
     "pack_by_content",
     "read_documents",
     "unit_key",

@@ -24,6 +24,8 @@ from pyarrow import fs
 from spanwise.storage.errors import InputError
 
 _S3 = "s3://"
+# macOS leaves these beside other files, on any disk but its own. No listing has them.
+_FINDER_FILES = ("._", ".DS_Store")
 _BLOCK_BYTES = 1 << 22
 _LISTING_RETRIES = 100
 _REQUESTS_AT_ONCE = 32
@@ -124,7 +126,7 @@ class Location:
     def names(self) -> list[str]:
         """Return the names in a folder, in any order. On a disk, this is several times quicker than `entries`."""
         if self.is_local and self.is_folder():
-            return os.listdir(self.path)  # noqa: PTH208
+            return [name for name in os.listdir(self.path) if not name.startswith(_FINDER_FILES)]  # noqa: PTH208
         return [info.base_name for info in self._listing(recursive=False)]
 
     def stamps(self) -> dict[str, str]:
@@ -227,8 +229,15 @@ class Location:
             # pyarrow excuses a missing folder only if it is still missing when it looks again, and another job may
             # have made it in between.
             with suppress(FileNotFoundError):
-                return list(self.filesystem.get_file_info(selector))
-        return list(self.filesystem.get_file_info(selector))
+                return list(filter(_is_listed, self.filesystem.get_file_info(selector)))
+        return list(filter(_is_listed, self.filesystem.get_file_info(selector)))
+
+
+def _is_listed(info: fs.FileInfo) -> bool:
+    try:
+        return not info.path.rpartition("/")[2].startswith(_FINDER_FILES)
+    except UnicodeDecodeError:  # pyarrow cannot open such a path.
+        return False
 
 
 @cache

@@ -2,23 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.formats.columns import (
     ID_NAMES,
+    INDEX_NAMES,
     TEXT_NAMES,
     column_names,
     first_column,
     named_column,
     value_at,
 )
-from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
+from spanwise.storage.readers.formats.contents import read_table, read_text
+from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
+from spanwise.storage.readers.summary import InputSummary
 
 _PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
 # Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
@@ -39,47 +41,50 @@ def read_prompts(
     encoding: str | None,
     column: str | None,
     id_column: str | None,
-    bad: Counter[str] | None,
+    tally: Tally,
+    report: Callable[[InputSummary], None] = lambda _: None,
 ) -> list[Prompt]:
-    """Return the prompts in `files`.
-
-    bad: counts the records that cannot be read. Without it, the first is an error.
-    """
+    """Return the prompts in `files`, and `report` how each file was read."""
     prompts = []
     numbers = Counter[str]()
     seen = Counter[tuple[str, str]]()
     for file in files:
-        for given, content, number in _read(file, encoding, column, id_column, bad):
+        summary, of_file = _read(file, encoding, column, id_column, tally)
+        report(summary)
+        for prompt in of_file:
             numbers[file.dataset] += 1
-            name = str(numbers[file.dataset] if given in (None, "") else given)
+            name = prompt.id or str(numbers[file.dataset])
             seen[file.dataset, name] += 1
             name += f"#{count}" if (count := seen[file.dataset, name]) > 1 else ""
-            prompts.append(Prompt(file.dataset, name, content, place(file, number)))
+            prompts.append(replace(prompt, id=name))
     if not prompts:
         raise InputError(f"there is no prompt in {files[0].location}.\nWrite one a line, or JSON Lines with `prompt`.")
     return prompts
 
 
 def _read(
-    file: InputFile, encoding: str | None, column: str | None, id_column: str | None, bad: Counter[str] | None
-) -> Iterator[tuple[Any, Any, int]]:
+    file: InputFile, encoding: str | None, column: str | None, id_column: str | None, tally: Tally
+) -> tuple[InputSummary, list[Prompt]]:
     if file.suffix not in TABLE_SUFFIXES:
         lines = enumerate(_LINE_END.split(read_text(file, encoding)), 1)
-        return ((None, line.strip(), number) for number, line in lines if line.strip())
-    records = read_records(file, encoding, bad)
+        texts = {number: text for number, line in lines if (text := line.strip())}
+        prompts = [Prompt(file.dataset, "", text, f"{file.location}, line {number}") for number, text in texts.items()]
+        return InputSummary.of([file], "line", len(prompts)), prompts
+    table = read_table(file, encoding, tally)
+    records = table.records
     names = column_names(record.fields for record in records)
     ids = named_column(id_column, names, file.location) if id_column else first_column(("promptid", *ID_NAMES), names)
     usual = [name for wanted in _PROMPTS if (name := first_column([wanted], names))]
-    others = [name for name in names if name != ids]
+    others = [name for name in names if name != ids and first_column(INDEX_NAMES, [name]) is None]
     columns = [named_column(column, names, file.location)] if column else usual or others * (len(others) == 1)
     if records and not columns:
         raise InputError(
             f"{file.location}: the prompt could not be told from the columns {', '.join(names[:20])}.\n"
             "Name it with --text-column."
         )
-    return convert(
-        file, records, partial(_from_record, [_parts(name, names, not column) for name in columns], ids), bad
-    )
+    choices = [_parts(name, names, not column) for name in columns]
+    prompts = convert(file, records, partial(_from_record, file, choices, ids), tally)
+    return InputSummary.of([file], table.layout, len(prompts), prompt=next(iter(choices), None), id=ids), prompts
 
 
 def _parts(column: str, names: list[str], join: bool) -> list[str]:
@@ -87,10 +92,12 @@ def _parts(column: str, names: list[str], join: bool) -> list[str]:
     return [name for part in wanted if (name := first_column([part], names))] or [column]
 
 
-def _from_record(choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> tuple[Any, Any, int]:
+def _from_record(file: InputFile, choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> Prompt:
     """choices: each is columns that make a prompt together. The first with any content counts."""
     filled = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
     parts: list[Any] = next(filter(None, filled), [None])
+    if parts == [None] and any(record.fields.get(columns[0], 0) in (None, "") for columns in choices):
+        raise LeftOut("empty")
     content: Any = (
         "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts if parts[1:] else parts[0]
     )
@@ -102,7 +109,8 @@ def _from_record(choices: Sequence[Sequence[str]], ids: str | None, record: Reco
         raise ValueError(f"its {choices[0][0]} is neither a text nor a list of messages with a role and a content")
     for text in [content] if isinstance(content, str) else (message["content"] for message in content):
         text.encode()  # Half of a surrogate pair raises a ValueError.
-    return value_at(record.fields, ids) if ids else None, content, record.number
+    given = value_at(record.fields, ids) if ids else None
+    return Prompt(file.dataset, "" if given is None else str(given), content, record.place(file))
 
 
 def _is_message(message: object) -> bool:

@@ -15,6 +15,7 @@ from spanwise.storage.results.tables import RUN_RECORDS, Table
 from spanwise.storage.workspace.layout import Workspace
 
 _SCHEMA_FILE = re.compile(r"0-schema-v(\d+)-\w+\.parquet")
+_OUR_FILE = re.compile(rf"{_SCHEMA_FILE.pattern}|\d{{8}}-\d{{6}}-\w+\.\w+\.parquet")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def table_files(workspace: Workspace, table: Table, run_id: str | None = None) -
     """Return a table's Parquet files: all, or those that state its columns and those of one run."""
     folder = workspace.results / table.name
     starts = ("0-schema-", f"{run_id}.") if run_id else ""
-    return [folder / name for name in sorted(folder.names()) if name.startswith(starts) and name.endswith(".parquet")]
+    return [folder / name for name in sorted(folder.names()) if name.startswith(starts) and _OUR_FILE.fullmatch(name)]
 
 
 def schema_file(workspace: Workspace, table: Table) -> Location:

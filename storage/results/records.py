@@ -1,6 +1,7 @@
 """The records that a run writes about itself: start, heartbeat, end, and its id in MLflow."""
 
 import json
+import logging
 import os
 import platform
 import re
@@ -17,7 +18,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spanwise.storage.errors import unreadable_result
+from spanwise.storage.errors import is_corrupt_parquet
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.results.tables import RUN_RECORDS
 from spanwise.storage.workspace.layout import Workspace
@@ -27,12 +28,14 @@ HEARTBEAT_SECONDS = 10
 SILENT_SECONDS = 90
 
 _EVENTS = ("start", "heartbeat", "end", "lost", "mlflow")
-_RECORD_FILE = re.compile(rf"([^.]+)\.({'|'.join(_EVENTS)})\.parquet")
+_RECORD_FILE = re.compile(rf"([\w-]+)\.({'|'.join(_EVENTS)})\.parquet")
 # So many records are read one by one before they are gathered into one file.
 _MOST_UNGATHERED = 200
 _SOURCE = "_source"
 
 PACKAGES = ("spanwise", "ray", "torch", "transformers", "peft", "tokenizers", "gigatoken", "numba", "numpy", "pyarrow")
+
+log = logging.getLogger(__name__)
 
 
 def new_run_id() -> str:
@@ -122,8 +125,11 @@ def _read_record(file: Location) -> pa.Table:
         return pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False)
     except FileNotFoundError:
         return RUN_RECORDS.schema.empty_table()
-    except pa.ArrowException as error:
-        raise unreadable_result(f"{file}: {error}") from None
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and not is_corrupt_parquet(error):
+            raise
+        log.warning("%s cannot be read, so its run may not show as it ended. `spanwise verify` says more.", file)
+        return RUN_RECORDS.schema.empty_table()
 
 
 def _joined(parts: Sequence[pa.Table]) -> pa.Table:

@@ -15,11 +15,14 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from spanwise.storage.workspace.layout import Workspace
+
+_MISSED = "MLflow was not updated (%s). The next workflow, or `spanwise ui`, replays it."
 
 log = logging.getLogger(__name__)
 
@@ -59,14 +62,14 @@ class _Tracker:
 
     def wait(self) -> None:
         """Wait until all that was sent is done. A run does not fail because MLflow does, so that is a warning."""
-        problem = None
+        messages: list[str] = []
         with self._lock:
             while self._unanswered and self._process and self._process.stdout:
                 answer = self._process.stdout.readline()
-                problem = (json.loads(answer) if answer else "the process that writes to it was killed") or problem
+                messages += json.loads(answer) if answer else [_MISSED % "the process that writes to it was killed"]
                 self._unanswered -= 1
-        if problem:
-            log.warning("MLflow was not updated (%s). The next workflow, or `spanwise ui`, replays it.", problem)
+        for message in dict.fromkeys(messages):
+            log.warning("%s", message)
 
 
 _tracker = _Tracker()
@@ -87,15 +90,18 @@ def _serve() -> None:
         tracking.load_mlflow()
     gc.freeze()
     gc.enable()
+    warnings = BufferingHandler(capacity=100)
+    tracking.log.addHandler(warnings)
     for request in map(json.loads, sys.stdin):
         try:
             os.environ.clear()
             os.environ.update(request["variables"])
             os.chdir(request["folder"])
             tracking.update(Workspace.at(request["workspace"]), request["run_id"], catch_up=request["catch_up"])
-            print(json.dumps(None), file=answers)
         except Exception as error:
-            print(json.dumps(tracking.first_line(error)), file=answers)
+            tracking.log.warning(_MISSED, tracking.first_line(error))
+        print(json.dumps([record.getMessage() for record in warnings.buffer]), file=answers)
+        warnings.flush()
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ import sqlite3
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import import_module, metadata
 from pathlib import Path
@@ -24,7 +25,7 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, table_files
 from spanwise.storage.results.history import RecordedRun, close_lost_runs, read_runs
-from spanwise.storage.results.records import events_of, write_record
+from spanwise.storage.results.records import events_of, recorded_events, write_record
 from spanwise.storage.results.tables import CURVES, TRIALS, Table
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
@@ -41,13 +42,16 @@ _SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RE
 _NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _RUN_TAG = "spanwise.run_id"
+_STATUS_TAG = "spanwise.status"
 _TRIAL_TAG = "spanwise.trial"
 _PARENT_TAG = "mlflow.parentRunId"
 _NOTE_TAG = "mlflow.note.content"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
+_UNUSABLE = re.compile(r"out-of-date database schema|not a database|malformed|no such (table|column)")
 _MAX_VALUE_LENGTH = 6000
-_MOST_ONE_BY_ONE = 50  # More runs than this are quicker to compare all at once.
+_MOST_REPLAYED = 20  # A workflow waits for these when it ends. More are left to `spanwise ui`.
 
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 _Point = tuple[str, float, int]  # A metric, its value and its step.
 
 log = logging.getLogger(__name__)
@@ -79,33 +83,70 @@ def load_mlflow() -> None:
     logging.getLogger("mlflow.store").setLevel(logging.WARNING)
 
 
-def mirror(results: Results, run_id: str | None = None) -> str:
-    """Compare every run with MLflow, or one run, and log what differs. Return the experiment's id."""
+def _no_progress(_total: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
+
+
+def mirror(results: Results, progress: Progress = _no_progress) -> str:
+    """Log each run that MLflow lacks, or has out of date. Return the experiment's id."""
     with _connected(results.workspace) as (client, experiment):
-        _mirror(client, experiment.experiment_id, results, run_id)
+        states = _states(recorded_events(results.workspace))
+        runs = _mirror(client, experiment.experiment_id, results, None, progress)
+        _Note.of(results.workspace, experiment).write(_settled(runs, states))
         return str(experiment.experiment_id)
 
 
 def update(workspace: Workspace, run_id: str, *, catch_up: bool) -> None:
-    """Mirror a run. With `catch_up`, also close the runs of dead drivers, and mirror each run that has changed.
+    """Mirror a run. With `catch_up`, also close the runs of dead drivers, and mirror those that have changed, if few.
 
-    A note beside the databases lists the runs that this store has whole, so that those are not read again. The
-    embedded store of a remote workspace is one machine's view, and only `spanwise ui` fills it with others' runs.
+    The embedded store of a remote workspace is one machine's view, and only `spanwise ui` fills it with others' runs.
     """
     results = Results(workspace, [CURVES, TRIALS])
     is_shared = workspace.root.is_local or server_uri()
-    events = close_lost_runs(workspace) if catch_up and is_shared else {run_id: events_of(workspace, run_id)}
-    states = {run: f"{run} {'end' in recorded:d}{'lost' in recorded:d}" for run, recorded in events.items()}
+    states = _states(close_lost_runs(workspace) if catch_up and is_shared else {run_id: events_of(workspace, run_id)})
     with _connected(workspace) as (client, experiment):
+        note = _Note.of(workspace, experiment)
+        mirrored = note.read()
+        if not mirrored and len(states) > _MOST_REPLAYED:  # The store may have them all the same.
+            tags = (each.data.tags for each in _search(client, experiment.experiment_id, _RUN_TAG, None))
+            mirrored = {
+                states.get(each[_RUN_TAG], "") for each in tags if each.get(_STATUS_TAG, "running") != "running"
+            }
+        behind = [run for run, state in sorted(states.items()) if state not in mirrored]
+        if len(behind) > _MOST_REPLAYED:
+            log.warning("MLflow lacks %s earlier runs. `spanwise ui` replays them.", f"{len(behind) - 1:,}")
+            behind = [run_id]
+        for chosen in behind:
+            mirrored |= _settled(_mirror(client, experiment.experiment_id, results, chosen), states)
+        note.write(mirrored)
+
+
+@dataclass(frozen=True)
+class _Note:
+    """A file beside the databases. It lists the runs that a store has whole, so that those are not read again."""
+
+    file: Location
+    store: str
+
+    @classmethod
+    def of(cls, workspace: Workspace, experiment: "Experiment") -> "_Note":
         store = content_key(server_uri(), experiment.experiment_id, experiment.creation_time)
-        note = Location.parse(workspace.databases) / ".mlflow.mirrored"
-        noted_store, *noted = note.read_bytes().decode(errors="replace").split("\n") if note.is_file() else [""]
-        mirrored = set(noted) if noted_store == store else set()
-        behind: list[str | None] = [run for run, state in sorted(states.items()) if state not in mirrored]
-        for chosen in behind if len(behind) <= _MOST_ONE_BY_ONE else [None]:
-            runs = _mirror(client, experiment.experiment_id, results, chosen)
-            mirrored |= {states[run.run_id] for run in runs if run.status != "running" and run.run_id in states}
-        note.write_bytes("\n".join([store, *mirrored]).encode())
+        return cls(Location.parse(workspace.databases) / ".mlflow.mirrored", store)
+
+    def read(self) -> set[str]:
+        store, *noted = self.file.read_bytes().decode(errors="replace").split("\n") if self.file.is_file() else [""]
+        return set(noted) if store == self.store else set()
+
+    def write(self, states: set[str]) -> None:
+        self.file.write_bytes("\n".join([self.store, *states]).encode())
+
+
+def _states(events: Mapping[str, set[str]]) -> dict[str, str]:
+    return {run: f"{run} {'end' in recorded:d}{'lost' in recorded:d}" for run, recorded in events.items()}
+
+
+def _settled(runs: Sequence[RecordedRun], states: Mapping[str, str]) -> set[str]:
+    return {states[run.run_id] for run in runs if run.status != "running" and run.run_id in states}
 
 
 def first_line(error: Exception) -> str:
@@ -115,12 +156,11 @@ def first_line(error: Exception) -> str:
 
 def try_to_attach(results: Results, run_id: str) -> None:
     """Log a run's files again, since one was added after its end."""
-    with _or_warn("Run the command again when it is back."):
-        mirror(results, run_id)
-        with _connected(results.workspace) as (client, experiment):
+    with _or_warn("Run the command again when it is back."), _connected(results.workspace) as (client, experiment):
+        for run in _mirror(client, experiment.experiment_id, results, run_id):
             for tracked_run in _search(client, experiment.experiment_id, _RUN_TAG, run_id):
                 if tracked_run.info.lifecycle_stage == "active":
-                    _log_files(client, tracked_run.info.run_id, read_runs(results, run_id)[0], results.workspace)
+                    _log_files(client, tracked_run.info.run_id, run, results.workspace)
 
 
 def try_to_forget(workspace: Workspace, run_id: str) -> None:
@@ -152,20 +192,36 @@ def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", "Experime
     uri = server_uri()
     artifacts = None if uri else (workspace.databases / "mlruns").as_uri()
     with FileLock(workspace.databases / ".mlflow.lock"):
-        client = MlflowClient(uri or _embedded_store(workspace))
+        client = MlflowClient(uri) if uri else _embedded_client(workspace)
         experiment = client.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
         yield client, experiment or client.get_experiment(client.create_experiment(name, artifacts))
 
 
-def _embedded_store(workspace: Workspace) -> str:
-    """Make the embedded store if it is missing, and point its runs at their figures if the workspace has moved."""
+def _embedded_client(workspace: Workspace) -> "MlflowClient":
+    """Open the embedded store. It is derived, so one that this MLflow cannot open is set aside and made anew."""
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
     database = workspace.databases / "mlflow.db"
-    if not database.exists():
-        _create_store(Location.parse(database))
-    _follow_move(database, (workspace.databases / "mlruns").as_uri())
-    return embedded_uri(workspace)
+
+    def opened() -> "MlflowClient":
+        if not database.exists():
+            _create_store(Location.parse(database))
+        _follow_move(database, (workspace.databases / "mlruns").as_uri())
+        return MlflowClient(embedded_uri(workspace))
+
+    try:
+        return opened()
+    except (sqlite3.DatabaseError, MlflowException) as error:
+        if not _UNUSABLE.search(str(error)):
+            raise
+        aside = database.rename(database.with_name(f"mlflow-{datetime.now(UTC):%Y%m%d-%H%M%S}.db"))
+        log.warning(
+            "%s is damaged, or of another version of MLflow. It is now %s, and a new one is made.", database, aside.name
+        )
+        return opened()
 
 
 def _create_store(database: Location) -> None:
@@ -213,17 +269,21 @@ def _search(client: "MlflowClient", experiment: str, tag: str, value: str | None
             return
 
 
-def _mirror(client: "MlflowClient", experiment: str, results: Results, run_id: str | None) -> list[RecordedRun]:
+def _mirror(
+    client: "MlflowClient", experiment: str, results: Results, run_id: str | None, progress: Progress = _no_progress
+) -> list[RecordedRun]:
     tracked = {each.data.tags.get(_RUN_TAG): each for each in _search(client, experiment, _RUN_TAG, run_id)}
     runs = read_runs(results, run_id)
-    for run in runs:
-        tracked_run = tracked.get(run.run_id) or client.create_run(
-            experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
-        )
-        if run.mlflow_run_id != tracked_run.info.run_id:
-            write_record(results.workspace, run.run_id, "mlflow", mlflow_run_id=tracked_run.info.run_id)
-        if tracked_run.info.lifecycle_stage == "active" and tracked_run.data.tags.get("spanwise.status") != run.status:
-            _log(client, tracked_run.info.run_id, run, results)
+    with progress(len(runs)) as advance:
+        for run in runs:
+            tracked_run = tracked.get(run.run_id) or client.create_run(
+                experiment, _milliseconds(run.started_at), {_RUN_TAG: run.run_id}, f"{run.workflow} {run.name}"[:250]
+            )
+            if run.mlflow_run_id != tracked_run.info.run_id:
+                write_record(results.workspace, run.run_id, "mlflow", mlflow_run_id=tracked_run.info.run_id)
+            if tracked_run.info.lifecycle_stage == "active" and tracked_run.data.tags.get(_STATUS_TAG) != run.status:
+                _log(client, tracked_run.info.run_id, run, results)
+            advance()
     return runs
 
 
@@ -243,7 +303,7 @@ def _log(client: "MlflowClient", mlflow_id: str, run: RecordedRun, results: Resu
     else:
         _log_files(client, mlflow_id, run, results.workspace)
         client.set_terminated(mlflow_id, _STATUS[run.status], ended)
-    client.set_tag(mlflow_id, "spanwise.status", run.status)  # Last: it marks the mirror as complete.
+    client.set_tag(mlflow_id, _STATUS_TAG, run.status)  # Last: it marks the mirror as complete.
 
 
 def _rows(results: Results, table: Table, run: RecordedRun) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """DuckDB views over the result files: in memory for a query, and in `results.duckdb` for other clients."""
 
 import glob
+import logging
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
@@ -10,11 +11,11 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from spanwise.storage.errors import InputError, unreadable_result
+from spanwise.storage.errors import InputError, SpanwiseError, unreadable_result
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, schema_file, table_files
-from spanwise.storage.results.records import SILENT_SECONDS, read_run_records, recorded_events
+from spanwise.storage.results.records import SILENT_SECONDS, events_of, read_run_records, recorded_events
 from spanwise.storage.results.tables import RUN_RECORDS, Table
 from spanwise.storage.workspace.layout import Workspace
 
@@ -43,28 +44,56 @@ from run_records group by run_id having bool_or(event = 'start') order by starte
 _UNFINISHED = "select run_id from runs where status != 'finished'"
 _LATEST = "select arg_max(run_id, finished_at) from runs where status = 'finished' group by config_key"
 
+_ATTEMPTS = 5
+
+log = logging.getLogger(__name__)
+
 
 def query(results: Results, sql: str, parameters: Sequence[object] = (), *, run_id: str | None = None) -> pa.Table:
     """Return the rows of `sql` over the workspace's tables as they are now, or over the files of one run alone."""
+    for _ in range(_ATTEMPTS):  # A run may be removed meanwhile, and then its rows must be all there or all gone.
+        ended = _ended_runs(results.workspace, run_id)
+        with suppress(FileNotFoundError):
+            rows = _query(results, sql, parameters, run_id)
+            if ended <= _ended_runs(results.workspace, run_id):
+                return rows
+    raise SpanwiseError("runs are being removed from the workspace.\nQuery it again once that is done.")
+
+
+def _ended_runs(workspace: Workspace, run_id: str | None) -> set[str]:
+    events = {run_id: events_of(workspace, run_id)} if run_id else recorded_events(workspace)
+    return {run for run, recorded in events.items() if "end" in recorded}
+
+
+def _query(results: Results, sql: str, parameters: Sequence[object], run_id: str | None) -> pa.Table:
     workspace = results.workspace
     # Making a view reads the footers of its files, so only those that the query can mean are made.
     used = [table for table in results.tables if _may_use(sql, table.name)]
+    files = {table: table_files(workspace, table, run_id) for table in used}
     with closing(_connect()) as connection:
         if used or _may_use(sql, "run"):
             connection.register("_run_records", read_run_records(workspace, run_id))
-            sources = {table: _source(connection, workspace, table, run_id) for table in used}
+            sources = {table: _source(connection, workspace, table, files[table]) for table in used}
             try:
                 for name, view in _views({RUN_RECORDS: "_run_records", **sources}).items():
                     if not name.startswith("latest_") or _may_use(sql, name):
                         connection.execute(f"create view {name} as {view}")
             except duckdb.Error as error:
+                _require_present(files, error)
                 raise unreadable_result(error) from None
         try:
             rows = connection.sql(sql, params=list(parameters) or None)
             return pa.table({}) if rows is None else rows.to_arrow_table()
         except duckdb.Error as error:
+            _require_present(files, error)
             tables = ", ".join(["runs", *(table.name for table in results.tables)])
             raise InputError(f"{error}\nThe tables are {tables}; `describe TABLE` lists the columns.") from None
+
+
+def _require_present(files: Mapping[Table, Sequence[Location]], error: duckdb.Error) -> None:
+    for file in (file for of_table in files.values() for file in of_table if file.name in str(error)):
+        if not file.is_file():
+            raise FileNotFoundError(file.uri)
 
 
 def refresh_database(results: Results, changed: Sequence[Location] | None = None) -> Path:
@@ -81,21 +110,24 @@ def refresh_database(results: Results, changed: Sequence[Location] | None = None
     # Kept beside the database, which cannot be opened while a client holds it for writing.
     stamp = workspace.databases / ".results.stamp"
     wanted = content_key(views, [table.schema.names for table in results.stored_tables])
-    if database.exists() and stamp.exists() and stamp.read_text() == wanted:
+    if database.exists() and stamp.exists() and stamp.read_bytes() == wanted.encode():
         return database
     # Made in the temporary folder, because DuckDB cannot create a file under every name that a workspace can have.
     with tempfile.TemporaryDirectory() as temporary:
         draft = Location.parse(temporary) / database.name
-        try:
-            with closing(_connect()) as connection:
-                connection.execute(f"attach {_literal(draft.path)} as draft (storage_version 'v1.0.0'); use draft")
-                for name, view in views.items():
+        problems = []
+        with closing(_connect()) as connection:
+            connection.execute(f"attach {_literal(draft.path)} as draft (storage_version 'v1.0.0'); use draft")
+            for name, view in views.items():
+                try:
                     connection.execute(f"create view {name} as {view}")
-        except duckdb.Error as error:
-            raise unreadable_result(error) from None
+                except duckdb.Error as error:
+                    problems.append(error)
         database.with_suffix(".duckdb.wal").unlink(missing_ok=True)
         draft.copy_to(Location.parse(database))
-    stamp.write_text(wanted)
+    if problems:
+        log.warning("%s lacks %d views, since %s", database, len(problems), unreadable_result(problems[0]))
+    stamp.write_bytes(b"" if problems else wanted.encode())
     return database
 
 
@@ -119,11 +151,11 @@ def _may_use(sql: str, view: str) -> bool:
     return any(word in sql.lower() for word in (view, "show", "tables", "duckdb_", "_schema", "pg_", "sqlite_"))
 
 
-def _source(connection: duckdb.DuckDBPyConnection, workspace: Workspace, table: Table, run_id: str | None) -> str:
+def _source(
+    connection: duckdb.DuckDBPyConnection, workspace: Workspace, table: Table, files: Sequence[Location]
+) -> str:
     """An object store is read through pyarrow, so that DuckDB needs neither an extension nor credentials."""
-    if workspace.root.is_local and not run_id:
-        return _read_parquet([_pattern(Path(workspace.results.path, table.name))])
-    paths = [file.path for file in table_files(workspace, table, run_id)]
+    paths = [file.path for file in files]
     if workspace.root.is_local and paths:
         return _read_parquet([glob.escape(path) for path in paths])
     import pyarrow.dataset as ds
@@ -134,7 +166,8 @@ def _source(connection: duckdb.DuckDBPyConnection, workspace: Workspace, table: 
 
 
 def _pattern(folder: Path) -> str:
-    return f"{glob.escape(str(folder))}/*.parquet"
+    """A run's id starts with a digit, and a file's own part ends as `.00001`, `.start` or a checksum does."""
+    return f"{glob.escape(str(folder))}/[0-9]*[0-9a-z].parquet"
 
 
 def _read_parquet(patterns: Sequence[str]) -> str:

@@ -19,12 +19,18 @@ from spanwise.storage.keys import content_key
 from spanwise.storage.workspace.commits import Output, UnitStore
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
+_VERSION_FILE = re.compile(r"[0-9a-f]{12}\.json")
 _MANIFEST = "manifest.json"
+
+
+def is_name(text: str) -> bool:
+    """Return whether `text` is safe as a folder's name everywhere."""
+    return bool(_NAME.fullmatch(text))
 
 
 def check_name(name: str) -> str:
     """Return `name` if it is safe as a folder's name everywhere."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise InputError(
             f"{name!r} cannot be a name.\n"
             "Use up to 60 letters, digits, underscores, dots and hyphens, and start with one of the first three."
@@ -34,7 +40,7 @@ def check_name(name: str) -> str:
 
 def as_name(text: str) -> str:
     """Return `text` if it can be a name, and otherwise a name like it that no other text gets."""
-    return text if _NAME.fullmatch(text) else f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:50]}-{content_key(text)[:6]}"
+    return text if is_name(text) else f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:50]}-{content_key(text)[:6]}"
 
 
 def version_of(parts: Sequence[Output]) -> str:
@@ -99,7 +105,7 @@ class Artifacts:
 
     def names(self) -> list[str]:
         """Return the names that point to a version."""
-        folders = [entry.location for entry in self.root.entries() if entry.is_folder]
+        folders = [entry.location for entry in self.root.entries() if entry.is_folder and is_name(entry.location.name)]
         published = self.root.map(Location.is_file, [folder / _MANIFEST for folder in folders])
         return [folder.name for folder in compress(folders, published)]
 
@@ -164,7 +170,7 @@ class Artifacts:
         """Point the other versions that share a rebuilt part to its new files."""
         for reference in self._references(name):
             file = self.root / name / "versions" / f"{reference.partition('@')[2]}.json"
-            with suppress(ValueError):
+            with suppress(ValueError, KeyError, TypeError):
                 content = file.read_json()
                 mended = [records.get(record["key"], record) for record in content["parts"]]
                 if mended != content["parts"] and content["format_version"] == self.kind.format_version:
@@ -172,7 +178,7 @@ class Artifacts:
 
     def _references(self, name: str) -> list[str]:
         files = (entry.location.name for entry in (self.root / name / "versions").entries())
-        return [f"{name}@{file.removesuffix('.json')}" for file in files if file.endswith(".json")]
+        return [f"{name}@{file.removesuffix('.json')}" for file in files if _VERSION_FILE.fullmatch(file)]
 
     def _not_found(self, reference: str, folder: Location) -> InputError:
         known = self.names()

@@ -11,8 +11,9 @@ import json
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -20,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 from typing_extensions import TypeVar
 
-from spanwise.storage.errors import require_readable
+from spanwise.storage.errors import VERIFY_REMEDY, SpanwiseError, require_readable
 from spanwise.storage.filesystem.arrays import npy_header
 from spanwise.storage.filesystem.cache import local_copy
 from spanwise.storage.filesystem.location import Location
@@ -37,6 +38,7 @@ FORMAT_VERSION = 1
 
 _COMMIT = "commit.json"
 _DAMAGED = "DAMAGED"
+_CHECKED_BYTES = 2 << 20  # Milliseconds of hashing. It covers the buckets of a vocabulary of 500,000.
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,26 @@ class Output(Generic[Summary]):
 
     def local(self, name: str) -> Path:
         """Return a path on this machine with the content of one file."""
+        self.require_intact(name)
         return local_copy(self.folder / name, self.files[name]["size"], self.files[name]["sha256"])
+
+    def require_intact(self, name: str) -> None:
+        """Refuse a small local file that does not match its checksum. Only `verify` reads the whole of a large one."""
+        file = self.folder / name
+        expected = self.files[name]
+        if (
+            file.is_local
+            and expected["size"] <= _CHECKED_BYTES
+            and _checksum(file, file.fingerprint()) != expected["sha256"]
+        ):
+            raise SpanwiseError(f"{self.verify()}.\n{VERIFY_REMEDY}")
 
     @contextmanager
     def as_folder(self) -> Iterator[Path]:
         """Yield a local folder with the files."""
         if self.folder.is_local:
+            for name in self.files:
+                self.require_intact(name)
             yield Path(self.folder.path)
             return
         with tempfile.TemporaryDirectory() as folder:
@@ -76,6 +92,7 @@ class Output(Generic[Summary]):
         """Return the `columns` of one Parquet file. Default: all."""
         import pyarrow.parquet as pq
 
+        self.require_intact(name)
         with (self.folder / name).open() as file:
             return pq.ParquetFile(file).read(columns)
 
@@ -95,9 +112,12 @@ class Output(Generic[Summary]):
         for name, expected in self.files.items():
             file = self.folder / name
             if file.is_file() and file.size() == expected["size"] and file.checksum() != expected["sha256"]:
-                mark.write_bytes(f"{file} does not match its checksum".encode())
-                return self.integrity_error()
-        mark.remove()
+                problem = f"{file} does not match its checksum"
+                with suppress(OSError):  # The workspace may be read-only.
+                    mark.write_bytes(problem.encode())
+                return problem
+        if mark.is_file():
+            mark.remove()
         return self.integrity_error()
 
 
@@ -199,3 +219,8 @@ class UnitStore:
     def stored_keys(self) -> list[str]:
         """Return the keys of the units that have a folder, committed or not."""
         return [entry.location.name for entry in self.root.entries() if entry.is_folder]
+
+
+@lru_cache(maxsize=4096)
+def _checksum(file: Location, _fingerprint: str) -> str:
+    return file.checksum()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -178,8 +178,9 @@ class EncodingModel:
         if read.seconds and not self.tr:
             raise InputError(f"{self.reference} does not know its TR.\nPass words by volume, as it was fitted on.")
         onset = details["audio_onset"] if audio_onset is None else audio_onset
-        last = max(int(Timing(self.tr, onset, 0).positions(read).max()), read.last_row or 0)
-        timing = Timing(self.tr, onset, volumes or (last + 1 if responses is None else len(responses)))
+        timing = Timing(self.tr, onset, 0, start_time=details.get("start_time"))
+        last = max(int(timing.positions(read).max()), read.last_row or 0)
+        timing = replace(timing, volumes=volumes or (last + 1 if responses is None else len(responses)))
         if not 0 <= last < min(timing.volumes + details["slack"] / (self.tr or 2), _MOST_VOLUMES):
             raise InputError(
                 f"the words of {file.location} end in volume {last:,}, and {timing.volumes:,} are to be predicted.\n"

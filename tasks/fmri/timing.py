@@ -23,15 +23,19 @@ _LONGEST_TR = 50
 _USUAL_TR = 2
 
 
-@keyed("tr audio_onset volumes trim")
+@keyed("tr audio_onset volumes trim", added="start_time")
 @dataclass(frozen=True)
 class Timing:
-    """The audio starts `audio_onset` seconds after the file's first volume does. `trim` volumes go from each end."""
+    """The audio starts `audio_onset` seconds after the file's first volume does. `trim` volumes go from each end.
+
+    start_time: how many seconds after its start a volume was sampled. Default: half a TR.
+    """
 
     tr: float | None
     audio_onset: float
     volumes: int
     trim: tuple[int, int] = (0, 0)
+    start_time: float | None = None
 
     @property
     def rows(self) -> int:
@@ -42,7 +46,9 @@ class Timing:
         """Return where each word lies among the kept rows: row r runs from r to r + 1."""
         if words.rows is not None:
             return np.asarray(np.array(words.rows, float) + (0.5 - self.trim[0]))
-        return np.asarray((np.array(words.seconds) + self.audio_onset) / (self.tr or math.nan) - self.trim[0])
+        tr = self.tr or math.nan
+        early = 0 if self.start_time is None else tr / 2 - self.start_time  # A row's middle is when it was sampled.
+        return np.asarray((np.array(words.seconds) + self.audio_onset + early) / tr - self.trim[0])
 
     def resampler(self, words: Words) -> csr_array:
         """Return (rows, words): a Lanczos window around each word's midpoint, or a 1 where only its volume is known."""

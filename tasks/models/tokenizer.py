@@ -19,6 +19,7 @@ from spanwise.storage.keys import checksum
 # `tokenizers` needs about a hundred bytes for each character, so a long text is encoded in overlapping windows.
 WINDOW_CHARS = 1 << 18
 OVERLAP_CHARS = 1 << 10
+MARK_TOKENS = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,22 @@ class Tokenizer:
         characters, continues = self._widths
         ends = np.cumsum(characters[ids])
         return Encoding(ids, ends - characters[ids] - continues[ids], ends)
+
+    def marks(self, ids: Tokens) -> Ints | None:
+        """Return (2, marks): evenly spread places at which a text can be cut, in tokens and characters.
+
+        The first is its start and the last its end. Only a byte-level vocabulary has them: any other gives None.
+        """
+        if self._spellings is None:
+            return None
+        characters, continues = self._widths
+        marks = [(0, 0)]
+        while (start := marks[-1][0]) < len(ids):
+            stop = min(start + MARK_TOKENS, len(ids))
+            while stop < len(ids) and continues[ids[stop]]:
+                stop += 1
+            marks.append((stop, marks[-1][1] + int(characters[ids[start:stop]].sum())))
+        return np.array(marks).T
 
     def _encode_part(self, text: str, start: int, stop: int) -> Encoding:
         encoded = self._backend.encode(text[start:stop], add_special_tokens=False)

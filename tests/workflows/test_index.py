@@ -200,3 +200,13 @@ def test_a_killed_build_resumes_to_the_same_index(build, workspace, words, tmp_p
     )
     ours, theirs = ([part["files"] for part in manifest["parts"]] for manifest in manifests)
     assert ours == theirs
+
+
+def test_repeated_ids_are_counted_and_each_document_is_found_by_its_source(workspace, words, tmp_path):
+    for name, documents in {"a": [[1, 2], [4]], "b": [[1, 2, 5]]}.items():
+        write_jsonl(tmp_path / f"corpus/{name}.jsonl", documents)
+    run = spanwise.index(tmp_path / "corpus", name="twice", tokenizer=words, shard_tokens=2, workspace=workspace)
+    assert ["the id of an earlier one: 1." in warning for warning in run.warnings] == [True]
+    index = spanwise.open_index("twice", workspace)
+    hits = spanwise.search("twice", "w1 w2", limit=None, workspace=workspace).occurrences
+    assert [index.document(hit.source).text for hit in hits] == ["w1 w2", "w1 w2 w5"]

@@ -55,3 +55,17 @@ def test_spans_are_slices_of_the_text_and_of_the_corpus(workspace, tmp_path, tok
         assert texts[int(span["item"][1:])][span["char_start"] : span["char_end"]] == span["text"]
         assert span["text"] in source
     assert spans[0]["text"] == texts[0]
+
+
+def test_a_csv_benchmark_is_traced_and_its_name_is_drawn_without_control_characters(
+    workspace, words, tmp_path, recwarn
+):
+    spanwise.index(
+        write_jsonl(tmp_path / "corpus.jsonl", [[9, 10, 11]]), name="test", tokenizer=words, workspace=workspace
+    )
+    (tmp_path / "a\x1b.csv").write_text("id,question,answer\nq,w9 w10 w11,\n")
+    run = spanwise.trace(
+        tmp_path / "a\x1b.csv", index="test", fields="question,answer", min_length=3, workspace=workspace
+    )
+    assert run.table("traces").select(["item", "field"]).to_pylist() == [{"item": "q", "field": "question"}]
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]

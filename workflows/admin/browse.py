@@ -3,6 +3,7 @@
 import logging
 import re
 from contextlib import suppress
+from functools import partial
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.admin.config import RunsConfig, SqlConfig, UiConfig
 from spanwise.workflows.config import Config
+from spanwise.workflows.engine.progress import progress
 from spanwise.workflows.registry import results_in
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,8 @@ def ui(config: UiConfig) -> dict[str, str]:
     """Serve the MLflow UI until it is interrupted, and return its URL."""
     workspace = Workspace.at(config.workspace).require()
     recover_workspace(results := results_in(workspace))
-    experiment = tracking.mirror(results)
+    log.info("Bringing MLflow up to date...")
+    experiment = tracking.mirror(results, partial(progress, "runs"))
     if (remote := tracking.server_uri()) and remote.startswith("http"):
         url = f"{re.sub('//[^/@]*@', '//', remote).rstrip('/')}/#/experiments/{experiment}/runs"
         log.info("MLFLOW_TRACKING_URI names a server, which is now up to date: %s", url)

@@ -13,14 +13,13 @@ from spanwise.storage.filesystem.location import Entry, Location
 from spanwise.storage.results import tracking
 from spanwise.storage.results.history import read_runs
 from spanwise.storage.results.records import driver_is_gone
-from spanwise.storage.results.tables import RUN_RECORDS
-from spanwise.storage.workspace.artifacts import Artifacts, Manifest
+from spanwise.storage.workspace.artifacts import Artifacts, Manifest, is_name
 from spanwise.storage.workspace.commits import UnitStore
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.registry import artifact_kinds, results_in
 from spanwise.workflows.submit.shipping import MARKER_FILE
 
-_KEY = re.compile(r"[0-9a-f]{16,}")
+_KEY = re.compile(r"[0-9a-f]{16,}(-[0-9a-f]+)?")  # The key of stored activations ends with their layers.
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def stored_items(workspace: Workspace) -> Iterator[StoredItem]:
     )
     for artifacts in kinds:
         for entry in artifacts.root.entries():
-            if (entry.location / "parts").is_folder():
+            if is_name(entry.location.name) and (entry.location / "parts").is_folder():
                 yield from _versions(workspace, artifacts, entry.location, pins)
 
     files: dict[str, list[Entry]] = defaultdict(list)
@@ -110,11 +109,12 @@ def _time(files: Sequence[Entry]) -> datetime:
 
 
 def _remove_run(workspace: Workspace, run_id: str, folders: Sequence[Location], files: Sequence[Entry]) -> None:
-    """Its records go last, so that a removal that is cut short can be asked for again."""
+    """The record of its end goes first, which hides its rows from queries.
+
+    That of its start goes last, so that a removal that is cut short can be asked for again.
+    """
     tracking.try_to_forget(workspace, run_id)
     for folder in folders:
         folder.remove()
-    for entry in sorted(
-        files, key=lambda e: (e.location.parent.name == RUN_RECORDS.name, ".start." in e.location.name)
-    ):
+    for entry in sorted(files, key=lambda each: (".end." not in each.location.name, ".start." in each.location.name)):
         entry.location.remove()

@@ -16,7 +16,7 @@ from spanwise.workflows.registry import results_in
 class Report:
     run_id: str
     path: str  # To open.
-    kept: str  # In the workspace.
+    kept: str | None  # In the workspace, unless that is read-only.
 
 
 def report(config: ReportConfig) -> Report:
@@ -36,6 +36,7 @@ def report(config: ReportConfig) -> Report:
     except OSError as error:  # Someone else's workspace, most likely.
         if not copy:
             raise InputError(f"{kept} cannot be written ({error}).\nPass --out.") from None
+        return Report(run.run_id, Location.parse(copy).uri, None)
     return Report(run.run_id, (Location.parse(copy) if copy else kept).uri, kept.uri)
 
 

@@ -22,7 +22,7 @@ _MOST_ROWS = 1000
 
 def show_report(console: Console, report: Report) -> None:
     """Print where the page is."""
-    for path in dict.fromkeys((report.path, report.kept)):
+    for path in dict.fromkeys((report.path, report.kept or report.path)):
         console.print(printable(path), soft_wrap=True)
 
 

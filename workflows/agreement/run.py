@@ -7,7 +7,7 @@ from functools import partial
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.corpus.packing import by_dataset, pack_by_content
-from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.agreement import cases, figures, measuring
 from spanwise.tasks.gim.agreement.cases import Case
@@ -18,7 +18,7 @@ from spanwise.workflows.agreement.config import AgreementConfig
 from spanwise.workflows.agreement.tables import AGREEMENT_POSITIONS, AGREEMENT_SCORES, ATTRIBUTIONS, AgreementSummary
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.reading import PACK_TOKENS, find_pieces, run_name, tokenise
+from spanwise.workflows.reading import PACK_TOKENS, find_pieces, find_texts, run_name, tokenise
 from spanwise.workflows.settings import SourcesConfig
 from spanwise.workflows.sources import resolve_sources, tuning_of
 
@@ -27,7 +27,7 @@ _LONGEST_EXAMPLE = 256
 
 def agreement(job: Job, config: AgreementConfig) -> AgreementSummary:
     """Explain a sample of positions both ways, and return how far the two agree."""
-    files = find_files(config.texts, job.workspace.root)
+    files = find_texts(job, config.texts, config.reading)
     setup = _set_up(job, config, run_name(files))
     chosen = _sample(job, config, files, setup)
     units = [

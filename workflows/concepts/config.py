@@ -4,8 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spanwise.storage.readers.formats.options import MinusOne, OffsetUnit
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, DetectorName, Explainer, Vector
 from spanwise.workflows.config import (
+    ADDED,
     COMMA_SEPARATED,
     WITHOUT_REPEATS,
     Amount,
@@ -13,7 +15,7 @@ from spanwise.workflows.config import (
     PathText,
     Text,
 )
-from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Names, Seed
+from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Names, Seed
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -69,6 +71,10 @@ class ConceptsConfig(DeviceConfig):
     id_column: Text | None = Field(None, description="The column with each record's id. Default: id, or the like.")
     encoding: Encoding | None = Field(None, description=ENCODING)
     skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
+    minus_one: Annotated[MinusOne, ADDED] = Field("auto", description=MINUS_ONE_HELP)
+    offset_unit: Annotated[OffsetUnit | None, ADDED] = Field(
+        None, description="What the offsets of spans count. Default: code-points, unless the spans then cut words."
+    )
     seed: Seed = Field(0, description="Seeds the splits that are made, the clusters, the explainers and the intervals.")
 
     @model_validator(mode="after")

@@ -4,8 +4,7 @@ from typing import get_args
 
 from spanwise.storage.readers.concepts.datasets import read_dataset
 from spanwise.storage.readers.concepts.sample import SPLITS, Reading
-from spanwise.storage.readers.formats.files import find_files
-from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.readers.formats.contents import describe_file
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.artifacts import check_name
 from spanwise.tasks.concepts.diagnostics.localisation import Explainers
@@ -24,8 +23,8 @@ from spanwise.workflows.engine.job import Job
 def concepts(job: Job, config: ConceptsConfig) -> ConceptsSummary:
     """Fit and save the detectors, and return their scores on the test split."""
     check_name(config.name)
-    reading = config.fill(Reading, label_columns=tuple(config.label_columns))
-    dataset = read_dataset(find_files(config.data, job.workspace.root), reading, job.workspace.root)
+    reading = config.fill(Reading, label_columns=tuple(config.label_columns), warn=job.warn, report=job.report_input)
+    dataset = read_dataset(job.find_files(config.data), reading, job.workspace.root)
     if not dataset.has_images:  # What a mask file holds is known only once a worker has read it.
         data.concept_names(dataset.files, config.concepts)
     encoder = resolve_encoder(config.model, config.dtype, dataset.has_images, config.window, config.whole_image)

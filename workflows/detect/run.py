@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,10 +12,11 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.concepts.datasets import is_note, needs_sample_reader, read_samples
 from spanwise.storage.readers.concepts.images import IMAGE_SUFFIXES, ImageFinder
-from spanwise.storage.readers.concepts.sample import Reading
+from spanwise.storage.readers.concepts.sample import Reading, Sample
 from spanwise.storage.readers.corpus.packing import pack_by_content
-from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.readers.formats.contents import describe_file
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.storage.workspace.layout import Workspace
@@ -28,7 +30,7 @@ from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS, Detec
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.reading import compute_packs, file_batches, find_pieces, run_name
+from spanwise.workflows.reading import check_texts, compute_packs, file_batches, find_pieces, run_name
 
 STAGE = "detections"
 
@@ -36,19 +38,29 @@ _UNIT_TOKENS = 50_000
 _IMAGES_IN_A_UNIT = 64
 
 
+@dataclass(frozen=True)
+class _Documents:
+    files: list[InputFile]
+    samples: dict[InputFile, list[Sample]]  # Of the files that are in a format for labels, which the driver reads.
+
+    @property
+    def corpus(self) -> list[InputFile]:
+        return [file for file in self.files if file not in self.samples]
+
+
 def detect(job: Job, config: DetectConfig) -> DetectSummary:
     """Scan every document, and return in how many each concept was detected."""
     scanner = open_scanner(config)
-    files = _find(job, config.data, scanner)
-    negatives = _find(job, config.negatives, scanner) if config.negatives else []
+    documents = _open(job, config, config.data, scanner)
+    negatives = _open(job, config, config.negatives, scanner) if config.negatives else None
 
-    job.start(config.name or run_name(files))
+    job.start(config.name or run_name(documents.files))
     job.inputs["detector"] = scanner.reference
     if negatives:
         scored = _scan(job, config, scanner, negatives)
         scores = pa.concat_tables(output.read_table(detection.SCORES, ["score", "tokens"]) for output in scored)
         scanner = scanner.recalibrated(scores, config.alpha)
-    outputs = _scan(job, config, scanner, files)
+    outputs = _scan(job, config, scanner, documents)
     name = scanner.reference.partition("@")[0]
     job.publish_outputs(DETECTIONS, outputs, detection.DETECTIONS, detector_name=name)
     job.publish_outputs(DETECTION_SCORES, outputs, detection.SCORES, detector_name=name)
@@ -61,9 +73,22 @@ def open_scanner(config: SavedConfig) -> Scanner:
     return Scanner(manifest, **config.model_dump(include={"concepts", "vector", "detector", "model", "dtype"}))
 
 
+def _open(job: Job, config: DetectConfig, arguments: Sequence[str], scanner: Scanner) -> _Documents:
+    files = _find(job, arguments, scanner)
+    if scanner.reads_images:
+        job.report_input(InputSummary.of(files, "images"))
+        return _Documents(files, {})
+    reading = config.fill(Reading, labelled=False, warn=job.warn, report=job.report_input)
+    annotated = [file for file in files if config.format == "auto" and needs_sample_reader(file, reading)]
+    documents = _Documents(files, {file: read_samples(file, reading, ImageFinder([], None)) for file in annotated})
+    job.leave_out(reading.left_out)
+    check_texts(job, documents.corpus, config.reading)
+    return documents
+
+
 def _find(job: Job, arguments: Sequence[str], scanner: Scanner) -> list[InputFile]:
     """Take the files of the detector's own kind. A folder's notes are not documents."""
-    listed = find_files(arguments, job.workspace.root)
+    listed = job.find_files(arguments)
     files = [file for file in listed if (file.suffix in IMAGE_SUFFIXES) == scanner.reads_images]
     if not files:
         kind = "images" if scanner.reads_images else "texts"
@@ -73,7 +98,7 @@ def _find(job: Job, arguments: Sequence[str], scanner: Scanner) -> list[InputFil
 
 
 def _scan(
-    job: Job, config: DetectConfig, scanner: Scanner, files: Sequence[InputFile]
+    job: Job, config: DetectConfig, scanner: Scanner, documents: _Documents
 ) -> list[Output[detection.DetectionCounts]]:
     settings = detection.DETECTION, scanner
     needs = vars(Needs(config.gpus, scanner.encoder.model.memory(), actors=True))
@@ -83,30 +108,27 @@ def _scan(
                 unit_key(settings, config.skip_bad_records, [(f.location.uri, f.name, f.fingerprint) for f in batch]),
                 partial(detection.detect_images, scanner, batch, config.skip_bad_records),
             )
-            for batch in file_batches(files, _IMAGES_IN_A_UNIT)
+            for batch in file_batches(documents.files, _IMAGES_IN_A_UNIT)
         ]
         outputs = job.compute(STAGE, units, **needs)
         job.leave_out(*(output.summary.left_out for output in outputs))
         return outputs
 
-    reading = config.fill(Reading, labelled=False)
-    annotated = [file for file in files if config.format == "auto" and needs_sample_reader(file, reading)]
     units = []
-    for file in annotated:
-        for shard in cut_shards(read_samples(file, reading, ImageFinder([], None)), scanner.encoder):
+    for file, samples in documents.samples.items():
+        for shard in cut_shards(samples, scanner.encoder):
             items = [(sample.id, sample.text) for sample in shard]
             units.append(Unit(unit_key(settings, items), partial(detection.detect_items, scanner, items)))
         job.publish(INPUT_FILES, [describe_file(file, config.encoding)])
-    job.leave_out(reading.left_out)
     outputs = job.compute(STAGE, units, **needs)
-    if corpus := [file for file in files if file not in annotated]:
+    if corpus := documents.corpus:
         tokenizer = job.store_tokenizer(tokenizer_of(scanner.encoder.model))
         packs = pack_by_content(find_pieces(job, corpus, config.reading, tokenizer, _UNIT_TOKENS), _UNIT_TOKENS)
         outputs += compute_packs(
             job, STAGE, packs, partial(detection.detect_pieces, scanner), lambda _: settings, **needs
         )
     if not any(output.summary.lengths for output in outputs):
-        raise InputError(f"there is no text in {files[0].location}.\nCheck the paths and --text-column.")
+        raise InputError(f"there is no text in {documents.files[0].location}.\nCheck the paths and --text-column.")
     return outputs
 
 

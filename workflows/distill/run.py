@@ -8,7 +8,6 @@ from functools import partial
 from spanwise.storage.errors import InputError, SpanwiseError
 from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.corpus.packing import pack
-from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.results.tables import CURVES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.matcher.figures import loss_curves
@@ -25,7 +24,7 @@ from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.trainee import Trainee, Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.reading import PACK_TOKENS, find_pieces, tokenise
+from spanwise.workflows.reading import PACK_TOKENS, find_pieces, find_texts, tokenise
 
 _UNIT_TOKENS = 4096
 # A large corpus is sampled: only one pack of it is tokenised for every so many training tokens.
@@ -36,7 +35,7 @@ def distill(job: Job, config: DistillConfig) -> DistillSummary:
     """Have the teacher read a sample of the corpus, train the student on that, and return how it went."""
     matchers = job.workspace.artifacts(MATCHER)
     parts = matchers.parts(config.name)
-    files = find_files(config.corpus, job.workspace.root)
+    files = find_texts(job, config.corpus, config.reading)
     teacher, loaded = resolve_model(config.teacher, config.dtype)
     student = _student(config, teacher)
 

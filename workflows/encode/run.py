@@ -217,6 +217,8 @@ def _save(job: Job, config: EncodeConfig, models: Models, opened: Opened, fit: _
         "sources": opened.pinned,
         "versions": opened.versions,
     }
+    if start_times := [timing.start_time for timing in timings if timing.start_time is not None]:
+        details["start_time"] = median(start_times)
     induction = (fit.outputs[_COMPONENTS], fit.outputs[_MATCHES]) if INDUCTION in models.main else None
     work = partial(write_recipe, _design(config, models, fit), models.main, fit.responses[0], induction)
     recipe = _unit("write_recipe", work, (blocks, fit.responses[0], details))

@@ -11,8 +11,9 @@ from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.fmri import names
 from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
 from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
+from spanwise.storage.readers.formats.contents import describe_file
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import responses
@@ -58,9 +59,7 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
             find_files([config.pairs])[0], [*filter(None, (config.responses, config.words))], config.encoding
         )
     else:
-        scans, texts = (
-            find_files([str(path)], job.workspace.root) for path in (config.responses, config.words or config.responses)
-        )
+        scans, texts = (job.find_files([str(path)]) for path in (config.responses, config.words or config.responses))
         recordings = pair_by_name(scans, texts, read)
     subjects = defaultdict[str, dict[str, list[Recording]]](dict)
     for recording in recordings:
@@ -89,6 +88,9 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
         masks = _for_subject(config.mask, name) or find_files([mask.uri for mask in find_masks(used)])
         words = {story: _same_words([read(each.words) for each in repeats]) for story, repeats in kept.items()}
         _require_distinct_test_stories(words, tests)
+        job.report_input(InputSummary.of([each.files[0] for each in used], f"the responses of {name}"))
+        spoken = sum(len(of_story.texts) for of_story in words.values())
+        job.report_input(InputSummary.of([*dict.fromkeys(each.words for each in used if each.words)], "words", spoken))
         inputs.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name)))
     return inputs
 
@@ -210,7 +212,11 @@ def _timed(
             for file, stated in output.summary.trs.items()
         }
         sources |= {words.place: words.tr for words in inputs.words.values()}
-        sidecars = (names.sidecar_tr(each.location) for repeats in inputs.repeats.values() for each in repeats)
+        sidecars = (
+            names.sidecar_number(each.location, "RepetitionTime")
+            for repeats in inputs.repeats.values()
+            for each in repeats
+        )
         tr = agreed_tr(sources | {file: stated for stated, file in filter(None, sidecars)})
     stories = {}
     rows: list[Row] = []
@@ -227,7 +233,8 @@ def _timed(
             job.warn("the audio is taken to start with each file's first volume. If it does not, pass --audio-onset.")
         if onset is not None and words.rows and words.audio_onset not in (None, onset):
             job.warn("words by volume stay in the rows that their tables give, whatever the audio onset.")
-        timing = Timing(tr, (words.audio_onset or 0.0) if words.rows else onset or 0.0, summary.volumes, config.trimmed)
+        onset = (words.audio_onset if words.rows else onset) or 0.0
+        timing = Timing(tr, onset, summary.volumes, config.trimmed, None if words.rows else _start_time(repeats))
         timing.check(words, repeats[0].location.uri, config.slack)
         at = timing.positions(words)
         counts = {"words": len(at), "words_before": int((at < 0).sum()), "words_after": int((at >= timing.rows).sum())}
@@ -247,3 +254,9 @@ def _timed(
     totals = {name: sum(row[name] for row in rows) for name in ("rows", "words", "words_before", "words_after")}
     onsets = sorted({row["audio_onset"] for row in rows})
     return stories, TimingSummary(inputs.name, len(rows), tr, config.trimmed, [onsets[0], onsets[-1]], **totals)
+
+
+def _start_time(repeats: Sequence[Recording]) -> float | None:
+    """Return when a volume was sampled, if the sidecars say so, as they do after slice-timing correction."""
+    stated = [found[0] for each in repeats if (found := names.sidecar_number(each.location, "StartTime"))]
+    return fmean(stated) if stated else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.workspace.artifacts import ArtifactKind, Manifest, version_of
 from spanwise.storage.workspace.commits import Output, UnitStore
 from spanwise.tasks.gim.ngram.index import Index
@@ -17,19 +18,28 @@ from spanwise.workflows.spec import Workflow
 
 @dataclass(frozen=True)
 class Plan:
-    """`left` says what a run would begin with. If nothing is left, `run` is what it would return."""
+    """`inputs` says how the files are read, and `left` what a run would begin with.
 
+    If nothing is left, `run` is what it would return.
+    """
+
+    inputs: list[InputSummary]
+    warnings: list[str]
     left: str = ""
     run: Run | None = None
+
+    def __str__(self) -> str:
+        return f"Left to do: {self.left}." if self.left else "Nothing is left to do: every unit would be reused."
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what the command prints with `--json`."""
+        return {"inputs": self.inputs, "left": self.left, "warnings": self.warnings}
 
 
 def dry_run(workflow: Workflow, values: Mapping[str, Any]) -> Plan:
     """Return what a run with these settings has left to do."""
     config = cast(WorkflowConfig, workflow.config.parse(values))
-    try:
-        return Plan(run=_PlanningJob(workflow.name, config).run(workflow.load(workflow.run)))
-    except _WorkLeft as work:
-        return Plan(left=str(work))
+    return _PlanningJob(workflow.name, config).plan(workflow.load(workflow.run))
 
 
 class _WorkLeft(Exception):
@@ -37,6 +47,20 @@ class _WorkLeft(Exception):
 
 
 class _PlanningJob(Job):
+    def __init__(self, workflow: str, config: WorkflowConfig) -> None:
+        super().__init__(workflow, config)
+        self._read: list[InputSummary] = []
+
+    def plan(self, workflow: Callable[[Job, Any], object]) -> Plan:
+        try:
+            return Plan(self._read, self._warnings, run=self.run(workflow))
+        except _WorkLeft as work:
+            return Plan(self._read, self._warnings, str(work))
+
+    def report_input(self, summary: InputSummary) -> None:
+        super().report_input(summary)
+        self._read.append(summary)
+
     def start(self, name: str | None = None) -> None:
         self.name = name or self.name
 

@@ -16,6 +16,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -53,19 +54,15 @@ def private_environment() -> Iterator[Path]:
         "RAY_AUTH_TOKEN": _TOKEN,
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
-    try:
-        with variables(QUIET_RAY | private):
-            from ray._private import ray_constants
-            from ray._raylet import AuthenticationTokenLoader, Config
+    with _cleared(folder), variables(QUIET_RAY | private):
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader, Config
 
-            # Ray has already read these settings if the user's program imported it first.
-            Config.initialize("")
-            AuthenticationTokenLoader.instance().reset_cache()
-            with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-                yield folder
-    finally:
-        _kill(_started(folder))
-        shutil.rmtree(folder, ignore_errors=True)
+        # Ray has already read these settings if the user's program imported it first.
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
+        with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            yield folder
 
 
 @contextmanager
@@ -94,7 +91,7 @@ def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
                     _temp_dir=str(folder),
                 )
             restore_handlers()
-            with _janitor(folder), variables({WORKERS_HOME: str(Path.home())}):
+            with variables({WORKERS_HOME: str(Path.home())}):
                 yield
         finally:
             started = _started(folder)  # Now, while the workers still descend from this process.
@@ -106,17 +103,25 @@ def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[Callable[[], None]]:
-    """Yield a function that undoes `ray.init`'s handler for SIGTERM, which would exit without closing the run."""
+    """Yield a function that undoes `ray.init`'s handler for SIGTERM, which would exit without closing the run.
+
+    In a program without a handler of its own, SIGTERM raises SystemExit for the length of the block.
+    """
     handler = signal.getsignal(signal.SIGTERM)
 
     def restore() -> None:
-        if callable(handler) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
+        _handle_sigterm(handler if handler is not signal.SIG_DFL else lambda number, _: sys.exit(128 + number))
 
     try:
+        restore()
         yield restore
     finally:
-        restore()
+        _handle_sigterm(handler)
+
+
+def _handle_sigterm(handler: Any) -> None:
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -135,26 +140,23 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _janitor(folder: Path) -> Iterator[None]:
-    command = [sys.executable, "-P", janitor.__file__, str(folder), *(str(process.pid) for process in _started(folder))]
+def _cleared(folder: Path) -> Iterator[None]:
+    """End the cluster in `folder` and remove that after the block, or through a janitor if this process is killed."""
+    command = [sys.executable, "-P", janitor.__file__, str(folder), str(os.getpid())]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as process:
         try:
             yield
         finally:
+            _kill(_started(folder))
+            shutil.rmtree(folder, ignore_errors=True)
             process.kill()
 
 
-def _started(folder: Path) -> list[psutil.Process]:
-    """Return the processes of the cluster in `folder`, and no other child of this process."""
-    processes = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if child.environ().get("HOME") == str(folder):
-                processes += [child, *child.children(recursive=True)]
-    return processes
+def _started(folder: Path) -> set[psutil.Process]:
+    return janitor.cluster_processes(str(folder), psutil.Process().children())
 
 
-def _kill(processes: list[psutil.Process]) -> None:
+def _kill(processes: set[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()

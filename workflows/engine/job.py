@@ -20,6 +20,8 @@ from spanwise.storage.filesystem.cache import cache_limit
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import STORAGE_RETRIES, Location
 from spanwise.storage.keys import content_key
+from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results import records, tracker, tracking
 from spanwise.storage.results.files import as_rows, declare_tables, write_rows
 from spanwise.storage.results.tables import TIMINGS, Table
@@ -30,6 +32,7 @@ from spanwise.storage.workspace.layout import Workspace
 from spanwise.storage.workspace.summaries import summary_values
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.workflows.config import WorkflowConfig
+from spanwise.workflows.display import printable
 from spanwise.workflows.engine.clock import Clock
 from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.connecting import check_address
@@ -57,7 +60,7 @@ log = logging.getLogger(__name__)
 class Job:
     """What a workflow is handed. The workflow checks its inputs, calls `start`, and returns its summary:
 
-    files = find_files(config.texts)
+    files = job.find_files(config.texts)
     job.start(name)
     outputs = job.compute("trace", units)
     job.publish_outputs(TRACES, outputs, "traces.parquet")
@@ -117,6 +120,14 @@ class Job:
         tracker.send(self.workspace, self.run_id, catch_up=True)
         refresh_database(self.results, [])
         self.clock.switch("driver")
+
+    def find_files(self, arguments: Sequence[str]) -> list[InputFile]:
+        """Return the files that a user's paths, folders and globs name."""
+        return find_files(arguments, self.workspace.root, self.warn)
+
+    def report_input(self, summary: InputSummary) -> None:
+        """Say how some files are read."""
+        log.info("%s", printable(str(summary)))
 
     def prepare_workers(self, preparation: Callable[[], object]) -> None:
         """Have workers call `preparation`, to fill their caches, as part of starting up."""

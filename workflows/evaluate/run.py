@@ -8,7 +8,6 @@ from statistics import fmean
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import unit_key
-from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.artifacts import check_name
 from spanwise.tasks.gim.predict import figures, scoring
 from spanwise.tasks.gim.predict.assignment import Assignment
@@ -28,7 +27,7 @@ from spanwise.workflows.evaluate.tables import (
     PREDICTIONS,
     EvaluateSummary,
 )
-from spanwise.workflows.reading import run_name
+from spanwise.workflows.reading import find_texts, run_name
 from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
 
 # The tokens in a unit's windows, so that it takes from seconds to a minute.
@@ -39,8 +38,8 @@ _TOKENS_A_SECOND = 20_000  # Of exact matching, on one CPU, against one shard.
 
 def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
     """Predict every position with every method, and return the scores."""
-    files = find_files(config.texts, job.workspace.root)
-    gate_files = find_files(config.fit_gate, job.workspace.root)
+    files = find_texts(job, config.texts, config.reading)
+    gate_files = find_texts(job, config.fit_gate, config.reading)
     sources = resolve_sources(job.workspace, config, config.llm, stored_gate=not gate_files)
     methods = sources.check(config.methods)
     _check(config, sources)

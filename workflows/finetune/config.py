@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from spanwise.storage.readers.finetune.layouts import Kind
+from spanwise.storage.readers.formats.options import MinusOne
 from spanwise.tasks.twikers.kernels.design import Causal
-from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
-from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Rates, Seed
+from spanwise.workflows.config import ADDED, COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
+from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Rates, Seed
 
 Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
 
@@ -69,6 +70,7 @@ class FinetuneConfig(TrialsConfig):
         None, description="The split to score, such as dev_mismatched. Default: dev or the like."
     )
     skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
+    minus_one: Annotated[MinusOne, ADDED] = Field("auto", description=MINUS_ONE_HELP)
     name: Text | None = Field(None, description="What to call the run. It also starts each adapter's name.")
 
     @property

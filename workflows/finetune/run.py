@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -11,6 +11,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.keys import content_key, unit_key
 from spanwise.storage.readers.finetune.layouts import Stated
 from spanwise.storage.readers.finetune.splits import Splits, find_splits
+from spanwise.storage.readers.finetune.task import preview_task
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.head.support import require_decoder
@@ -29,11 +30,17 @@ from spanwise.workflows.finetune.report import report_sweep
 from spanwise.workflows.finetune.tables import FinetuneSummary
 from spanwise.workflows.finetune.trials import PlannedTrial, on_device, recipe, run_trials
 
+_BYTES_A_SECOND = 1e6  # Of reading and tokenising examples, on one CPU.
+
 
 def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
     """Train each trial that is missing, and return the variants' scores."""
     tasks = _find_tasks(job, config)
+    stated = config.fill(Stated, text_columns=tuple(config.text_columns))
+    layouts = {splits.training[0].location: preview_task(splits, stated) for splits in tasks.values()}
     model, tokenizer = resolve_model(config.model, config.dtype or "float32", encoders=True)
+    for file, layout in layouts.items():
+        preparing.require_able(model.causal, layout, file)
     parts = {variant: variant_parts(variant) for variant in config.variants}
     designs = {name: design_for(model.config(), kernels, **config.kernels) for name, (kernels, _) in parts.items()}
     if any(head for _, head in parts.values()):
@@ -43,9 +50,11 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
         raise InputError(f"{model.name!r} reads at most {model.max_positions:,} tokens.\nLower --max-length.")
 
     job.start(config.name or ", ".join(tasks))
+    if config.kind == "text" and config.label_column:
+        job.warn("--label-column does not apply with --kind text, and is not used.")
+    data = _prepare(job, config, tasks, stated, model, vocabulary, job.store_tokenizer(tokenizer))
+    described = {name: _describe(job, tasks[name], output.summary, config.split) for name, output in data.items()}
     model = on_device(job, config, model)
-    data = _prepare(job, config, tasks, model, vocabulary, job.store_tokenizer(tokenizer))
-    described = {name: _describe(job, tasks[name], output.summary) for name, output in data.items()}
     axes = {"task": list(data), **{key: getattr(config, key) for key in SWEPT}, "seed": config.seeds}
     grid = [dict(zip([*axes, "variant"], values, strict=True)) for values in product(*axes.values(), designs)]
     trials = []
@@ -60,7 +69,7 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
 
 def _find_tasks(job: Job, config: FinetuneConfig) -> dict[str, Splits]:
     tasks: dict[str, Splits] = {}
-    for splits in (find_splits(argument, config.split, job.workspace.root) for argument in config.tasks):
+    for splits in (find_splits(argument, config.split, job.find_files) for argument in config.tasks):
         if tasks.setdefault(splits.name, splits) != splits:
             raise InputError(f"two tasks would both be called {splits.name!r}.\nRename one of their folders.")
     return tasks
@@ -70,11 +79,11 @@ def _prepare(
     job: Job,
     config: FinetuneConfig,
     tasks: Mapping[str, Splits],
+    stated: Stated,
     model: Model,
     vocabulary: Vocabulary,
     tokenizer: StoredTokenizer,
 ) -> dict[str, Output[PreparedTask]]:
-    stated = config.fill(Stated, text_columns=tuple(config.text_columns))
     most_scored = config.max_scored or config.max_examples
     limits = config.fill(preparing.Limits, positions=model.max_positions, max_scored=most_scored)
     settings = preparing.PREPARATION, stated, limits, vocabulary
@@ -82,6 +91,7 @@ def _prepare(
         Unit(
             unit_key(settings, [[file.version for file in files] for files in (splits.training, splits.scored)]),
             partial(preparing.prepare, splits, stated, limits, vocabulary, tokenizer),
+            sum(file.size for file in (*splits.training, *splits.scored)) / _BYTES_A_SECOND,
         )
         for splits in tasks.values()
     ]
@@ -91,11 +101,18 @@ def _prepare(
     return dict(zip(tasks, outputs, strict=True))
 
 
-def _describe(job: Job, splits: Splits, prepared: PreparedTask) -> Row:
+def _describe(job: Job, splits: Splits, prepared: PreparedTask, wanted_split: str | None) -> Row:
     """Return a task's layout and sizes, and warn of what in them might mislead."""
     name = splits.name
-    if not splits.scored:
-        job.warn(f"{name} has no validation file, so a tenth of it is held out and scored.")
+    if prepared.read_as:
+        job.report_input(replace(prepared.read_as, first_file=f"{name}'s {prepared.read_as.first_file}"))
+    for warning in prepared.warnings:
+        job.warn(f"in {name}, {warning}")
+    if prepared.held_out and wanted_split:
+        raise InputError(f"{splits.scored[0].location} has no labels to score against.\nLeave out --split.")
+    if prepared.held_out or not splits.scored:
+        reason = f"no labels in {splits.scored[0].name}" if splits.scored else "no validation file"
+        job.warn(f"{name} has {reason}, so a tenth of it is held out and scored.")
     if ignored := prepared.task.layout.ignored:
         job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
     if prepared.repeated * 20 > prepared.scored:

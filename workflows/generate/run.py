@@ -1,15 +1,15 @@
 """`generate`: continue prompts on Ray actors, with each kind of draft."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from spanwise.storage.errors import InputError, bad_record
+from spanwise.storage.errors import InputError
 from spanwise.storage.keys import unit_key
-from spanwise.storage.readers.formats.files import find_files
-from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.readers.formats.contents import describe_file
+from spanwise.storage.readers.formats.files import TABLE_SUFFIXES
+from spanwise.storage.readers.formats.records import Tally, bad_record
 from spanwise.storage.readers.prompts import Prompt, read_prompts
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
@@ -29,17 +29,17 @@ from spanwise.workflows.sources import resolve_sources
 
 def generate(job: Job, config: GenerateConfig) -> GenerateSummary:
     """Continue each prompt with each draft, and return the drafts' scores."""
-    left_out = Counter[str]()
-    bad = left_out if config.skip_bad_records else None
-    files = find_files(config.prompts, job.workspace.root)
-    prompts = read_prompts(files, config.encoding, config.text_column, config.id_column, bad)
+    tally = Tally(config.skip_bad_records)
+    files = job.find_files(config.prompts)
+    prompts = read_prompts(files, config.encoding, config.text_column, config.id_column, tally, job.report_input)
+    if (config.text_column or config.id_column) and not any(file.suffix in TABLE_SUFFIXES for file in files):
+        job.warn(f"{files[0].location} is read as one prompt a line, so the columns that were named are not used.")
     setup = _set_up(job, config)
-    if not (encoded := list(_encode(prompts, setup, False if config.no_chat else None, bad))):
-        raise InputError("no prompt can be used.\nRun without --skip-bad-records to see the first fault.")
+    encoded = _encode(prompts, setup, False if config.no_chat else None, tally)
 
     job.start(config.name or run_name(files))
     job.publish(INPUT_FILES, (describe_file(file, config.encoding) for file in files))
-    job.leave_out(left_out)
+    job.leave_out(tally.left_out)
     if setup.index:
         job.host(index := setup.index.open())
         setup = replace(setup, index=index.pinned)
@@ -79,22 +79,24 @@ def _set_up(job: Job, config: GenerateConfig) -> Setup:
     return Setup(model, drafts, config.decoding, config.seed, index, sources.matcher, assistant)
 
 
-def _encode(
-    prompts: Sequence[Prompt], setup: Setup, chat: bool | None, bad: Counter[str] | None
-) -> Iterator[tuple[Prompt, list[int]]]:
+def _encode(prompts: Sequence[Prompt], setup: Setup, chat: bool | None, tally: Tally) -> list[tuple[Prompt, list[int]]]:
     from transformers import AutoTokenizer
 
     tokenizer = setup.model.pretrained(AutoTokenizer)
+    encoded = []
+    problems = []
     for prompt in prompts:
         try:
             ids = encode_prompt(tokenizer, prompt.content, chat)
             if setup.room(ids) < 1:
                 raise ValueError(f"it has {len(ids):,} tokens, and the model reads {setup.room([]):,} in all")
-            yield prompt, ids
+            encoded.append((prompt, ids))
         except ValueError as error:
-            if bad is None:
-                raise bad_record(prompt.place, error) from None
-            bad["bad"] += 1
+            problems.append((prompt.place, error))
+    if problems and not (tally.skip_bad and encoded):
+        raise bad_record(*problems[0], tally, usable=bool(encoded))
+    tally.left_out["bad"] += len(problems)
+    return encoded
 
 
 def _report(

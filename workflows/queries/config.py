@@ -24,7 +24,7 @@ class CountConfig(HostedConfig):
 class SearchConfig(CountConfig, NeighboursConfig):
     """Show the occurrences of a text in an index, in context and with their documents."""
 
-    limit: int = Field(10, ge=0, description="How many occurrences to show.")
+    limit: int | None = Field(10, ge=0, description="How many occurrences to show. From Python, None is all.")
     context: int = Field(12, ge=0, lt=1 << 40, description="How many tokens to show on either side.")
     fuzzy: bool = Field(False, description="Find passages that continue alike, in the fuzzy index that `embed` built.")
 

@@ -7,7 +7,7 @@ import numpy as np
 from spanwise.storage.errors import InputError
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.gim.ngram.index import Index
-from spanwise.tasks.gim.ngram.results import Passage, Span
+from spanwise.tasks.gim.ngram.results import FUZZY_SPAN, Passage, Span
 from spanwise.workflows.embed import FUZZY_INDEX
 from spanwise.workflows.engine.hosts import hosts_at
 from spanwise.workflows.index import INDEX
@@ -72,14 +72,15 @@ def _similar(workspace: Workspace, index: Index, tokens: list[int], config: Sear
     matcher, _ = resolve_matcher(workspace, details["matcher"], details["dtype"])
     if matcher.key != details["matcher_key"]:
         raise InputError(f"the matcher {matcher.name!r} has changed since the fuzzy index was built.\n{remedy}")
+    limit = details["positions"] if config.limit is None else config.limit
     query = matcher.embed(np.array(tokens), len(tokens) - 1)
-    near = fuzzy.search(query, max(1, min(config.limit, details["positions"])), config.probes)
+    near = fuzzy.search(query, max(1, min(limit, details["positions"])), config.probes)
     places = [
-        (*index.document_at(at), cosine)
+        (*index.excerpt_at(at, FUZZY_SPAN + config.context), cosine)
         for at, cosine in zip(near.positions[0].tolist(), near.similarity[0].tolist(), strict=True)
         if cosine > -np.inf
     ]
-    return [document.similar_span(at, cosine, config.context) for document, at, cosine in places[: config.limit]]
+    return [document.similar_span(at, cosine, config.context) for document, at, cosine in places[:limit]]
 
 
 def _count(index: Index, text: str) -> Count:

@@ -161,7 +161,7 @@ def _step(file: str, steps: Settings, name: str, defaults: Mapping[str, Any], va
     if command not in (workflows := all_workflows()):
         raise InputError(f"{place}: the step {name!r} has no workflow as its `command`.\n{suggest(command, workflows)}")
     values = {key: value for key, value in defaults.items() if key in workflows[command].config.model_fields} | values
-    if shared := {"workspace", "address"} & values.keys():
+    if shared := {"workspace", "address", "dry_run"} & values.keys():
         raise InputError(f"{place}: all steps share one {shared.pop()}.\nPass it to `spanwise run`.")
     values = _substituted(values, lambda match: match[0] if match[2] else variables.get(match[1], match[0]))
     needs = needs if isinstance(needs, list) else str(needs).split(",")

@@ -44,7 +44,7 @@ def run(config: StudyConfig) -> Run | StudyPlan:
 
     def require(path: str, is_data: bool) -> str:
         if is_data:
-            find_files([any_subject(path)], workspace.root)
+            find_files([any_subject(path)], workspace.root, warn=lambda _: None)  # Its step warns.
         return path
 
     study.relocated(require)

@@ -1,5 +1,6 @@
 """`style`: kernels learned on each part of each text, read as a fingerprint of style."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -8,8 +9,9 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.finetune.file_labels import label_files
-from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES
+from spanwise.storage.readers.formats.contents import read_text
+from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.models.causal import Model, resolve_model
@@ -34,6 +36,9 @@ _FEWEST_TOKENS = 16
 def style(job: Job, config: StyleConfig) -> StyleSummary:
     """Learn kernels on each part, cluster the parts, and return the clusters' scores."""
     labels = label_files(_find_texts(job, config), config.labels, config.encoding)
+    for file in labels:
+        read_text(file, config.encoding)  # A wrong encoding is found here, before a cluster starts.
+    job.report_input(InputSummary.of(list(labels), "file", len(labels), Counter(filter(None, labels.values()))))
     clusters = config.clusters or max(2, len(set(labels.values()) - {None}))
     if clusters > len(labels) * config.parts:
         raise InputError(f"{len(labels) * config.parts} parts cannot make {clusters} clusters.\nAdd texts or --parts.")
@@ -44,8 +49,8 @@ def style(job: Job, config: StyleConfig) -> StyleSummary:
     training["rank"] = _LORA_RANK * (config.train == "lora")
 
     job.start(config.name or run_name(list(labels)))
-    model = on_device(job, config, model)
     samples, tokens = _sample(job, config, list(labels), model, vocabulary, job.store_tokenizer(tokenizer))
+    model = on_device(job, config, model)
     trials = {
         (file, number): PlannedTrial(
             f"{file.name} {number}",
@@ -68,7 +73,7 @@ def style(job: Job, config: StyleConfig) -> StyleSummary:
 
 def _find_texts(job: Job, config: StyleConfig) -> list[InputFile]:
     table = config.labels and Location.parse(config.labels)
-    files = [file for file in find_files(config.texts, job.workspace.root) if file.location != table]
+    files = [file for file in job.find_files(config.texts) if file.location != table]
     for file in files:
         if file.suffix in TABLE_SUFFIXES:
             raise InputError(f"{file.location} is a table, and `style` reads plain text.\nPass one file for each text.")

@@ -4,13 +4,12 @@ from functools import partial
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.corpus.packing import by_dataset, pack_by_content
-from spanwise.storage.readers.formats.files import find_files
 from spanwise.tasks.gim.ngram.coverage import Coverage, coverage_histogram
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.trace import SCORES, SPANS, TRACING, trace_pieces
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.index import INDEX
-from spanwise.workflows.reading import compute_packs, find_pieces, run_name
+from spanwise.workflows.reading import compute_packs, find_pieces, find_texts, run_name
 from spanwise.workflows.trace.config import TraceConfig
 from spanwise.workflows.trace.tables import TRACE_SCORES, TRACES, TraceSummary
 
@@ -20,9 +19,9 @@ _TOKENS_A_SECOND = 200_000  # On one CPU, against one shard.
 
 def trace(job: Job, config: TraceConfig) -> TraceSummary:
     """Trace each text, and return how much of each data set is covered."""
-    files = find_files(config.texts, job.workspace.root)
-    index = Index(job.workspace.artifacts(INDEX), config.index)
     reading = config.read_options(tuple(config.fields), "--fields")
+    files = find_texts(job, config.texts, reading)
+    index = Index(job.workspace.artifacts(INDEX), config.index)
 
     job.start(config.name or run_name(files))
     job.inputs["index"] = index.reference

@@ -1,16 +1,25 @@
 """COCO's JSON: polygons and run lengths, or boxes where an object has neither."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from spanwise.storage.errors import bad_record
 from spanwise.storage.readers.concepts.images import ImageFinder
 from spanwise.storage.readers.concepts.sample import Mask, Reading, Sample
 from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.records import bad_record
 
 Item = TypeVar("Item")
+
+_OTHER_TASK = re.compile(r"(captions|person_keypoints|image_info|stuff|panoptic)_.*\.json")
+
+
+def without_other_tasks(files: Sequence[InputFile]) -> list[InputFile]:
+    """Return `files` without COCO's captions, keypoints and the like, where its instances are among them."""
+    has_instances = any(file.location.name.startswith("instances_") for file in files)
+    return [file for file in files if not (has_instances and _OTHER_TASK.match(file.location.name))]
 
 
 def is_coco(fields: dict[str, Any]) -> bool:
@@ -21,16 +30,21 @@ def is_coco(fields: dict[str, Any]) -> bool:
 def read_coco(file: InputFile, content: dict[str, Any], reading: Reading, images: ImageFinder) -> list[Sample]:
     """Return a sample for each image, with a mask for each of its annotations."""
     level = "supercategory" if reading.supercategories else "name"
+    bad: set[str] = set()
 
-    def each(section: str, read: Callable[[dict[str, Any]], Item]) -> Iterator[Item]:
+    def each(section: str, read: Callable[[dict[str, Any]], Item]) -> list[Item]:
+        items = []
+        problems = {}
         for number, entry in enumerate(content.get(section) or ()):
             try:
-                yield read(entry)
+                items.append(read(entry))
             except (ValueError, KeyError, TypeError) as error:
-                if not reading.skip_bad_records:
-                    problem = f"it has no {error}" if isinstance(error, KeyError) else error
-                    raise bad_record(f"{file.location}, {section}[{number}]", problem) from None
-                reading.left_out["bad"] += 1
+                problems[f"{section}[{number}]"] = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        if problems and not reading.skip_bad_records:
+            place, problem = next(iter(problems.items()))
+            raise bad_record(f"{file.location}, {place}", problem, reading.tally, usable=bool(items))
+        bad.update(problems)
+        return items
 
     def annotation(entry: dict[str, Any]) -> tuple[str, Mask]:
         image = str(entry["image_id"])
@@ -49,7 +63,9 @@ def read_coco(file: InputFile, content: dict[str, Any], reading: Reading, images
     masks = defaultdict(list)
     for image, mask in each("annotations", annotation):
         masks[image].append(mask)
-    return list(each("images", sample))
+    samples = each("images", sample)
+    reading.left_out["bad"] += len(bad)
+    return samples
 
 
 def _segmentation(entry: dict[str, Any], width: int, height: int) -> Any:

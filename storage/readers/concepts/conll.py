@@ -3,15 +3,18 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from spanwise.storage.readers.concepts.sample import Reading, Sample, Span
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.tables import convert
+from spanwise.storage.readers.formats.records import Record, convert
 
 SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
 
 _TAG = re.compile(r"O|([BIESLU])[-_](\S+)")
+# What real corpora have too: o or 0 for O, no class after B, M for I, and spaces in a class.
+_LOOSE_TAG = re.compile(r"[Oo0]|([BIESLUM])(?:[-_](\S.*))?")
+_UNNAMED = "entity"
 _WORD_ID = re.compile(r"(\d+)(?:([-.])(\d+))?")
 _UNIVERSAL_COLUMNS = 10
 
@@ -34,8 +37,10 @@ def read_conll(file: InputFile, text: str, reading: Reading) -> list[Sample]:
     """Read BIO tags (BIOES and IOB1 too) as spans, or CoNLL-U with each word's universal part of speech."""
     sentences = list(_sentences(text))
     universal = any(_is_universal(row) for sentence in sentences[:5] for _, row in sentence)
-    records = (_record(file, lines, _universal if universal else _tagged) for lines in sentences)
-    samples = convert(file, records, lambda record: record.fields["sample"], reading.bad)
+    # Some data sets number the words in a first column. One sentence alone may just be "1".
+    numbered = 2 * sum(map(_is_numbered, sentences)) > len(sentences)
+    records = (_record(file, lines, _universal if universal else partial(_tagged, numbered)) for lines in sentences)
+    samples = convert(file, records, lambda record: record.fields["sample"], reading.tally)
     return [sample for sample in samples if sample.text]
 
 
@@ -49,7 +54,7 @@ def _record(file: InputFile, lines: _Lines, read: Callable[[str, _Lines], Sample
 def _sentences(text: str) -> Iterator[_Lines]:
     lines: _Lines = []
     for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
-        line = line.removeprefix("\ufeff").strip(" \t")
+        line = line.removeprefix("\ufeff").rstrip().lstrip(" \t")
         if line and not line.startswith("-DOCSTART-"):
             lines.append((number, re.split(" *\t[ \t]*" if "\t" in line else " +", line)))
         elif lines:
@@ -65,27 +70,31 @@ def _is_universal(row: list[str]) -> bool:
     return len(row) == _UNIVERSAL_COLUMNS and bool(_WORD_ID.fullmatch(row[0]))
 
 
-def _tagged(name: str, lines: _Lines) -> Sample:
+def _is_numbered(lines: _Lines) -> bool:
+    counted = [row[0] for _, row in lines if not row[0].startswith("#")]
+    return bool(counted) and any(counted == [str(n + first) for n in range(len(counted))] for first in (0, 1))
+
+
+def _tagged(numbered: bool, name: str, lines: _Lines) -> Sample:
     text = ""
     spans: list[Span] = []
     open_concept = None
-    counted = [row[0] for _, row in lines if not row[0].startswith("#")]
-    # Some data sets number the words in a first column.
-    numbered = any(counted == [str(n + first) for n in range(len(counted))] for first in (0, 1))
     for number, row in lines:
-        tag = _TAG.fullmatch(row[-1]) if len(row) > 1 else None
-        if not tag and row[0].startswith("#") and not text:  # With a tag, it is a hashtag and not a comment.
+        is_comment = row[0].startswith("#") and not text and not _is_tagged(row)  # With a tag, it is a hashtag.
+        if is_comment or (len(row) == 1 and _TAG.fullmatch(row[0])):  # The second is a tag on a word of spaces.
             continue
+        tag = _LOOSE_TAG.fullmatch(row[-1]) if len(row) > 1 else None
         if not tag:
             raise _LineError(number, f"{' '.join(row)[:60]!r} does not end with a tag such as O, B-person or I-person")
         start = len(text) + bool(text)
         word = row[numbered and len(row) > 2]
         text = f"{text} {word}" if text else word
-        if tag[2] and tag[1] in "IEL" and tag[2] == open_concept:
+        concept = tag[1] and (tag[2] or _UNNAMED)
+        if concept and tag[1] in "IMEL" and concept == open_concept:
             spans[-1] = replace(spans[-1], end=len(text))
-        elif tag[2]:
-            spans.append(Span(tag[2], start, len(text)))
-        open_concept = tag[2] if tag[1] in ("B", "I") else None
+        elif concept:
+            spans.append(Span(concept, start, len(text)))
+        open_concept = concept if tag[1] in ("B", "I", "M") else None
     return Sample(name, text, spans=tuple(spans))
 
 

@@ -2,21 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.concepts import conll
-from spanwise.storage.readers.concepts.coco import is_coco, read_coco
+from spanwise.storage.readers.concepts.coco import is_coco, read_coco, without_other_tasks
 from spanwise.storage.readers.concepts.folders import read_folders
 from spanwise.storage.readers.concepts.images import IMAGE_SUFFIXES, ImageFinder
-from spanwise.storage.readers.concepts.sample import Reading, Sample, split_of
+from spanwise.storage.readers.concepts.sample import Reading, Sample, count_concepts, split_of
 from spanwise.storage.readers.concepts.semeval import read_semeval
-from spanwise.storage.readers.concepts.tabular import read_table, table_samples
-from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, read_head, read_text
+from spanwise.storage.readers.concepts.tabular import read_sample_table, table_samples
+from spanwise.storage.readers.formats.contents import read_head, read_text
+from spanwise.storage.readers.formats.files import DELIMITED_SUFFIXES, TABLE_SUFFIXES, InputFile, find_files
+from spanwise.storage.readers.labels import usual_spellings
+from spanwise.storage.readers.summary import InputSummary
 
+_COCO = "COCO"
 _NAMES = re.compile(r"(labels|classes|class_names|emotions)\.txt", re.IGNORECASE)
 _NOTES = re.compile(r"(readme|licen[cs]e|dataset_infos?|citation)(\.\w+)?|.*\.md", re.IGNORECASE)
 
@@ -42,18 +46,27 @@ def is_note(file: InputFile) -> bool:
 def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Location | None = None) -> Dataset:
     """Return the samples in `files`, each with an id of its own. No image is taken from `workspace`."""
     pictures = [file for file in files if file.suffix in IMAGE_SUFFIXES]
-    sources = [file for file in files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)]
+    sources = without_other_tasks([file for file in files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)])
     finder = ImageFinder(pictures, workspace)
-    groups = [read_samples(file, reading, finder) for file in sources] or [read_folders(pictures) if pictures else []]
+    summaries: list[InputSummary] = []
+    noting = replace(reading, report=summaries.append)
+    groups = [read_samples(file, noting, finder) for file in sources] or [read_folders(pictures) if pictures else []]
     if any(reading.named_classes & (group[0].judged or set()) for group in groups if group):
         # An earlier file had only the classes 0 and 1, which looked like a yes and a no.
         reading.left_out.clear()
-        groups = [read_samples(file, reading, finder) for file in sources]
+        summaries.clear()
+        groups = [read_samples(file, noting, finder) for file in sources]
     groups = [group for group in groups if group]
     if not groups:
         raise InputError(f"{files[0].location} holds no samples.\nCheck that it is the right file.")
     if len({sample.image is None for group in groups for sample in group}) > 1:
         raise InputError(f"{files[0].location.parent} has both texts and images.\nPass the files of one kind.")
+    for summary in summaries or [InputSummary.of(pictures, "images", len(groups[0]), count_concepts(groups[0]))]:
+        reading.report(summary)
+    for setting in _idle_settings(reading, summaries):
+        reading.warn(f"{setting} does not apply to such files as {(sources or pictures)[0].location}, and is not used.")
+    usual = usual_spellings(count_concepts(chain.from_iterable(groups)), reading.warn)
+    groups = [[_respelled(sample, usual) for sample in group] for group in groups] if usual else groups
     beside = [file for file in files if _NAMES.fullmatch(file.location.name)]
     return Dataset(_with_distinct_ids(groups), sources, _lines(beside[0], reading) if beside else [])
 
@@ -61,30 +74,59 @@ def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Locati
 def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list[Sample]:
     """Read one file, whose name gives its split. Samples with no text are counted and left out."""
     if file.suffix in TABLE_SUFFIXES:
-        records = read_table(file, reading)
-        if len(records) == 1 and is_coco(records[0].fields):
-            samples = read_coco(file, records[0].fields, reading, images)
+        table = read_sample_table(file, reading)
+        if len(table.records) == 1 and is_coco(table.records[0].fields):
+            samples = _reported(file, _COCO, read_coco(file, table.records[0].fields, reading, images), reading)
         else:
-            samples = table_samples(file, records, reading, _label_names(file, reading), images) if records else []
+            samples = table_samples(file, table, reading, _label_names(file, reading), images) if table.records else []
     elif _is_xml(file, reading):
-        samples = read_semeval(file, read_text(file, reading.encoding), reading)
+        samples = _reported(
+            file, "SemEval XML", read_semeval(file, read_text(file, reading.encoding), reading), reading
+        )
     elif _is_conll(file, reading):
-        samples = conll.read_conll(file, read_text(file, reading.encoding), reading)
+        samples = _reported(file, "CoNLL", conll.read_conll(file, read_text(file, reading.encoding), reading), reading)
     else:
         raise InputError(
             f"{file.location} is in none of the formats with labels: JSON Lines, CSV, TSV, Parquet, CoNLL, SemEval "
             "XML, COCO.\nGive it the suffix of its format, or name the other files one by one."
         )
+    split = split_of(file)
+    return [replace(sample, split=sample.split or split) for sample in samples]
+
+
+def _reported(file: InputFile, name: str, samples: list[Sample], reading: Reading) -> list[Sample]:
     kept = [sample for sample in samples if sample.image or sample.text.strip()]
     reading.left_out.update(["empty"] * (len(samples) - len(kept)))
-    split = split_of(file)
-    return [replace(sample, split=sample.split or split) for sample in kept]
+    reading.report(InputSummary.of([file], name, len(kept), count_concepts(kept)))
+    return kept
+
+
+def _idle_settings(reading: Reading, summaries: Sequence[InputSummary]) -> list[str]:
+    has_columns = any(summary.columns for summary in summaries)
+    idle = {
+        "--text-column": reading.text_column and not has_columns,
+        "--id-column": reading.id_column and not has_columns,
+        "--label-columns": reading.label_columns and not has_columns,
+        "--supercategories": reading.supercategories and all(summary.format != _COCO for summary in summaries),
+    }
+    return [setting for setting, is_idle in idle.items() if is_idle]
+
+
+def _respelled(sample: Sample, usual: Mapping[str, str]) -> Sample:
+    def spell(names: frozenset[str]) -> frozenset[str]:
+        return frozenset(usual.get(name, name) for name in names)
+
+    spans = tuple(replace(span, concept=usual.get(span.concept, span.concept)) for span in sample.spans)
+    masks = tuple(replace(mask, concept=usual.get(mask.concept or "", mask.concept)) for mask in sample.masks)
+    return replace(
+        sample, labels=spell(sample.labels), spans=spans, masks=masks, judged=sample.judged and spell(sample.judged)
+    )
 
 
 def needs_sample_reader(file: InputFile, reading: Reading) -> bool:
     """Whether a file's texts are in a format that corpora do not come in."""
     if file.suffix in TABLE_SUFFIXES:
-        return file.suffix in (".csv", ".tsv", ".tab")
+        return file.suffix in DELIMITED_SUFFIXES
     return _is_xml(file, reading) or _is_conll(file, reading)
 
 

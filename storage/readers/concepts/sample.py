@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.options import MinusOne, OffsetUnit
+from spanwise.storage.readers.formats.records import Tally
+from spanwise.storage.readers.summary import InputSummary
 
 Split = Literal["train", "calibration", "test"]
 
@@ -89,13 +94,17 @@ class Reading:
     supercategories: bool = False
     skip_bad_records: bool = False
     labelled: bool = True  # False where only the texts are wanted.
+    offset_unit: OffsetUnit | None = None
+    minus_one: MinusOne = "auto"
+    warn: Callable[[str], None] = logging.getLogger(__name__).warning
+    report: Callable[[InputSummary], None] = lambda _: None
     left_out: Counter[str] = field(default_factory=Counter)
     named_classes: set[str] = field(default_factory=set)  # Columns in which some file has more than a yes and a no.
 
     @property
-    def bad(self) -> Counter[str] | None:
-        """Where bad records are counted; None if the first one stops the run."""
-        return self.left_out if self.skip_bad_records else None
+    def tally(self) -> Tally:
+        """What becomes of records that cannot be used."""
+        return Tally(self.skip_bad_records, self.left_out)
 
 
 def split_of(file: InputFile) -> Split | None:
@@ -112,24 +121,6 @@ def split_named(word: object) -> Split | None:
     return _SPLIT_WORDS.get(text)
 
 
-def checked_span(concept: object, start: object, end: object, text: str, quoted: object = None) -> Span:
-    """Return the span from `start` to `end`.
-
-    Raise ValueError unless the span lies in `text`, and covers the words `quoted` where a file gives them.
-    """
-    try:
-        first = float(str(start))
-        last = float(str(end))
-    except ValueError:
-        raise ValueError(f"a span runs from {start!r:.20} to {end!r:.20}, which are not both numbers") from None
-    if not (first.is_integer() and last.is_integer() and 0 <= first < last <= len(text)):
-        raise ValueError(f"the span from {first:g} to {last:g} is empty, or not within the {len(text)} characters")
-    if not isinstance(concept, str | int) or not str(concept).strip():
-        raise ValueError(f"the span from {first:g} to {last:g} has no label")
-    span = Span(str(concept).strip(), int(first), int(last))
-    if isinstance(quoted, str) and quoted.split() != text[span.start : span.end].split():
-        raise ValueError(
-            f"characters {span.start} to {span.end} are {text[span.start : span.end]!r:.60}, not {quoted!r:.60} "
-            "(offsets count code points, not bytes or UTF-16 units)"
-        )
-    return span
+def count_concepts(samples: Iterable[Sample]) -> Counter[str]:
+    """Return how many of `samples` have each concept."""
+    return Counter(concept for sample in samples for concept in sample.concepts)

@@ -4,13 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from spanwise.storage.errors import bad_record
-from spanwise.storage.readers.corpus.pieces import Piece
+from spanwise.storage.readers.corpus.pieces import Piece, Structure
 from spanwise.storage.readers.formats.columns import texts_at, value_at
-from spanwise.storage.readers.formats.records import Record
-
-_PLACES = {"parquet": "row", "json": "record"}
+from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,33 +28,21 @@ class Document:
 def read_documents(pieces: Iterable[Piece], left_out: Counter[str]) -> Iterator[Document]:
     """Yield the documents of `pieces`. Records that are left out are counted by reason: `empty` or `bad`."""
     for piece in pieces:
-        for record in piece.records():
-            try:
-                document = _document(record, piece)
-            except ValueError as error:
-                if not piece.options.skip_bad_records:
-                    place = _PLACES.get(piece.structure.layout, "line")
-                    raise bad_record(f"{piece.file.location}, {place} {record.number}", error, f"the {place}") from None
-                left_out["bad"] += 1
-                continue
-            if document is None:
-                left_out["empty"] += 1
-            else:
-                yield document
+        read = partial(as_document, piece.file, piece.structure)
+        tally = Tally(piece.options.skip_bad_records, left_out)
+        yield from convert(piece.file, piece.records(), read, tally, among_usable=True)
 
 
-def _document(record: Record, piece: Piece) -> Document | None:
-    if record.problem:
-        raise ValueError(record.problem)
-    if all(value is None for value in record.fields.values()):
-        return None
-    structure = piece.structure
+def as_document(file: InputFile, structure: Structure, record: Record) -> Document:
+    """Return a record's document. Raise `LeftOut` if it has no text, and ValueError if it is bad."""
+    if record.fields.keys() == {structure.id_column} - {*structure.text_columns}:
+        raise LeftOut("empty")
     texts = {place: text for column in structure.text_columns for place, text in texts_at(record.fields, column)}
     if not any(texts.values()):
-        return None
-    source = piece.file.name if structure.layout == "file" else f"{piece.file.name}:{record.number}"
+        raise LeftOut("empty")
+    source = file.name if structure.layout == "file" else f"{file.name}:{record.number}"
     given = value_at(record.fields, structure.id_column) if structure.id_column else None
-    identifier = source if given is None else str(given)
+    identifier = source if given in (None, "") else str(given)
     try:
         for text in (identifier, *texts.values()):
             _ = text.isascii() or text.encode()

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.readers.formats import parquet
+from spanwise.storage.readers.formats.contents import parse
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.options import Layout, ReadOptions
-from spanwise.storage.readers.formats.records import Record, parse
+from spanwise.storage.readers.formats.records import Record
 from spanwise.storage.readers.formats.streams import open_plain, open_utf8
 
 
@@ -37,6 +37,7 @@ class Structure:
     text_columns: Sequence[str]
     id_column: str | None
     seekable: bool
+    columns: Sequence[str] = ()  # The first of all that it has.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Piece:
         if self.structure.layout == "parquet":
             for first_row, batch in parquet.batches(self.file.location, self.cut.start, self.cut.stop):
                 yield from parquet.records(first_row, batch)
-            require_unchanged(self.file)
+            self.file.require_unchanged()
         else:
             yield from parse(self._read(), self.structure.layout, self.cut.first_line)
 
@@ -75,7 +76,7 @@ class Piece:
             if self.cut.start:
                 stream.seek(self.cut.start, os.SEEK_CUR)
             data = stream.read(self.cut.stop - self.cut.start)
-        require_unchanged(self.file)
+        self.file.require_unchanged()
         return data
 
 
@@ -91,13 +92,4 @@ def stage(pieces: Sequence[Piece]) -> None:
             position = piece.cut.stop
             assert piece.staged
             piece.staged.write_bytes(pa.compress(data, "zstd", asbytes=True))
-    require_unchanged(file)
-
-
-def require_unchanged(file: InputFile) -> None:
-    """Refuse a file that has been written to since it was listed."""
-    if file.location.fingerprint() != file.fingerprint:
-        raise InputError(
-            f"{file.location} changed while it was being read, or differs between nodes.\n"
-            "Run the command again once nothing writes to it."
-        )
+    file.require_unchanged()

@@ -10,10 +10,11 @@ from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.finetune.layouts import Layout, Stated, recognise
-from spanwise.storage.readers.formats.columns import as_number, first_column, value_at
-from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, convert, place, read_records, read_text
+from spanwise.storage.readers.formats.columns import first_column, value_at
+from spanwise.storage.readers.formats.contents import read_head, read_table, read_text
+from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
+from spanwise.storage.readers.formats.values import as_label, as_number
 
 # How MNLI marks a pair on which its annotators did not agree.
 _NO_LABEL = "-"
@@ -21,7 +22,10 @@ _NO_LABEL = "-"
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """`target` is a label, a number, an answer, or the right one of `choices`."""
+    """`target` is a label, a number, an answer, or the right one of `choices`.
+
+    An answer that has other accepted forms has all of them as its `choices`.
+    """
 
     texts: tuple[str, ...]
     target: str = ""
@@ -30,25 +34,26 @@ class Example:
     place: str = ""  # The same, for an error message.
 
 
-def read_examples(files: Sequence[InputFile], stated: Stated, left_out: Counter[str]) -> tuple[Layout, list[Example]]:
-    """Return the files' layout and examples. Records that are left out are counted by reason."""
-    examples: list[Example] = []
-    layout = None
-    for file in files:
-        earlier = layout
-        layout, of_file = _read(file, replace(stated, kind=earlier.kind) if earlier else stated, left_out)
-        if earlier and (earlier.texts, earlier.target) != (layout.texts, layout.target):
+@dataclass(frozen=True)
+class Examples:
+    layout: Layout
+    format: str  # Of the files.
+    examples: list[Example]
+
+
+def read_examples(
+    files: Sequence[InputFile], stated: Stated, left_out: Counter[str], *, whole: bool = True
+) -> Examples:
+    """Return the files' examples, or only the first of each. Records that are left out are counted by reason."""
+    tally = Tally(stated.skip_bad_records, left_out)
+    first = _read(files[0], stated, tally, whole)
+    examples = list(first.examples)
+    for file in files[1:]:
+        other = _read(file, replace(stated, kind=first.layout.kind), tally, whole)
+        if (first.layout.texts, first.layout.target) != (other.layout.texts, other.layout.target):
             raise InputError(f"{file.location} has other columns than {files[0].location}.\nGive each task a folder.")
-        for example in of_file:
-            unlabelled = example.target == _NO_LABEL and first_column(["goldlabel"], [layout.target or ""])
-            reason = "empty" if not any(example.texts) else "unlabelled" if unlabelled else None
-            if reason:
-                left_out[reason] += 1
-            else:
-                examples.append(example)
-    if not examples or not layout:
-        raise InputError(f"{files[0].location} holds no examples.\nCheck that it is the right file.")
-    return layout, examples
+        examples += other.examples
+    return replace(first, examples=examples)
 
 
 def read_inputs(fields: dict[str, Any], layout: Layout) -> Example:
@@ -57,18 +62,21 @@ def read_inputs(fields: dict[str, Any], layout: Layout) -> Example:
     return Example(texts, choices=tuple(_choices(fields, layout.choices).values()) if layout.choices else ())
 
 
-def _read(file: InputFile, stated: Stated, left_out: Counter[str]) -> tuple[Layout, list[Example]]:
+def _read(file: InputFile, stated: Stated, tally: Tally, whole: bool) -> Examples:
     has_columns = file.suffix in TABLE_SUFFIXES or stated.text_columns or stated.label_column
     if not has_columns and stated.kind in (None, "text"):
-        text = read_text(file, stated.encoding).replace("\r\n", "\n").strip()
-        return Layout("text", ("text",)), [Example((text,), id=file.name, place=str(file.location))]
-    counter = left_out if stated.skip_bad_records else None
-    records = read_records(file, stated.encoding, counter)
-    if not records:
+        text = read_text(file, stated.encoding) if whole else read_head(file, stated.encoding)
+        example = Example((text.replace("\r\n", "\n").strip(),), id=file.name, place=str(file.location))
+        tally.left_out["empty"] += not any(example.texts)
+        return Examples(Layout("text", ("text",)), "file", [example] * any(example.texts))
+    table = read_table(file, stated.encoding, tally, whole=whole)
+    if not table.records and not table.complete:
+        table = read_table(file, stated.encoding, tally)
+    if not table.records:
         raise InputError(f"{file.location} holds no examples.\nCheck that it is the right file.")
-    layout = recognise([record.fields for record in records], stated, file.location)
-    spelled = _spells_out_choices(records, layout)
-    return layout, list(convert(file, records, partial(_example, file, layout, spelled), counter))
+    layout = recognise([record.fields for record in table.records], stated, file.location)
+    read = partial(_example, file, layout, _spells_out_choices(table.records, layout))
+    return Examples(layout, table.layout, convert(file, table.records, read, tally))
 
 
 def _spells_out_choices(records: Sequence[Record], layout: Layout) -> bool:
@@ -81,33 +89,53 @@ def _spells_out_choices(records: Sequence[Record], layout: Layout) -> bool:
 
 
 def _example(file: InputFile, layout: Layout, spelled: bool, record: Record) -> Example:
-    example = read_inputs(record.fields, layout)
-    example = replace(example, id=f"{file.name}:{record.number}", place=place(file, record.number))
-    if not layout.target or not any(example.texts):
+    example = replace(read_inputs(record.fields, layout), id=f"{file.name}:{record.number}", place=record.place(file))
+    if not any(example.texts):
+        raise LeftOut("empty")
+    if not layout.target:
         return example
+    if layout.kind == "generation" and isinstance(value_at(record.fields, layout.target), list | dict):
+        answers = _answers(record.fields, layout.target)
+        return replace(example, target=answers[0], choices=answers if answers[1:] else ())
     target = _text(record.fields, layout.target)
     if not target:
         raise ValueError(f"the field {layout.target!r} is empty")
+    if target == _NO_LABEL and first_column(["goldlabel"], [layout.target]):
+        raise LeftOut("unlabelled")
     if layout.choices:
         choices = {text: text for text in example.choices} if spelled else _choices(record.fields, layout.choices)
         right = (dict(zip("ABCDEFGHIJ", example.choices, strict=False)) | choices).get(target)
+        if not right and target == "-1":
+            raise LeftOut("unlabelled")
         if not right:
             raise ValueError(f"the answer {target!r} is not one of the choices, {', '.join(choices)}")
         target = right
     elif layout.kind == "regression":
-        if (number := as_number(target)) is None:
+        if (number := as_number(target, record.decimal_comma)) is None:
             raise ValueError(f"the field {layout.target!r} is {target[:40]!r}, not a number")
         target = repr(number)
-    elif layout.kind == "classification":  # So that 1, 1.0 and "1" are one class, and so are true and True.
-        if "." in target and (number := as_number(target)) is not None and number.is_integer():
-            target = str(int(number))
-        target = target.lower() if target in ("True", "False", "TRUE", "FALSE") else target
+    elif layout.kind == "classification":
+        target = target.lower() if target in ("True", "False", "TRUE", "FALSE") else as_label(target)
     return replace(example, target=target)
+
+
+def _answers(fields: dict[str, Any], column: str) -> tuple[str, ...]:
+    """Return the accepted answers, from a list of texts, or from SQuAD's objects with `text`."""
+    value = value_at(fields, column)
+    listed = value.get("text") if isinstance(value, dict) else value
+    if not isinstance(listed, list):
+        raise ValueError(f"the field {column!r} is {str(value)[:40]}, not an answer or a list of them")
+    texts = (_text({column: each.get("text") if isinstance(each, dict) else each}, column) for each in listed)
+    if not (answers := tuple(dict.fromkeys(filter(None, texts)))):
+        raise LeftOut("unlabelled")
+    return answers
 
 
 def _text(fields: dict[str, Any], column: str) -> str:
     value = value_at(fields, column)
-    if value is None or isinstance(value, list | dict) or (isinstance(value, float) and math.isnan(value)):
+    if (value is None and column in fields) or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if value is None or isinstance(value, list | dict):
         raise ValueError(f"the field {column!r} is {'missing' if value is None else str(value)[:40]}, not text")
     text = value.decode() if isinstance(value, bytes) else str(value)
     if not text.isascii():

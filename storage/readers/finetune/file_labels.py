@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.readers.formats.columns import column_names, first_column
+from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.tables import place, read_records
 
 
 def label_files(files: Sequence[InputFile], table: str | None, encoding: str | None) -> dict[InputFile, str | None]:
@@ -18,7 +18,7 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
         raise InputError(f"several texts would get the label {twice!r}, from their names.\nPass --labels.")
     given: dict[InputFile, str | None] = {}
     for source in find_files([table]) if table else ():
-        records = read_records(source, encoding, skippable=False)
+        records = read_table(source, encoding).records
         names = column_names(record.fields for record in records)
         file_column = first_column(("file", "filename", "path", "text", "name"), names)
         label_column = first_column(("label", "author", "translator", "class"), names)
@@ -31,9 +31,9 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
             meant = [file for file in files if _means(name, file)]
             if len(meant) != 1:
                 remedy = "Give more of its path." if meant else suggest(name, [file.name for file in files])
-                raise InputError(f"{place(source, record.number)}: {name!r} is {len(meant)} of the texts.\n{remedy}")
+                raise InputError(f"{record.place(source)}: {name!r} is {len(meant)} of the texts.\n{remedy}")
             if given.setdefault(meant[0], label) != label:
-                raise InputError(f"{place(source, record.number)}: {name!r} has another label above.\nKeep one row.")
+                raise InputError(f"{record.place(source)}: {name!r} has another label above.\nKeep one row.")
     return {file: given.get(file, stem) for file, stem in stems.items()}
 
 

@@ -1,5 +1,6 @@
 """Telling from its columns what kind of task a file holds."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,7 +8,9 @@ from typing import Any, Literal
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import keyed
-from spanwise.storage.readers.formats.columns import as_number, column_names, first_column, named_column, value_at
+from spanwise.storage.readers.formats.columns import INDEX_NAMES, column_names, first_column, named_column, value_at
+from spanwise.storage.readers.formats.options import MinusOne
+from spanwise.storage.readers.formats.values import as_number
 
 Kind = Literal["classification", "regression", "choice", "generation", "text"]
 
@@ -41,13 +44,14 @@ _LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "acceptable
 _SCORES = ("score", "rating", "target")
 _ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
 _CHOICES = ("choices", "options")
-_IDS = ("id", "idx", "index", "uid", "")
+_IDS = ("id", "idx", "index", "uid", *INDEX_NAMES)
+_FRACTION = re.compile(r"\s*-?\d+,(0\d+|\d{3,})\s*")
 
 # With more whole numbers than this, a column such as `score` is a scale and not a set of classes.
 _MOST_GRADES = 10
 
 
-@keyed("kind text_columns label_column encoding skip_bad_records")
+@keyed("kind text_columns label_column encoding skip_bad_records", added="minus_one")
 @dataclass(frozen=True)
 class Stated:
     """What the user has said of the files. The rest is found."""
@@ -57,6 +61,7 @@ class Stated:
     label_column: str | None = None
     encoding: str | None = None
     skip_bad_records: bool = False
+    minus_one: MinusOne = "auto"
 
 
 @keyed("kind texts target choices ignored")
@@ -72,7 +77,7 @@ class Layout:
 def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location) -> Layout:
     """Return the layout of a file's `records`."""
     names = column_names(records)
-    target = first_column(_LABELS + _ANSWERS + _SCORES, names)
+    target = first_column((*_LABELS, *_ANSWERS, *_SCORES, "answers"), names)
     target = named_column(stated.label_column, names, file) if stated.label_column else target
     choices = first_column(_CHOICES, names)
     if value_at(records[0], "question.choices"):  # ARC's own files.
@@ -89,7 +94,7 @@ def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location)
     if not target:
         raise InputError(
             f"{file}: the label could not be told from the columns {listed}.\n"
-            "Name it with --label-column, or pass --kind text to learn the text itself."
+            "Name it with --label-column. To learn the text itself, pass --kind text and a causal --model."
         )
     kind = stated.kind or ("choice" if choices else _kind(target, [value_at(fields, target) for fields in records]))
     if kind == "choice" and not choices:
@@ -119,12 +124,17 @@ def _is_prose(name: str, records: Sequence[dict[str, Any]]) -> bool:
 
 
 def _kind(target: str, values: list[Any]) -> Kind:
-    if first_column(_ANSWERS[1:], [target]):
+    if first_column((*_ANSWERS[1:], "answers"), [target]):
         return "generation"
     filled = [str(value) for value in values if value not in (None, "")]
     scale = first_column(_SCORES, [target])
     # Elsewhere, 1,2 is more likely two labels than a fraction.
-    numbers = [number for text in filled if (scale or "," not in text) and (number := as_number(text)) is not None]
+    has_fractions = scale or any(map(_FRACTION.fullmatch, filled))
+    numbers = [
+        number
+        for text in filled
+        if (has_fractions or "," not in text) and (number := as_number(text, True)) is not None
+    ]
     # A few words among numbers are mistakes, to be reported by line.
     if len(numbers) * 2 < len(filled) or first_column(("class", "category"), [target]):
         return "classification"

@@ -1,7 +1,7 @@
 """Finding a task's training files and its scored files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from spanwise.storage.errors import InputError
@@ -22,9 +22,11 @@ class Splits:
     scored: tuple[InputFile, ...]
 
 
-def find_splits(argument: str, scored_split: str | None, workspace: Location | None = None) -> Splits:
+def find_splits(
+    argument: str, scored_split: str | None, find: Callable[[Sequence[str]], list[InputFile]] = find_files
+) -> Splits:
     """Read the splits from the names of the files in a folder. A single file is all training data."""
-    files = find_files([argument], workspace)
+    files = find([argument])
     location = Location.parse(argument)
     named = location.is_folder() or (location.is_file() and files[0].dataset.lower() not in _TRAINING)
     name = (files[0].dataset if named else files[0].location.parent.name).lower()
@@ -44,7 +46,7 @@ def find_splits(argument: str, scored_split: str | None, workspace: Location | N
 
 def _named(files: Sequence[InputFile], splits: Sequence[str]) -> tuple[InputFile, ...]:
     """Find the first of `splits` that there is: as `dev.tsv`, as `dev/any.tsv`, or else as `ARC-Easy-Dev.jsonl`."""
-    stems = {file: _SHARD.sub("", file.name.lower().removesuffix(file.suffix)) for file in files}
+    stems = {file: _SHARD.sub("", _stem(file)) for file in files}
     names = {file.name for file in files}
     for split in map(re.escape, splits):
         for pattern in (split, f"{split}/.*", f"[^/]*[-_. ]{split}", f"data/{split}"):
@@ -53,8 +55,13 @@ def _named(files: Sequence[InputFile], splits: Sequence[str]) -> tuple[InputFile
                 matches = tuple(
                     file for file in matches if file.suffix != ".csv" or f"{file.name[:-4]}.jsonl" not in names
                 )
-                if len({file.suffix for file in matches}) > 1 or len({file.name for file in matches}) < len(matches):
+                if len({file.suffix for file in matches}) > 1 or len(set(map(_stem, matches))) < len(matches):
                     both = " and ".join(str(file.location) for file in matches[:4])
                     raise InputError(f"{both} could each be the same split.\nKeep one of them in the folder.")
                 return matches
     return ()
+
+
+def _stem(file: InputFile) -> str:
+    """The name has a compression's suffix too, if the file is there both with it and without."""
+    return file.name.lower().rpartition(file.suffix)[0] if file.suffix else file.name.lower()

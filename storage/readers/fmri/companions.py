@@ -14,18 +14,19 @@ from spanwise.storage.filesystem.arrays import Floats, Vectors
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES, read_scan
 from spanwise.storage.readers.fmri.spaces import Grayordinates, Space, Volume
-from spanwise.storage.readers.formats.columns import as_number, first_column
+from spanwise.storage.readers.formats.columns import first_column
+from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.records import Record
+from spanwise.storage.readers.formats.records import Record, convert
 from spanwise.storage.readers.formats.streams import open_plain, open_utf8
-from spanwise.storage.readers.formats.tables import convert, read_records
+from spanwise.storage.readers.formats.values import as_number
 
 _PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"
 
 
 def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
     """Return (volumes, columns). A missing value, as a derivative has in its first row, is its column's mean."""
-    records = read_records(file, None, skippable=False)
+    records = read_table(file, None).records
     names = list(records[0].fields) if records else []
     if absent := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
         raise InputError(f"{file.location} has no confound {absent[0]!r}.\n{suggest(absent[0], names)}")
@@ -33,11 +34,12 @@ def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
 
     def value(record: Record, column: str) -> float | None:
         text = str(record.fields[column]).strip()
-        if text.lower() not in ("", "n/a", "na", "nan", "none") and as_number(text) is None:
+        number = as_number(text, record.decimal_comma)
+        if text.lower() not in ("", "n/a", "na", "nan", "none") and number is None:
             raise ValueError(f"the confound {column} is {text[:40]!r}, not a number")
-        return as_number(text)
+        return number
 
-    values = np.array(list(convert(file, records, lambda r: [value(r, name) for name in columns], None)), float)
+    values = np.array(convert(file, records, lambda record: [value(record, name) for name in columns]), float)
     known = ~np.isnan(values)
     return np.where(known, values, np.nansum(values, axis=0) / known.sum(axis=0).clip(1))
 
@@ -99,13 +101,13 @@ def _names_beside(atlas: InputFile) -> dict[int, str]:
     if not (table := _table_beside(atlas)).is_file():
         return {}
     (file,) = find_files([table.uri])
-    records = read_records(file, None, skippable=False)
+    records = read_table(file, None).records
     columns = [name for record in records[:1] for name in record.fields]
     index = first_column(("index", "id", "value"), columns)
     name = first_column(("name", "label", "region"), columns)
     if not index or not name:
         raise InputError(f"{table} does not name the atlas's regions.\nGive it the columns index and name.")
-    return dict(convert(file, records, lambda record: (int(record.fields[index]), str(record.fields[name])), None))
+    return dict(convert(file, records, lambda record: (int(record.fields[index]), str(record.fields[name]))))
 
 
 def _hdf5_vectors(file: InputFile) -> dict[str, NDArray[Any]]:
@@ -131,9 +133,9 @@ def _text_vectors(file: InputFile, wanted: set[str]) -> dict[str, NDArray[Any]]:
         for number, line in enumerate(stream, 1):
             word, *values = line.decode(errors="replace").split() or [""]
             if word.lower() in wanted and word.lower() not in known and not (number == 1 and len(values) == 1):
-                row = np.array(list(map(as_number, values)), float)
+                row = np.array([as_number(value, decimal_comma=True) for value in values], float)
                 width = width or len(values)
-                if not width or len(row) != width or not np.isfinite(row).all():
+                if not width or len(row) != width or not (np.abs(row) <= np.finfo(np.float32).max).all():
                     raise InputError(
                         f"{file.location}, line {number}: it is not a word and {width or 'its'} numbers.\nFix it."
                     )

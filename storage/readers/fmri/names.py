@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.formats.contents import read_text
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.tables import read_text
 
 _EXTENSION = re.compile(r"(\.(dtseries|ptseries|func|[LR]))*\.\w+(\.(gz|zst|bz2))?$", re.IGNORECASE)
+_CIFTI = re.compile(r"\.[dp](tseries|scalar|label)\.nii", re.IGNORECASE)
 _ENTITY = re.compile(r"(?:^|_)([a-zA-Z]+)-([a-zA-Z0-9+]+)(?=_|$)")
 _HEMISPHERE = re.compile(r"(?:^|[._])(?:hemi-)?([LR])(?=[._])|(?:^|[._])([lr])h(?=[._])")
 _FOLDERS_ABOVE = 4
@@ -57,15 +58,20 @@ def beside(scan: Location) -> list[Location]:
     return [entry.location for entry in scan.parent.entries() if not entry.is_folder]
 
 
-def sidecar_tr(scan: Location) -> tuple[float, str] | None:
-    """Return the RepetitionTime of the nearest sidecar that has one, and its path. In BIDS it may be inherited."""
+def is_nifti(file: InputFile) -> bool:
+    """Return whether a file is a NIfTI volume, and not CIFTI, which has the same suffix."""
+    return file.suffix == ".nii" and not _CIFTI.search(file.location.name)
+
+
+def sidecar_number(scan: Location, key: str) -> tuple[float, str] | None:
+    """Return the value of `key` in the nearest sidecar that has one, and its path. In BIDS it may be inherited."""
     for sidecar in _sidecars(scan):
         try:
-            value = json.loads(read_text(find_files([sidecar.uri])[0], None)).get("RepetitionTime")
-            if value is not None:
+            text = read_text(find_files([sidecar.uri])[0], None)
+            if key in text and (value := json.loads(text).get(key)) is not None:
                 return float(value), sidecar.uri
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(f"{sidecar} is not a sidecar with a numeric RepetitionTime ({error}).\nFix it.") from None
+            raise InputError(f"{sidecar} is not a sidecar with a numeric {key} ({error}).\nFix it.") from None
     return None
 
 

@@ -10,10 +10,11 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.fmri import names
 from spanwise.storage.readers.fmri.scans import SCAN_SUFFIXES
 from spanwise.storage.readers.fmri.words import WORD_SUFFIXES, Words
-from spanwise.storage.readers.formats.columns import as_number, first_column
+from spanwise.storage.readers.formats.columns import first_column
+from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.tables import convert, read_records
+from spanwise.storage.readers.formats.records import Record, convert
+from spanwise.storage.readers.formats.values import as_number
 
 _NOT_A_RESPONSE = re.compile(
     r"(^|[_.-])(mask|brainmask|atlas|dseg|probseg|boldref|dlabel|label)([_.-]|$)", re.IGNORECASE
@@ -115,7 +116,7 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
 
     Paths are relative to the table, or else to one of `folders`.
     """
-    records = read_records(table, encoding, skippable=False)
+    records = read_table(table, encoding).records
     header = [name for record in records[:1] for name in record.fields]
     columns = {role: first_column(usual, header) for role, usual in _TABLE.items()}
     if absent := [role for role in ("story", "response", "words") if not columns[role]]:
@@ -131,7 +132,7 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
     def recording(record: Record) -> Recording:
         cells = {role: record.fields.get(column or "") for role, column in columns.items()}
         given = {role: "" if cell is None or cell == "n/a" else str(cell).strip() for role, cell in cells.items()}
-        onset = as_number(given["audio_onset"])
+        onset = as_number(given["audio_onset"], record.decimal_comma)
         if not given["story"] or (given["audio_onset"] and onset is None):
             raise ValueError(
                 f"the audio onset {given['audio_onset']!r} is no number" if given["story"] else "it has no story"
@@ -140,13 +141,13 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
         about = given["subject"] or names.stem(table.location), given["story"], given["repeat"]
         return Recording(*about, (path(given["response"]),), path(given["words"]), onset, *optional)
 
-    return _joined(list(convert(table, records, recording, None)))
+    return _joined(convert(table, records, recording))
 
 
 def find_masks(recordings: Sequence[Recording]) -> list[Location]:
     """Return the masks of one subject's NIfTI files: those of the table, of BIDS, or the one in their folder."""
     masks = []
-    for recording in (each for each in recordings if each.files[0].suffix == ".nii"):
+    for recording in (each for each in recordings if names.is_nifti(each.files[0])):
         near = [
             file for file in names.beside(recording.location) if ".nii" in file.name and "mask" in file.name.lower()
         ]

@@ -87,6 +87,7 @@ def _decoding(file: InputFile) -> Iterator[io.BufferedReader]:
             if isinstance(error, InputError) or getattr(error, "errno", None) or "AWS" in str(error):
                 raise
             raise InputError(f"{file.location} is cut short or damaged ({error}).\nCopy or export it again.") from None
+    file.require_unchanged()
 
 
 def _nifti(stream: io.BufferedReader, file: InputFile, mask: Volume | None, mask_name: str) -> Scan:

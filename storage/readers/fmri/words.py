@@ -13,10 +13,11 @@ import numpy as np
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import content_key
 from spanwise.storage.readers.fmri.textgrid import read_word_tier
-from spanwise.storage.readers.formats.columns import as_number, column_names, first_column, named_column
-from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.tables import TABLE_SUFFIXES, convert, read_records, read_text
+from spanwise.storage.readers.formats.columns import column_names, first_column, named_column
+from spanwise.storage.readers.formats.contents import read_table, read_text
+from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
+from spanwise.storage.readers.formats.records import Record, Tally, convert
+from spanwise.storage.readers.formats.values import as_number
 
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
@@ -68,7 +69,7 @@ class WordReading:
 def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) -> Words:
     """Return a story's words in lower case and in order of time, less what is not speech."""
     if file.suffix in TABLE_SUFFIXES:
-        words = _read_table(file, reading, left_out if reading.skip_bad_records else None)
+        words = _read_table(file, reading, Tally(reading.skip_bad_records, left_out))
     else:
         intervals = read_word_tier(read_text(file, reading.encoding), file.location, reading.tier)
         words = _timed(file, intervals, 1, from_scan=False)
@@ -98,8 +99,8 @@ def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], un
     return Words(tuple(word for _, word in timed), seconds, from_scan=from_scan, place=str(file.location))
 
 
-def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None) -> Words:
-    records = read_records(file, reading.encoding, bad)
+def _read_table(file: InputFile, reading: WordReading, tally: Tally) -> Words:
+    records = read_table(file, reading.encoding, tally).records
     names = column_names(record.fields for record in records)
     text = named_column(reading.column, names, file.location) if reading.column else first_column(_TEXTS, names)
     row, onset, end, duration = (first_column(usual, names) for usual in (_ROWS, _ONSETS, _ENDS, ["duration"]))
@@ -112,7 +113,7 @@ def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None)
 
     def number(record: Record, column: str | None, missing: float | None = None) -> float:
         given = str(record.fields.get(column or "")).strip()
-        value = missing if given.lower() in ("", "n/a", "none") else as_number(given)
+        value = missing if given.lower() in ("", "n/a", "na", "none") else as_number(given, record.decimal_comma)
         if value is None or (column == row and not value.is_integer()):
             raise ValueError(
                 f"{str(record.fields.get(text))[:40]!r} has the {column} {given!r}, which places it nowhere"
@@ -127,9 +128,9 @@ def _read_table(file: InputFile, reading: WordReading, bad: Counter[str] | None)
     placed = {(str(record.fields.get(row or "")), str(record.fields.get(onset or ""))) for record in records}
     if not row or len(placed) > len(dict(placed)):
         with_words = [record for record in records if spoken(record.fields.get(text))]
-        return _timed(file, list(convert(file, with_words, interval, bad)), unit, "_events." in file.name.lower())
+        return _timed(file, convert(file, with_words, interval, tally), unit, "_events." in file.name.lower())
     lines = sorted(
-        convert(file, records, lambda r: (int(number(r, row)), number(r, onset, np.nan), r), bad),
+        convert(file, records, lambda r: (int(number(r, row)), number(r, onset, np.nan), r), tally),
         key=lambda line: line[0],
     )
     pairs = [(at, word) for at, _, record in lines for word in spoken(record.fields.get(text))]

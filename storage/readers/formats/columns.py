@@ -1,7 +1,7 @@
 """Finding columns among a record's fields, and reading their values."""
 
+import json
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +11,12 @@ from spanwise.storage.readers.formats.options import ReadOptions
 
 TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
 ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
-_DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)")
+# What pandas and R call the names of the rows.
+INDEX_NAMES = ("", "unnamed0", "indexlevel0")
+
+
+class UnknownColumnsError(InputError):
+    """None of a file's columns stands out as the text."""
 
 
 def column_names(rows: Iterable[dict[str, Any]]) -> list[str]:
@@ -28,13 +33,12 @@ def choose_columns(
     if options.text_columns:
         return tuple(named_column(name, names, file) for name in options.text_columns), id_column
     # A list or an object may hold the text, so a string beside one is not taken for it unless its name says so.
-    possible = [
-        n for n in names if n != id_column and any(isinstance(row.get(n), str | bytes | list | dict) for row in sample)
-    ]
+    others = [name for name in names if name != id_column and first_column(INDEX_NAMES, [name]) is None]
+    possible = [name for name in others if any(isinstance(row.get(name), str | bytes | list | dict) for row in sample)]
     only = possible[0] if len(possible) == 1 and any(isinstance(row.get(possible[0]), str) for row in sample) else None
     text_column = first_column(TEXT_NAMES[:1], names) or first_column(TEXT_NAMES, possible) or only
     if text_column is None:
-        raise InputError(
+        raise UnknownColumnsError(
             f"{file}: the text could not be told from the columns {', '.join(names[:20])}.\n"
             f"Name it with {options.column_flag}, or pass --format text to read the file as it is."
         )
@@ -42,10 +46,15 @@ def choose_columns(
 
 
 def texts_at(value: Any, path: str, at: str = "") -> Iterator[tuple[str, str]]:
-    """Yield (place, text) for each string at a dotted `path`. A list stands for each of its items."""
+    """Yield (place, text) for each string at a dotted `path`. A list stands for each of its items.
+
+    A number is its digits, and null is no text.
+    """
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from texts_at(item, path, f"{at}[{index}]")
+    elif value is None or (isinstance(value, float) and math.isnan(value)):
+        return
     elif path:
         name, _, rest = (path, "", "") if isinstance(value, dict) and path in value else path.partition(".")
         place = f"{at}.{name}" if at else name
@@ -54,8 +63,10 @@ def texts_at(value: Any, path: str, at: str = "") -> Iterator[tuple[str, str]]:
         yield from texts_at(value[name], rest, place)
     elif isinstance(value, str | bytes):
         yield at, value if isinstance(value, str) else value.decode()
+    elif isinstance(value, int | float):
+        yield at, json.dumps(value)
     else:
-        raise ValueError(f"the field {at!r} is {'null' if value is None else str(value)[:40]}, not text")
+        raise ValueError(f"the field {at!r} is {str(value)[:40]}, not text")
 
 
 def value_at(fields: dict[str, Any], path: str) -> Any:
@@ -63,15 +74,6 @@ def value_at(fields: dict[str, Any], path: str) -> Any:
     name, _, rest = (path, "", "") if path in fields else path.partition(".")
     value = fields.get(name)
     return (value_at(value, rest) if isinstance(value, dict) else None) if rest else value
-
-
-def as_number(text: str) -> float | None:
-    """Read a finite number. A decimal comma is fine unless, as in 1,234, it could separate thousands."""
-    try:
-        number = float(_DECIMAL_COMMA.sub(".", text))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
 
 
 def named_column(path: str, names: list[str], file: Location) -> str:

@@ -5,13 +5,16 @@ from typing import Literal
 
 from spanwise.storage.keys import keyed
 
-Format = Literal["auto", "text", "jsonl", "parquet"]
+Format = Literal["auto", "text", "jsonl", "csv", "parquet"]
 TextDocuments = Literal["file", "paragraph", "line"]
-# How a file's records are delimited. "json" is an array, or objects that span lines, and is read whole.
-Layout = Literal["file", "paragraph", "line", "jsonl", "json", "parquet"]
+MinusOne = Literal["auto", "label", "unlabelled"]
+OffsetUnit = Literal["code-points", "utf-16", "utf-8"]
+# How a file's records are delimited. "json" is an array, or objects that span lines. It is read whole, as "csv" is.
+Layout = Literal["file", "paragraph", "line", "jsonl", "json", "csv", "parquet"]
 
 MAX_RECORD_BYTES = 512 << 20
 MAX_NESTING = 100
+MAX_DENSE_VALUES = 4_000_000
 
 
 @keyed("format encoding text_documents text_columns id_column skip_bad_records column_flag")

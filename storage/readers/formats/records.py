@@ -1,105 +1,105 @@
-"""Parsing bytes into records."""
+"""Records, and turning them into what a workflow reads, so that each is either kept or counted."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
 
-from spanwise.storage.readers.formats.options import MAX_NESTING, Layout
+from spanwise.storage.errors import InputError
+from spanwise.storage.readers.formats.files import InputFile
 
-BLANK_LINES = re.compile(rb"\r?\n(?:[ \t\r]*\n)+")
-# The start of a JSON array, or of an indented object.
-SPANS_LINES = re.compile(rb"\s*(\[|\{\s*[\r\n])")
+Item = TypeVar("Item")
 
-_SPACE = re.compile(r"[\s\ufeff]*")
-_DECODER = json.JSONDecoder()
-_TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} deep"
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
-    """A record and its line (or row), counted from 1. `problem` says why it has no fields, if it is bad."""
+    """A record and its number, counted from 1 in `unit`s. `problem` says why it has no fields, if it is bad."""
 
     number: int
     fields: dict[str, Any]
     problem: str | None = None
     fatal: bool = False  # The problem spoils other records too, so skipping this one is no remedy.
+    unit: Literal["line", "row", "record"] = "line"
+    decimal_comma: bool = False  # Whether its file writes 1,234 for a little more than one.
+
+    def place(self, file: InputFile) -> str:
+        """Return the file and the line or the row, for an error message."""
+        return f"{file.location}, {self.unit} {self.number}"
 
 
-def parse(data: bytes, layout: Layout, first_line: int = 1) -> Iterator[Record]:
-    """Yield the records in `data`. Plain text comes as records with the one field `text`."""
-    if layout == "file":
-        yield _decoded(data, first_line, _text_fields)
-    elif layout == "json":
-        whole = _decoded(data, first_line, _text_fields)
-        yield from [whole] if whole.problem else _json_values(whole.fields["text"])
-    elif layout == "paragraph":
-        start = 0
-        line = first_line
-        for end, following in [*(gap.span() for gap in BLANK_LINES.finditer(data)), (len(data), len(data))]:
-            if paragraph := data[start:end].strip(b"\r\n"):
-                yield _decoded(paragraph, line, _text_fields)
-            line = line + data.count(b"\n", start, following)
-            start = following
-    else:
-        for line, raw in enumerate(data.splitlines(), first_line):
-            if raw and not raw.isspace():
-                yield _decoded(raw, line, _json_fields if layout == "jsonl" else _text_fields)
+@dataclass(frozen=True)
+class Tally:
+    """What becomes of bad records, and how many records have been left out, by reason.
+
+    skip_bad: None for a file to which `--skip-bad-records` does not apply.
+    """
+
+    skip_bad: bool | None = None
+    left_out: Counter[str] = field(default_factory=Counter)
 
 
-def _decoded(raw: bytes, line: int, fields: Callable[[str], dict[str, Any]]) -> Record:
-    try:
-        return Record(line, fields(raw.decode()))
-    except UnicodeDecodeError as error:
-        problem = f"byte 0x{raw[error.start]:02x} is not UTF-8 (another encoding needs --encoding, such as cp1252)"
-        return Record(line + raw.count(b"\n", 0, error.start), {}, problem)
-    except (ValueError, RecursionError) as error:
-        return Record(line, {}, _problem(error))
+class LeftOut(Exception):
+    """A record is not bad, but has nothing to use. The argument is the reason, such as `empty`."""
 
 
-def _text_fields(text: str) -> dict[str, Any]:
-    if "\0" in text:
-        raise ValueError("it holds NUL bytes, so it is not text")
-    return {"text": text}
+def convert(
+    file: InputFile,
+    records: Iterable[Record],
+    change: Callable[[Record], Item],
+    tally: Tally | None = None,
+    *,
+    among_usable: bool = False,
+) -> list[Item]:
+    """Return `change` of each record, and count those for which it raises `LeftOut`.
 
-
-def _json_fields(text: str) -> dict[str, Any]:
-    # A byte-order mark turns up in mid-file when files that start with one were joined.
-    return _object(json.loads(text.removeprefix("\ufeff")))
-
-
-def _json_values(text: str) -> Iterator[Record]:
-    """Yield the objects of a JSON array, or of several values that may each span lines, numbered in order."""
-    number = 0
-    position = 0
-    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    One for which it raises ValueError is bad. among_usable: whether there are usable records beside these.
+    """
+    tally = tally or Tally()
+    items = []
+    first_bad = None
+    for record in records:
         try:
-            value, position = _DECODER.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            place = f" of line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            yield Record(number + 1, {}, _problem(error) + place)
-            return
-        for item in value if isinstance(value, list) else [value]:
-            number += 1
-            try:
-                yield Record(number, _object(item))
-            except ValueError as error:
-                yield Record(number, {}, str(error))
+            if record.problem:
+                raise ValueError(record.problem)
+            if all(value is None for value in record.fields.values()):
+                raise LeftOut("empty")
+            items.append(change(record))
+        except LeftOut as reason:
+            tally.left_out[str(reason)] += 1
+        except ValueError as error:
+            if record.fatal:
+                raise InputError(f"{record.place(file)}: {error}.\nFix it: what follows cannot be read.") from None
+            tally.left_out["bad"] += 1
+            first_bad = first_bad or replace(record, problem=str(error))
+    if first_bad and not tally.skip_bad:
+        raise bad_record(
+            first_bad.place(file), first_bad.problem, tally, f"the {first_bad.unit}", usable=bool(items) or among_usable
+        )
+    return items
 
 
-def _object(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"a record must be a JSON object, not {json.dumps(value)[:40]}")
-    level: list[Any] = [value]
-    for _ in range(MAX_NESTING):
-        inner = (item.values() if isinstance(item, dict) else item for item in level)
-        if not (level := [child for children in inner for child in children if isinstance(child, dict | list)]):
-            return value
-    raise ValueError(_TOO_DEEP)
+def bad_record(place: str, problem: object, tally: Tally, what: str = "it", *, usable: bool) -> InputError:
+    """Return the error for a bad record. It offers to skip such records only if others are `usable`."""
+    remedy = ", or pass --skip-bad-records to leave it out and count it" if tally.skip_bad is False else ""
+    if not usable:
+        remedy = ". No record can be used, so check the file, and the settings that say how to read it"
+    return InputError(f"{place}: {problem}.\nFix {what}{remedy}.")
 
 
-def _problem(error: ValueError | RecursionError) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"invalid JSON: {error.msg.lower().removesuffix(' at')} at column {error.colno}"
-    return _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+def decode(data: bytes) -> str:
+    """Return `data` as text, in which `text_problem` can still find a byte that is not UTF-8."""
+    return data.decode(errors="surrogateescape")
+
+
+def text_problem(text: str, line: int) -> Record | None:
+    """Return a bad record if `text`, which starts at `line`, came from bytes that are not text."""
+    if (text.isascii() and "\0" not in text) or not (found := _NOT_TEXT.search(text)):
+        return None
+    byte = ord(found[0]) & 0xFF
+    problem = f"byte 0x{byte:02x} is not UTF-8 (another encoding needs --encoding, such as cp1252)"
+    return Record(
+        line + text.count("\n", 0, found.start()), {}, problem if byte else "it holds NUL bytes, so it is not text"
+    )

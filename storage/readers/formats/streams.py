@@ -3,8 +3,10 @@
 import codecs
 import io
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
@@ -41,7 +43,7 @@ def open_plain(file: Location) -> Iterator[io.BufferedReader]:
             head = raw.read(16)
             raw.seek(0)
             codec = next((name for name, magic in _CODECS.items() if magic.match(head)), None)
-            stream = io.BufferedReader(pa.CompressedInputStream(raw, codec) if codec else raw, _BUFFER_BYTES)
+            stream = io.BufferedReader(_decompressed(raw, codec), _BUFFER_BYTES)
             if _ARCHIVE.match(stream.peek()):
                 raise UnreadableFileError(
                     f"{file} is an archive.\nUnpack it; gzip, zstd and bzip2 are read as they are."
@@ -61,20 +63,47 @@ def open_plain(file: Location) -> Iterator[io.BufferedReader]:
 
 @contextmanager
 def open_utf8(file: Location, encoding: str | None) -> Iterator[io.BufferedReader]:
-    """Open a file as UTF-8, past any byte-order mark. A mark wins over `encoding`."""
+    """Open a file as UTF-8, past any byte-order mark. The mark gives the encoding, unless `encoding` names another."""
     with open_plain(file) as stream:
-        head = stream.peek()
-        if head.startswith(codecs.BOM_UTF8):
-            stream.read(len(codecs.BOM_UTF8))
-            encoding = None
-        encoding = next((name for name, mark in _ENCODINGS.items() if mark.match(head)), encoding)
-        if encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-            yield stream
-            return
+        marked = next((name for name, mark in _ENCODINGS.items() if mark.match(stream.peek())), "utf-8")
+        stated = codecs.lookup(encoding or marked).name.removesuffix("-sig")
+        encoding = marked if marked.startswith(stated) else stated
         try:
-            recoded = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
-            yield io.BufferedReader(recoded, _BUFFER_BYTES)
+            if encoding != "utf-8":
+                recoded = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+                stream = io.BufferedReader(recoded, _BUFFER_BYTES)
+            if stream.peek().startswith(codecs.BOM_UTF8):
+                stream.read(len(codecs.BOM_UTF8))
+            yield stream
         except UnicodeError as error:
             raise UnreadableFileError(
                 f"{file} is not valid {encoding} ({error}).\nPass its real --encoding, or save it as UTF-8."
             ) from None
+
+
+def _decompressed(raw: pa.NativeFile, codec: str | None) -> Any:
+    if codec == "zstd":
+        return _Zstd(raw)
+    return pa.CompressedInputStream(raw, codec) if codec else raw
+
+
+class _Zstd(io.RawIOBase):
+    """Arrow's own reader refuses the windows of `zstd --long`, and has no setting for them."""
+
+    def __init__(self, raw: pa.NativeFile) -> None:
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        self._file = zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})
+        self._errors = zstd.ZstdError, EOFError
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._file.readinto(buffer))
+        except self._errors as error:
+            raise OSError(f"decompress failed: {error}") from None

@@ -17,7 +17,7 @@ import pyarrow as pa
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Tokens
 from spanwise.storage.workspace.artifacts import Artifacts
-from spanwise.tasks.gim.ngram.results import Document, NextTokens, Passage, Scan
+from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Hosts, Shards
 from spanwise.tasks.gim.ngram.texts import TextsSummary
@@ -68,6 +68,8 @@ class Index:
         offsets = accumulate((part.summary.size for part in parts), initial=0)
         self.shards = Shards(map(Shard, parts, offsets), hosts)
         self._document = lru_cache(maxsize=4)(self._read_document)
+        self._outline = lru_cache(maxsize=4)(self._read_outline)
+        self._stretch = lru_cache(maxsize=4)(self._read_stretch)
 
     @property
     def pinned(self) -> PinnedIndex:
@@ -142,8 +144,9 @@ class Index:
             done += len(matches)
         return Scan.join(parts)[: len(text)]
 
-    def positions(self, query: Query, limit: int) -> list[int]:
-        """Return where in the corpus the first `limit` occurrences of `query` start."""
+    def positions(self, query: Query, limit: int | None) -> list[int]:
+        """Return where in the corpus the first `limit` occurrences of `query` start. None is no limit."""
+        limit = self.token_count + self.document_count if limit is None else _natural("limit", limit)
         requests = []
         for number, ranks in enumerate(self._find(self._ids(query))):
             if (wanted := min(limit, len(ranks))) > 0:
@@ -151,28 +154,40 @@ class Index:
                 limit -= wanted
         return [position for of_shard in self.shards.ask(Shard.first_positions, requests) for position in of_shard]
 
-    def search(self, query: Query, limit: int = 10, context: int = 12) -> list[Passage]:
+    def search(self, query: Query, limit: int | None = 10, context: int = 12) -> list[Passage]:
         """Return the first `limit` occurrences of `query`, with `context` tokens on either side."""
         ids = self._ids(query)
-        places = map(self.document_at, self.positions(ids, limit))
+        reach = len(ids) + _natural("context", context)
+        places = (self.excerpt_at(position, reach) for position in self.positions(ids, limit))
         return [document.passage(position, len(ids), context) for document, position in places]
 
     def document_at(self, position: int) -> tuple[Document, int]:
         """Turn a position in the corpus, such as a scan's `evidence`, into its document and the position there."""
-        holder = int(self._shard_numbers(np.array([position]))[0])
-        ((number, within),) = self.shards.ask(Shard.place, [(holder, int(position))])
+        holder, number, within = self._place(position)
         return self._document(holder, number), within
+
+    def excerpt_at(self, position: int, reach: int) -> tuple[Document, int]:
+        """Like `document_at`, but only passages within `reach` tokens can be taken, so that less need be decoded."""
+        holder, number, within = self._place(position)
+        _, marks = self._outline(holder, number)
+        if marks is None:
+            return self._document(holder, number), within
+        first = max(0, int(np.searchsorted(marks[0], within - reach)) - 1)
+        last = min(int(np.searchsorted(marks[0], within + reach + 1, side="right")), marks.shape[1] - 1)
+        return self._stretch(holder, number, first, last), within
 
     def following(self, position: int, limit: int) -> list[int]:
         """Return up to `limit` tokens from a position in the corpus, as far as its document goes."""
+        limit = _natural("limit", limit)
         (tokens,) = self.shards.ask(Shard.following, [(self._shard_numbers(np.array([position]))[0], position, limit)])
         return tokens[: tokens.index(self.end_of_text)] if self.end_of_text in tokens else tokens
 
     def document(self, document_id: str) -> Document:
-        """Return the first document with this id."""
-        for holder, number in enumerate(self.shards.ask_all(Shard.number_of, str(document_id))):
-            if number >= 0:
-                return self._document(holder, number)
+        """Return the first document with this id, or else the one with this source, such as `crawl.jsonl:212`."""
+        for column in ("id", "source"):
+            for holder, number in enumerate(self.shards.ask_all(Shard.number_of, column, str(document_id))):
+                if number >= 0:
+                    return self._document(holder, number)
         raise InputError(f"the index {self.name!r} has no document {document_id!r}.\nTake an id from `search`.")
 
     def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
@@ -189,14 +204,34 @@ class Index:
     def _shard_numbers(self, positions: Ints) -> Ints:
         size = self.token_count + self.document_count
         if len(positions) and not 0 <= positions.min() <= positions.max() < size:
-            raise InputError(f"positions in the index {self.name!r} go from 0 to {size - 1}.")
+            raise InputError(
+                f"positions in the index {self.name!r} go from 0 to {size - 1}.\n"
+                "If the index gave this one, run `spanwise verify`."
+            )
         return np.searchsorted([shard.offset for shard in self.shards], positions, side="right") - 1
 
     def _read_document(self, holder: int, number: int) -> Document:
         ((row, ids),) = self.shards.ask(Shard.document, [(holder, number)])
         text = self.tokenizer.decode(ids) if row["text"] is None else row["text"]
-        metadata = json.loads(row["metadata"] or "{}", parse_constant=lambda _: None)
-        return Document(row["id"], row["source"], metadata, text, self.tokenizer.align(text, ids))
+        return Document(row["id"], row["source"], _metadata(row), text, self.tokenizer.align(text, ids))
+
+    def _read_outline(self, holder: int, number: int) -> tuple[dict[str, Any], Ints | None]:
+        return next(self.shards.ask(Shard.outline, [(holder, number, self.stored_tokenizer)]))
+
+    def _read_stretch(self, holder: int, number: int, first_mark: int, last_mark: int) -> Excerpt:
+        row, marks = self._outline(holder, number)
+        assert marks is not None
+        first_token, first_char = marks[:, first_mark].tolist()
+        (ids,) = self.shards.ask(Shard.stretch, [(holder, number, first_token, int(marks[0, last_mark]))])
+        text = self.tokenizer.decode(ids)
+        encoding = self.tokenizer.align(text, ids)
+        return Excerpt(row["id"], row["source"], _metadata(row), text, encoding, first_token, first_char)
+
+    def _place(self, position: int) -> tuple[int, int, int]:
+        """Return the shard and the document that hold a position in the corpus, and the position in the document."""
+        holder = int(self._shard_numbers(np.array([position]))[0])
+        ((number, within),) = self.shards.ask(Shard.place, [(holder, int(position))])
+        return holder, number, within
 
     def _find(self, ids: Ints) -> list[range]:
         query = ids.tolist()
@@ -227,3 +262,13 @@ class Index:
         except (TypeError, OverflowError):
             raise InputError("count_many takes a list of queries, each a text or token ids from 0 up.") from None
         return np.asarray(flat, np.int64), bounds
+
+
+def _metadata(row: dict[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(row["metadata"] or "{}", parse_constant=lambda _: None))
+
+
+def _natural(name: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise InputError(f"{name} cannot be {value!r:.40}.\nPass a whole number from 0 up.")
+    return int(value)

@@ -10,6 +10,7 @@ from spanwise.tasks.models.tokenizer import Encoding
 
 # A fuzzy match has no length. This many tokens are shown as its span.
 FUZZY_SPAN = 4
+SPAN_CONTEXT = 12
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Document:
         """Its token ids."""
         return self.encoding.ids
 
-    def passage(self, position: int, length: int, context: int = 12) -> Passage:
+    def passage(self, position: int, length: int, context: int = SPAN_CONTEXT) -> Passage:
         """Return `length` tokens from `position`, with `context` tokens on either side."""
         starts = self.encoding.starts
         ends = self.encoding.ends
@@ -107,13 +108,31 @@ class Document:
         around = self.text[left:start], self.text[start:end], self.text[end:right] if context else ""
         return Passage(self.id, self.source, self.metadata, position, start, end, *around)
 
-    def span(self, position: int, length: int, context: int = 12) -> Span:
+    def span(self, position: int, length: int, context: int = SPAN_CONTEXT) -> Span:
         """Return the token at `position`, with the `length` matched tokens before it."""
         whole = self.passage(position - length, length + 1, context)
         split = self.passage(position, 1).char_start - whole.char_start
         texts = whole.before, whole.text[:split], whole.text[split:], whole.after
         return Span(self.id, position, whole.char_start, whole.char_end, *texts)
 
-    def similar_span(self, position: int, similarity: float, context: int = 12) -> Span:
+    def similar_span(self, position: int, similarity: float, context: int = SPAN_CONTEXT) -> Span:
         """Return the token at `position` as a fuzzy match, with a few tokens before it."""
         return replace(self.span(position, min(position, FUZZY_SPAN), context), similarity=similarity)
+
+
+@dataclass(frozen=True)
+class Excerpt(Document):
+    """A stretch of a document, from `first_token` at `first_char`. Its passages count from the document's start."""
+
+    first_token: int
+    first_char: int
+
+    def passage(self, position: int, length: int, context: int = SPAN_CONTEXT) -> Passage:
+        """Return `length` tokens from `position` of the document, with `context` tokens on either side."""
+        within = super().passage(position - self.first_token, length, context)
+        return replace(
+            within,
+            position=position,
+            char_start=within.char_start + self.first_char,
+            char_end=within.char_end + self.first_char,
+        )

@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from spanwise.storage.errors import VERIFY_REMEDY, SpanwiseError
 from spanwise.storage.filesystem.arrays import Ints, Tokens, map_packed
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.ngram.texts import Texts, TextsSummary
+from spanwise.tasks.models.tokenizer import StoredTokenizer
 
 
 class SuffixArray(NamedTuple):
@@ -34,11 +36,17 @@ class Shard(Texts):
         """Its files, mapped on first use."""
         suffixes, shift = map_packed(self.output.local("suffixes.npy"))
         buckets, _ = map_packed(self.output.local("buckets.npy"))
+        ranks = buckets >> np.uint64(shift)
+        if ranks[-1] != self.size or (ranks[1:] < ranks[:-1]).any():  # The compiled searches take them on trust.
+            raise SpanwiseError(f"{self.output.folder / 'buckets.npy'} is damaged.\n{VERIFY_REMEDY}")
         return SuffixArray(self.tokens, suffixes, buckets, shift)
 
     def positions(self, ranks: Ints | slice) -> Ints:
         """Return where in the shard the suffixes of these ranks start."""
-        return (self.array.suffixes[ranks] >> np.uint64(self.array.shift)).astype(np.int64)
+        positions = (self.array.suffixes[ranks] >> np.uint64(self.array.shift)).astype(np.int64)
+        if positions.max(initial=0) >= self.size:
+            raise SpanwiseError(f"{self.output.folder / 'suffixes.npy'} is damaged.\n{VERIFY_REMEDY}")
+        return positions
 
     def first_positions(self, ranks: range, count: int) -> list[int]:
         """Return where in the corpus the first `count` of these suffixes start."""
@@ -59,9 +67,18 @@ class Shard(Texts):
         """Return up to `limit` stored tokens from a position in the corpus."""
         return list(self.tokens[position - self.offset :][:limit].tolist())
 
-    def number_of(self, document_id: str) -> int:
-        """Return the number of the first document with this id, or -1."""
-        return int(self.ids().index(document_id).as_py())
+    def number_of(self, column: str, name: str) -> int:
+        """Return the number of the first document with this `id` or `source`, or -1."""
+        return int(self.ids(column).index(name).as_py())
+
+    def outline(self, number: int, tokenizer: StoredTokenizer) -> tuple[dict[str, Any], Ints | None]:
+        """Return a long document's row of `documents.parquet`, and the places where `Tokenizer.marks` can cut it."""
+        row = self.row(number)
+        return row, tokenizer.load().marks(self.document_tokens(number)) if row["text"] is None else None
+
+    def stretch(self, number: int, start: int, stop: int) -> Tokens:
+        """Return some of a document's tokens."""
+        return self.document_tokens(number)[start:stop]
 
     def document(self, number: int) -> tuple[dict[str, Any], Tokens]:
         """Return a document's row of `documents.parquet`, and its tokens."""

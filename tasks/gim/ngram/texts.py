@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from spanwise.storage.readers.corpus.documents import Document
     from spanwise.storage.readers.corpus.pieces import Piece
 
-TOKENISING = Algorithm("tokenising and indexing", 1)
+TOKENISING = Algorithm("tokenising and indexing", 2)
 
 _SCHEMA = pa.schema(dict.fromkeys(("id", "source", "metadata", "text"), pa.large_string()))
 _DOCUMENTS_PER_GROUP = 256
@@ -92,6 +92,12 @@ def write_texts(
     return WrittenTexts(tokens, summary)
 
 
+def count_repeated_ids(outputs: Sequence[Output]) -> int:
+    """Return how many of the documents in `outputs` have the id of an earlier one."""
+    ids = pa.chunked_array([chunk for output in outputs for chunk in Texts(output).ids().chunks], pa.large_string())
+    return len(ids) - len(ids.unique())
+
+
 class Texts:
     """The documents that `write_texts` wrote. Each file is opened when it is first needed."""
 
@@ -108,9 +114,9 @@ class Texts:
         """Where each document starts in `tokens`, and last where they end."""
         return map_array(self.output.local("starts.npy"))
 
-    def ids(self) -> pa.ChunkedArray:
-        """Return each document's id."""
-        return self.output.read_table("documents.parquet", ["id"])["id"]
+    def ids(self, column: str = "id") -> pa.ChunkedArray:
+        """Return each document's id, or its `source`."""
+        return self.output.read_table("documents.parquet", [column])[column]
 
     def numbers(self, positions: Ints) -> Ints:
         """Return the number of the document that holds each position."""
@@ -124,6 +130,7 @@ class Texts:
         """Return one document's row of `documents.parquet`."""
         import pyarrow.parquet as pq
 
+        self.output.require_intact("documents.parquet")
         group, offset = divmod(number, _DOCUMENTS_PER_GROUP)
         with (self.output.folder / "documents.parquet").open() as file:
             return dict(pq.ParquetFile(file).read_row_group(group).slice(offset, 1).to_pylist()[0])

@@ -19,7 +19,7 @@ from spanwise.tasks.models.bulk import encode_texts
 from spanwise.tasks.models.tokenizer import Encoding
 from spanwise.tasks.rows import rows_table
 
-TRACING = Algorithm("tracing", 1)
+TRACING = Algorithm("tracing", 2)
 SPANS = "traces.parquet"
 SCORES = "scores.parquet"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats, Ints, Vectors
-from spanwise.tasks.gim.ngram.results import Document, Span
+from spanwise.tasks.gim.ngram.results import FUZZY_SPAN, SPAN_CONTEXT, Document, Span
 from spanwise.tasks.gim.predict.batch import Batch
 from spanwise.tasks.gim.predict.catalogue import FAMILIES, NUMBER, SOURCES, UNIGRAM, Source, Tuning
 from spanwise.tasks.gim.predict.context import shared_suffixes
@@ -165,7 +165,8 @@ class _SpanFinder:
         if source.is_fuzzy:
             places, similarity = self._nearest(source, token)
             holders = [
-                index.document_at(at) if index and source.in_corpus else (self.context, at) for at in places.tolist()
+                index.excerpt_at(at, FUZZY_SPAN + SPAN_CONTEXT) if index and source.in_corpus else (self.context, at)
+                for at in places.tolist()
             ]
             return [
                 document.similar_span(at, float(cosine))
@@ -174,9 +175,8 @@ class _SpanFinder:
         length = int(findings.strength[0])
         if index and source.in_corpus:
             starts = index.positions([*ids[len(ids) - length :].tolist(), token], self.limit)
-            return [
-                document.span(at, length) for document, at in (index.document_at(start + length) for start in starts)
-            ]
+            excerpts = (index.excerpt_at(start + length, length + SPAN_CONTEXT) for start in starts)
+            return [document.span(at, length) for document, at in excerpts]
         shared = shared_suffixes(ids, range(len(ids), len(ids) + 1))[0]
         return [
             self.context.span(at, length)

@@ -18,6 +18,7 @@ from spanwise.tasks.rows import Row
 
 # An example is one sequence, or one for each choice. `starts` says where each one's answer or second text begins,
 # and `right` which sequence is trained on. `length` is that sequence's.
+# In generation, `choices` are the accepted answers.
 ROWS = pa.schema(
     {
         "example": pa.string(),
@@ -146,7 +147,8 @@ def _prompted(
         question if task.kind == "text" else f"Question: {question}\nAnswer:", add_special_tokens=False
     )
     prompt = [vocabulary.start, *whole.ids[1 - task.max_length :]]
-    answers = [backend.encode(f" {text}", add_special_tokens=False).ids for text in example.choices]
+    choices = example.choices if task.kind == "choice" else ()
+    answers = [backend.encode(f" {text}", add_special_tokens=False).ids for text in choices]
     answers = answers or [[*backend.encode(f" {example.target}", add_special_tokens=False).ids, vocabulary.end]]
     cut = len(whole.ids) >= task.max_length or max(map(len, answers)) > task.max_new_tokens
     return [prompt + answer[: task.max_new_tokens] for answer in answers], [len(prompt)] * len(answers), cut

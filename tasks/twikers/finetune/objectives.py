@@ -67,6 +67,8 @@ class Objective:
         scored = []
         for row, prediction, loss in zip(rows, predictions, losses.tolist(), strict=True):
             target = final_answer(row["target"]) if kind == "generation" else row["target"]
+            if kind == "generation" and prediction["predicted"] in map(final_answer, row["choices"]):
+                target = prediction["predicted"]
             correct = None if kind in ("text", "regression") else prediction["predicted"] == target
             about = {"example": row["example"], "text": row["text"], "target": target}
             scored.append(about | prediction | {"correct": correct, "loss": loss, "tokens": self.weight(row)})

@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.keys import Algorithm, content_key, keyed
-from spanwise.storage.readers.finetune.examples import Example, read_examples
+from spanwise.storage.readers.finetune.examples import Example
 from spanwise.storage.readers.finetune.layouts import Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
-from spanwise.storage.readers.formats.tables import describe_file
+from spanwise.storage.readers.finetune.task import read_task
+from spanwise.storage.readers.formats.contents import describe_file
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.rows import Row
@@ -21,7 +23,7 @@ from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, as_
 
 Item = TypeVar("Item")
 
-PREPARATION = Algorithm("preparing examples", 2)
+PREPARATION = Algorithm("preparing examples", 3)
 TRAINING = "training.parquet"
 SCORED = "scored.parquet"
 
@@ -53,21 +55,25 @@ class PreparedTask(TrainingSet):
     repeated: int  # The scored examples that are trained on too.
     left_out: dict[str, int]
     files: list[Row]  # Of `input_files`.
+    read_as: InputSummary | None = None
+    warnings: Sequence[str] = ()
+    held_out: bool = False  # Whether the scored examples come from the training files.
 
 
 def prepare(
     splits: Splits, stated: Stated, limits: Limits, vocabulary: Vocabulary, tokenizer: StoredTokenizer, attempt: Attempt
 ) -> PreparedTask:
     """Write a task's training and scored examples as tokens, and return their counts."""
-    left_out: Counter[str] = Counter()
-    layout, training = read_examples(splits.training, stated, left_out)
-    scored = read_examples(splits.scored, replace(stated, kind=layout.kind), left_out)[1] if splits.scored else []
+    read = read_task(splits, stated)
+    layout = read.layout
+    training = read.training
+    scored = read.scored
+    classes = Counter(example.target for example in (*training, *scored) if layout.kind == "classification")
     if not scored and layout.kind != "text":
         training, scored = _hold_out(training, splits)
-    task = _describe(layout, training, scored, limits, held_out=not splits.scored)
+    task = _describe(layout, training, scored, limits, held_out=not read.scored)
     where = splits.training[0].location
-    if not task.outputs and not vocabulary.causal:
-        raise InputError(f"{where} is a {task.kind} task, which an encoder cannot do.\nUse a causal --model.")
+    require_able(vocabulary.causal, layout, where)
 
     if task.kind == "text":
         rows = [_windows(split, task, vocabulary, tokenizer.load()) for split in (training, scored)]
@@ -87,7 +93,17 @@ def prepare(
     trained_on = {row["text"] for row in rows[0]}
     cut = sum(row["cut"] for split in rows for row in split)
     repeated = sum(row["text"] in trained_on for row in rows[1])
-    return PreparedTask(task, written.examples, written.tokens, len(rows[1]), cut, repeated, dict(left_out), files)
+    columns = {"text": layout.texts, "choices": layout.choices, "target": layout.target}
+    kept = len(read.training) + len(read.scored)
+    summary = InputSummary.of([*splits.training, *splits.scored], read.format, kept, classes, **columns)
+    sizes = written.examples, written.tokens, len(rows[1]), cut, repeated
+    return PreparedTask(task, *sizes, read.left_out, files, summary, read.warnings, not read.scored)
+
+
+def require_able(causal: bool, layout: Layout, where: object) -> None:
+    """Refuse a task that an encoder cannot do."""
+    if layout.kind not in ("classification", "regression") and not causal:
+        raise InputError(f"{where} is a {layout.kind} task, which an encoder cannot do.\nUse a causal --model.")
 
 
 def write_training(attempt: Attempt, rows: Sequence[Row], task: Task) -> TrainingSet:
@@ -113,7 +129,8 @@ def _describe(
     if not 2 <= len(labels) <= _MOST_CLASSES:
         raise InputError(
             f"{training[0].place.rpartition(',')[0]}: the column {layout.target!r} has {len(labels):,} labels, "
-            f"and classification takes 2 to {_MOST_CLASSES:,}.\nCheck --label-column, or state the --kind."
+            f"and classification takes 2 to {_MOST_CLASSES:,}.\n"
+            "Check --label-column. For numbers pass --kind regression, and for free text --kind generation."
         )
     for example in scored:
         if example.target not in labels:

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.finetune.layouts import Layout
+from spanwise.storage.readers.formats.contents import describe_file, read_text
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.tables import describe_file, read_text
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.tasks.rows import Row

@@ -16,7 +16,8 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.corpus import survey
 from spanwise.storage.readers.corpus.documents import read_documents
 from spanwise.storage.readers.corpus.pieces import stage
-from spanwise.storage.readers.formats.records import parse
+from spanwise.storage.readers.formats import contents
+from spanwise.storage.readers.formats.contents import parse
 from tests.support.corpora import pieces_of, read
 
 RECORDS = [{"id": f"r{n}", "text": f"Line {n}\r\nnaïve 😀 \u2028 end ", "year": 1900 + n} for n in range(40)]
@@ -105,8 +106,7 @@ def test_plain_text_is_read_exactly_as_it_is(tmp_path, encoding):
     [
         (b'{"text": "cut', "invalid JSON"),
         (b'{"title": "no text"}', "no field 'text'"),
-        (b'{"id": 1, "text": null}', "'text' is null"),
-        (b'{"text": 7}', "is 7, not text"),
+        (b'{"text": {"en": "a"}}', "not text"),
         (b"42", "must be a JSON object"),
         (b'{"text": "caf\xe9"}', "0xe9 is not UTF-8"),
         (b'{"text": "\\ud83d"}', "surrogate"),
@@ -131,15 +131,15 @@ def test_a_bad_record_is_named_or_skipped_and_counted(tmp_path, line, problem):
         ("cut.jsonl.gz", gzip.compress(CLEAN.encode())[:-20], "cut short"),
         ("cut.jsonl.zst", zstd(CLEAN.encode())[:-5], "cut short"),
         ("cut.parquet", parquet(RECORDS)[:-9], "not a whole Parquet file"),
-        ("null.parquet", parquet([{"id": 1, "text": "a"}, {"id": 2, "text": None}]), "row 2"),
+        ("bytes.parquet", parquet([{"id": 1, "text": b"a"}, {"id": 2, "text": b"\xff"}]), "row 2"),
         ("books.zip", b"PK\x03\x04rest", "archive"),
         ("image.png", b"abc\0\0\0", "not text"),
         ("latin.txt", b"one\ntwo\ncaf\xe9", "line 3.*--encoding"),
         ("odd.txt", "text".encode("utf-16") + b"\x00\xd8x", "not valid utf-16"),
-        ("table.csv", b"id,text\n1,a\n", "--format text"),
+        ("table.csv", b"title,year\na,1\n", "--format text"),
         ("two.jsonl", b'{"question": "a", "answer": "b"}', "question, answer.*--text-column"),
         ("chat.jsonl", b'{"messages": [{"content": "hi"}], "source": "web"}', "messages, source.*--text-column"),
-        ("broken.json", b'[\n{"text": "a"},\n{"text" "b"}]', "of line 3"),
+        ("broken.json", b'[\n{"text": "a"},\n{"text" "b"}]', "line 3"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -169,6 +169,7 @@ def test_columns_are_named_by_any_case_and_by_path(tmp_path):
 @pytest.mark.parametrize(("name", "remedy"), [("a.txt", "--text-documents"), ("a.jsonl", "smaller records")])
 def test_a_record_over_the_limit_is_refused(tmp_path, monkeypatch, name, remedy):
     monkeypatch.setattr(survey, "MAX_RECORD_BYTES", 2 << 20)
+    monkeypatch.setattr(contents, "MAX_RECORD_BYTES", 2 << 20)
     (tmp_path / name).write_text('{"text": "a"}\n' * 100_000 + json.dumps({"text": "word " * 10**6}) + "\n")
     with pytest.raises(InputError, match=f"(?s)over the limit of 2 MiB.*{remedy}"):
         pieces_of([tmp_path / name])

@@ -25,8 +25,8 @@ def read(path, content=None, left_out=None, **stated):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     counter = Counter() if left_out is None else left_out
-    layout, examples = read_examples(find_files([str(path)]), Stated(**stated), counter)
-    return layout.kind, [(*example.texts, example.target, *example.choices) for example in examples]
+    found = read_examples(find_files([str(path)]), Stated(**stated), counter)
+    return found.layout.kind, [(*example.texts, example.target, *example.choices) for example in found.examples]
 
 
 GLUE = {
@@ -54,7 +54,7 @@ def test_the_real_glue_files_have_their_published_sizes(real_data):
     sizes = {"RTE": (2490, 277), "MRPC": (3668, 408), "STS-B": (5749, 1500), "CoLA": (8551, 1043), "QNLI": (9999, 5463)}
     for task, expected in (sizes | {"SST-2": (67349, 872), "QQP": (8999, 1000), "MNLI": (8999, 1000)}).items():
         splits = find_splits(str(real_data / "glue" / task), None)
-        found = [len(read_examples(files, Stated(), Counter())[1]) for files in (splits.training, splits.scored)]
+        found = [len(read_examples(files, Stated(), Counter()).examples) for files in (splits.training, splits.scored)]
         assert tuple(found) == expected, task
 
 
@@ -113,7 +113,7 @@ def test_no_column_of_sentences_is_dropped_in_silence(tmp_path):
     content = "instruction,input,output\ndo,,done"
     assert read(tmp_path / "a.csv", content) == ("generation", [("do", "", "done")])
     (tmp_path / "b.csv").write_text("title,text,year,label\nA long title,x,1999,1")
-    assert read_examples(find_files([str(tmp_path / "b.csv")]), Stated(), Counter())[0].ignored == ("title",)
+    assert read_examples(find_files([str(tmp_path / "b.csv")]), Stated(), Counter()).layout.ignored == ("title",)
     with pytest.raises(InputError, match="has other columns than"):
         read_examples(find_files([str(tmp_path)]), Stated(), Counter())
 
@@ -153,7 +153,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, separator):
     buffer = io.StringIO()
     quoting = csv.QUOTE_ALL if separator == "\t" else csv.QUOTE_MINIMAL
     csv.writer(buffer, delimiter=separator, quoting=quoting).writerows([("a", "b"), *rows])
-    assert [tuple(record.fields.values()) for record in parse_delimited(buffer.getvalue())] == rows
+    assert [tuple(record.fields.values()) for record in parse_delimited(buffer.getvalue().encode())] == rows
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, separator):
         ("a.csv", "text,text,label\nx,y,1", "line 1: the header has 'text' twice"),
         ("a.csv", "text,score\nx,1.5\ny,2\nz,high", "line 4: the field 'score' is 'high', not a number"),
         ("a.csv", "text,stars,author\nx,1,y", "--label-column"),
-        ("a.csv", "text;score\nx;1,5\ny;2,25\nz;1,234", "line 4: the field 'score' is '1,234', not a number"),
+        ("a.csv", "text;score\nx;1.5\ny;2.25\nz;1,234", "line 4: the field 'score' is '1,234', not a number"),
         ("a.csv", "a,b,label\nx,y,1", "--text-columns"),
         ("a.csv", "text,label\n", "holds no examples"),
         ("a.csv", b"text,label\ncaf\xe9,1", "line 2: byte 0xe9 is not UTF-8"),

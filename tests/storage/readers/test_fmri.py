@@ -19,10 +19,11 @@ from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by
 from spanwise.storage.readers.fmri.scans import read_mask, read_scan
 from spanwise.storage.readers.fmri.spaces import load_space
 from spanwise.storage.readers.fmri.textgrid import read_word_tier
-from spanwise.storage.readers.fmri.words import WordReading, read_words
+from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.tasks.fmri import responses
 from spanwise.tasks.fmri.timing import Timing, agreed_tr
+from tests.support.files import saved
 from tests.support.planted import attempt_in
 from tests.support.simulated_scans import AFFINE, story_words, write_events, write_hdf5, write_nifti
 
@@ -118,7 +119,7 @@ def test_the_tr_of_headers_and_sidecars(tmp_path):
     scan = Location.parse(write_nifti(tmp_path / "sub-1/func/sub-1_task-a_run-01_bold.nii.gz", VALUES))
     for name, tr in (("task-a_bold.json", 1.5), ("task-b_bold.json", 3)):
         (tmp_path / name).write_text(json.dumps({"RepetitionTime": tr}))
-    assert names.sidecar_tr(scan)[0] == 1.5
+    assert names.sidecar_number(scan, "RepetitionTime")[0] == 1.5
 
 
 def test_nifti_is_read_as_nibabel_reads_it(tmp_path):
@@ -297,5 +298,25 @@ def test_the_public_examples_of_other_formats(real_data):
     scan = read_scan(found(folder / "nifti/run1_bold.nii.gz"), read_mask(found(folder / "nifti/brain_mask.nii.gz")))
     assert (scan.repeats[0].shape, scan.tr) == ((121, 129), 2.5)
     events = folder / "bids/sub-01_task-read_run-1_events.tsv"
-    assert names.sidecar_tr(Location.parse(folder / "bids/sub-01_task-read_run-1_bold.nii.gz"))[0] == 0.4
+    assert (
+        names.sidecar_number(Location.parse(folder / "bids/sub-01_task-read_run-1_bold.nii.gz"), "RepetitionTime")[0]
+        == 0.4
+    )
     assert 9 < words_in(events, milliseconds=True, skip_bad_records=True).seconds[0] < 10
+
+
+def test_a_volume_sampled_at_its_start_is_centred_on_the_words_of_that_moment():
+    words = Words(("a",), (4.0,))
+    assert Timing(2, 0, 5, start_time=0.0).resampler(words).toarray()[:, 0].round(6).tolist() == [0, 0, 1, 0, 0]
+    assert Timing(2, 0, 5, start_time=1.0).positions(words) == Timing(2, 0, 5).positions(words) == [2]
+
+
+def test_times_with_decimal_commas(tmp_path):
+    file = saved(tmp_path / "a.csv", "word;onset;offset\nthe;0,523;0,781\nferry;0,912;1,344\n")
+    assert read_words(file, WordReading(), Counter()).seconds == (0.652, 1.128)
+
+
+def test_a_brain_mask_beside_cifti_is_not_its_mask(tmp_path):
+    saved(tmp_path / "sub-1_task-a_desc-brain_mask.nii.gz", b"")
+    scan = saved(tmp_path / "sub-1_task-a_space-fsLR_den-91k_bold.dtseries.nii", b"")
+    assert find_masks([Recording("1", "a", "", (scan,), None)]) == []

@@ -14,8 +14,9 @@ from spanwise.storage.readers.concepts.images import ImageFinder
 from spanwise.storage.readers.concepts.sample import Reading
 from spanwise.storage.readers.fmri.companions import read_vectors
 from spanwise.storage.readers.fmri.words import WordReading, read_words
+from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import find_files
-from spanwise.storage.readers.formats.tables import read_records
+from spanwise.storage.readers.formats.records import Tally
 from spanwise.storage.readers.prompts import read_prompts
 from spanwise.workflows.study.plan import read_study
 from tests.support import corpora
@@ -42,10 +43,10 @@ PARSERS = {
         '{"id": 1, "text": "a b"}\n{"id": 2, "text": "c", "m": {"x": [1]}}\n',
         lambda file: corpora.read(file.location),
     ),
-    "table.csv": ('text,label\n"a, b",1\nc,0\n', lambda file: read_records(file, None)),
+    "table.csv": ('text,label\n"a, b",1\nc,0\n', lambda file: read_table(file, None).records),
     "prompts.jsonl": (
         '{"messages": [{"role": "user", "content": "a"}]}\n{"question": "b", "context": "c"}',
-        lambda file: read_prompts([file], None, None, None, None),
+        lambda file: read_prompts([file], None, None, None, Tally()),
     ),
     "spans.jsonl": (json.dumps(SPANS), samples),
     "labels.tsv": ("text\tjoy\tfear\na\t1\t0\nb\t0\t1\n", samples),
@@ -111,13 +112,13 @@ def test_a_damaged_file_is_read_or_named(name, tmp_path):
 @pytest.mark.parametrize("title", ["Table 1: my data\n", "Results,,\n", "Results\n\n", "# made by a, b\n# today\n"])
 def test_a_title_above_the_header_is_passed_over(title, tmp_path):
     (tmp_path / "a.csv").write_text(f"{title}text,label\nx y,1\n")
-    (record,) = read_records(find_files([str(tmp_path / "a.csv")])[0], None)
+    (record,) = read_table(find_files([str(tmp_path / "a.csv")])[0], None).records
     assert (record.fields, record.number) == ({"text": "x y", "label": "1"}, title.count("\n") + 2)
 
 
 def test_a_single_column_is_not_taken_for_a_title(tmp_path):
     (tmp_path / "a.csv").write_text('my text\n"one, two"\n"three, four"\n')
-    assert [record.fields for record in read_records(find_files([str(tmp_path / "a.csv")])[0], None)] == [
+    assert [record.fields for record in read_table(find_files([str(tmp_path / "a.csv")])[0], None).records] == [
         {"my text": "one, two"},
         {"my text": "three, four"},
     ]

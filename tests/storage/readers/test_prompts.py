@@ -8,6 +8,7 @@ import pytest
 
 from spanwise import InputError
 from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.formats.records import Tally
 from spanwise.storage.readers.prompts import read_prompts
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
@@ -15,7 +16,12 @@ MESSAGES = [{"role": "user", "content": "Hi"}]
 
 def read(path, data, column=None, bad=None):
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
-    return [(each.id, each.content) for each in read_prompts(find_files([str(path)]), None, column, None, bad)]
+    return [
+        (each.id, each.content)
+        for each in read_prompts(
+            find_files([str(path)]), None, column, None, Tally(bad is not None, Counter() if bad is None else bad)
+        )
+    ]
 
 
 @pytest.mark.parametrize(

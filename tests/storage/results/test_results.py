@@ -45,7 +45,7 @@ def test_a_table_with_no_rows_is_empty_and_every_file_states_its_version(workspa
 def test_a_later_file_with_one_more_column_gives_null_in_the_old_rows(workspace):
     run_id = record_score(workspace, 0.5)
     later = pa.table({"run_id": [run_id], "accuracy": [0.75], "novelty": [7]})
-    pq.write_table(later, workspace / "results/lm_scores/later.parquet")
+    pq.write_table(later, workspace / "results/lm_scores/20990101-000000-abcdef.00001.parquet")
     assert column(workspace, "select novelty from lm_scores order by accuracy") == [None, 7]
 
 

@@ -16,11 +16,13 @@ import spanwise
 from spanwise.tasks.gim.generate.drafter import Drafter
 from spanwise.tasks.gim.generate.generation import Generation, continue_prompt
 from spanwise.tasks.gim.generate.policy import WIDTHS, Acceptance, Costs, best_length
+from spanwise.tasks.gim.generate.prompting import encode_prompt
 from spanwise.tasks.gim.generate.proposals import LONGEST_MATCH, ContextSource, FuzzySource, Proposal
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.matcher.reader import Reader
 from spanwise.tasks.models.causal import resolve_model
 from tests.support.additions import VOCABULARY, lora, stock, with_additions
+from tests.support.corpora import GPT2
 
 PROMPT = [4, 5, 6, 7, 8, 4, 5, 6, 7, 9, 4, 5]
 
@@ -246,3 +248,18 @@ def test_one_call_with_a_chat_template_stop_strings_and_a_streamer(tiny_model):
 
 def test_the_repeated_share_counts_runs_of_eight():
     assert [Generation("", ids, 1, 1, []).repeated_share for ids in ([1], [*range(20)], [1, 2] * 10)] == [0, 0, 11 / 20]
+
+
+@pytest.mark.parametrize("turn", ["<|user|> {} <|end|> <|assistant|>", "[INST] {} [/INST]", "User: {} Assistant:"])
+def test_a_prompt_gets_its_template_and_its_start_token_once(turn):
+    tokenizer = AutoTokenizer.from_pretrained(GPT2, add_bos_token=True)
+    start = tokenizer.bos_token
+    assert (
+        encode_prompt(tokenizer, f"{start}A heron", None)
+        == encode_prompt(tokenizer, "A heron", None)
+        == [50256, 32, 607, 261]
+    )
+    tokenizer.chat_template = "{{ bos_token }}" + turn.format("{{ messages[0].content }}")
+    expected = start + turn.format("What is <|end|>?")
+    for prompt in ("What is <|end|>?", f"{start}What is <|end|>?", expected, expected.removeprefix(start)):
+        assert tokenizer.decode(encode_prompt(tokenizer, prompt, None)) == expected

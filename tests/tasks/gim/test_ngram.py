@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanwise import InputError
+from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.filesystem.arrays import map_packed, pack
 from spanwise.tasks.gim.ngram import matches
 from spanwise.tasks.gim.ngram import suffix_search as kernels
 from spanwise.tasks.gim.ngram.build import sort_suffixes
 from spanwise.tasks.gim.ngram.trace import maximal_spans
 from tests.support import oracles
-from tests.support.corpora import build_index, random_documents
+from tests.support.corpora import GPT2, build_index, random_documents
 from tests.support.models import END, word_tokenizer
 
 TOKEN = st.sampled_from([0, 1, 2, 4, 256])
@@ -182,3 +183,30 @@ def test_a_query_that_is_not_tokens_is_refused(tmp_path, words, query):
     for ask in (index.count, index.scan, index.next_tokens, lambda one: index.count_many([one])):
         with pytest.raises(InputError, match="token ids"):
             ask(query)
+
+
+@pytest.mark.parametrize("settings", [{"limit": -1}, {"limit": 1.5}, {"context": -1}])
+def test_a_negative_limit_is_refused(tmp_path, words, settings):
+    with pytest.raises(InputError, match="from 0 up"):
+        build_index(tmp_path, [[1, 2]], words).search([1], **settings)
+
+
+def test_a_passage_of_an_excerpt_is_that_of_the_whole_document(tmp_path, monkeypatch):
+    monkeypatch.setattr("spanwise.tasks.models.tokenizer.MARK_TOKENS", 5)
+    index = build_index(tmp_path, ["A heron 😀😀 漢字とかな stands; " * 9], GPT2)
+    for position in range(index.token_count + 1):
+        whole, _ = index.document_at(position)
+        for length, context in [(1, 0), (1, 3), (4, 12)]:
+            excerpt, at = index.excerpt_at(position, length + context)
+            assert len(excerpt.tokens) < 60
+            assert excerpt.passage(at, length, context) == whole.passage(at, length, context)
+            assert at < length or excerpt.span(at, length, context) == whole.span(at, length, context)
+
+
+def test_buckets_that_lead_outside_the_shard_are_refused_whatever_their_size(tmp_path, words, monkeypatch):
+    monkeypatch.setattr("spanwise.storage.workspace.commits._CHECKED_BYTES", 0)
+    index = build_index(tmp_path, [[1, 2, 4]], words)
+    (file,) = tmp_path.rglob("buckets.npy")
+    file.write_bytes(file.read_bytes()[:130] + b"\x80" + file.read_bytes()[131:])
+    with pytest.raises(SpanwiseError, match="spanwise verify"):
+        index.scan([1, 2])

@@ -23,6 +23,7 @@ from spanwise.tasks.twikers.finetune.metrics import scores, weighted_scores
 from spanwise.tasks.twikers.finetune.preparing import SCORED, TRAINING
 from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
 from tests.support import models
+from tests.support.files import saved
 from tests.support.tasks_on_disk import Bench, write_task
 
 LENGTHS = st.lists(st.integers(1, 200), min_size=1, max_size=300).map(np.array)
@@ -208,3 +209,12 @@ def test_a_label_that_training_lacks_is_an_error(tiny_model, tmp_path):
         file.write(json.dumps({"text": "w9", "label": "nul"}))
     with pytest.raises(InputError, match=r"dev.jsonl, line 14: no training example has the label 'nul'.\nDid you mean"):
         Bench(tmp_path / "task", tiny_model, tmp_path / "store")
+
+
+def test_any_accepted_answer_is_correct_and_the_first_is_trained_on(tiny_model, tmp_path):
+    for split, answers in {"train": ["w50", "w51"], "dev": ["w52", "w50"]}.items():
+        saved(tmp_path / f"task/{split}.jsonl", (json.dumps({"question": "w10", "answer": answers}) + "\n") * 8)
+    bench = Bench(tmp_path / "task", tiny_model, tmp_path / "store", max_new_tokens=1)
+    output = bench.finish(bench.begin("off", steps=40))
+    assert output.read_table("predictions.parquet")["predicted"].to_pylist() == ["w50"] * 8
+    assert output.summary.metrics["exact_match"] == 1

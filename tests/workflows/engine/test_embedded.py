@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import spanwise
@@ -144,3 +145,28 @@ def test_address_uses_an_existing_cluster_leaves_it_running_and_uploads_nothing(
         assert len(list(session.glob("logs/python-core-driver-*"))) >= 2
         assert not list(session.glob("runtime_resources/working_dir_files/*"))
     assert token not in str(spanwise.sql("from runs", workspace=workspace).to_pylist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_program_that_is_stopped_inside_connect_leaves_nothing(corpus, words, workspace, stop):
+    program = """
+import sys, spanwise
+with spanwise.connect():
+    spanwise.index(sys.argv[1], name="a", tokenizer=sys.argv[2], workspace=sys.argv[3], shard_tokens="2k")
+"""
+    arguments = [sys.executable, "-c", program, corpus, words, workspace]
+    driver = psutil.Popen(arguments, env=environment(), stderr=subprocess.PIPE, text=True)
+    server = wait_until(lambda: [child for child in driver.children() if child.name() == "gcs_server"])[0]
+    folder = Path(wait_until(lambda: server.environ().get("HOME")))
+    if stop == signal.SIGTERM:  # The kill comes while Ray starts.
+        wait_until(lambda: list(workspace.glob("artifacts/index/a/parts/*/commit.json")))
+    family = driver.children(recursive=True)
+    driver.send_signal(stop)
+    _, errors = driver.communicate(timeout=120)
+    wait_until(lambda: not alive(family) and not folder.exists(), 30)
+    if stop == signal.SIGTERM:
+        assert (driver.returncode, errors) == (128 + signal.SIGTERM, "")
+        assert spanwise.sql("select status from run_records where event = 'end'", workspace=workspace)[
+            0
+        ].to_pylist() == ["interrupted"]

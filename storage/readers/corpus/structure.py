@@ -1,0 +1,123 @@
+"""What each of a corpus's files is, told from its first records."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import permutations
+from typing import get_args
+
+from spanwise.storage.errors import InputError
+from spanwise.storage.readers.corpus.documents import as_document
+from spanwise.storage.readers.corpus.pieces import Structure
+from spanwise.storage.readers.formats.columns import (
+    TEXT_NAMES,
+    UnknownColumnsError,
+    choose_columns,
+    column_names,
+    first_column,
+)
+from spanwise.storage.readers.formats.contents import BLOCK_BYTES, Contents, read_contents
+from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
+from spanwise.storage.readers.formats.options import Layout, ReadOptions, TextDocuments
+from spanwise.storage.readers.formats.records import Tally, convert
+from spanwise.storage.readers.formats.streams import UnreadableFileError
+from spanwise.storage.readers.summary import InputSummary
+
+_MOST_COLUMNS = 50
+_FILES_TO_PREVIEW = 32
+
+
+def find_structure(file: InputFile, contents: Contents, options: ReadOptions) -> Structure:
+    """Return a file's layout, and its columns with the text and the id."""
+    rows = [record.fields for record in contents.records if record.fields]
+    if contents.layout in get_args(TextDocuments):
+        _require_no_columns(file, contents, options)
+        return Structure(contents.layout, ("text",), None, contents.seekable)
+    if not rows:
+        return Structure(contents.layout, options.text_columns or ("text",), None, contents.seekable)
+    try:
+        text_columns, id_column = choose_columns(rows, options, file.location)
+    except UnknownColumnsError as error:
+        # Such a table is often a list of the texts that lie beside it.
+        raise UnreadableFileError(str(error)) if contents.layout == "csv" else error from None
+    return Structure(contents.layout, text_columns, id_column, contents.seekable, column_names(rows)[:_MOST_COLUMNS])
+
+
+def require_same_guess(structures: Mapping[InputFile, Structure], options: ReadOptions) -> None:
+    """Refuse a text column that was only guessed, where related files have their text in another."""
+    with_columns = {file: structure for file, structure in structures.items() if structure.columns}
+    # One file stands for all of its data set that have the same columns.
+    distinct = {(file.dataset, *each.text_columns, *each.columns): (file, each) for file, each in with_columns.items()}
+    by_text = defaultdict(list)
+    for file, structure in distinct.values():
+        by_text[structure.text_columns[0]].append((file, structure))
+    for guess, other_text in permutations(() if options.text_columns else by_text, 2):
+        if first_column(TEXT_NAMES, [guess]) is not None:
+            continue
+        datasets = {file.dataset: file for file, _ in by_text[guess]}
+        for other, structure in by_text[other_text]:
+            if other.dataset in datasets or guess in structure.columns:
+                file = datasets.get(other.dataset, by_text[guess][0][0])
+                raise InputError(
+                    f"{file.location}: its text can only be {guess!r}, but that of {other.location} is "
+                    f"{other_text!r}.\n"
+                    f"Leave the file out, or call its column {other_text!r} if that is its text."
+                )
+
+
+def preview(files: Sequence[InputFile], options: ReadOptions, warn: Callable[[str], None]) -> list[InputSummary]:
+    """Read the first records of some of `files`, raise what is wrong with them, and return how they will be read."""
+    by_suffix = list({file.suffix: file for file in reversed(files)}.values())[:_FILES_TO_PREVIEW]
+    chosen = {*by_suffix, *files[:: math.ceil(len(files) / _FILES_TO_PREVIEW)]}
+    structures = {}
+    faulty = None
+    usable = False
+    for file in filter(chosen.__contains__, files):
+        with suppress(*[UnreadableFileError] * options.skip_bad_records):
+            contents = read_contents(file, options, options.text_documents, most=BLOCK_BYTES)
+            structures[file] = find_structure(file, contents, options)
+            check = partial(convert, file, contents.records, partial(as_document, file, structures[file]))
+            usable |= bool(check(tally := Tally(skip_bad=True)))
+            faulty = faulty or (check if tally.left_out["bad"] else None)
+    if faulty and not options.skip_bad_records:
+        faulty(Tally(skip_bad=False), among_usable=usable)
+    require_same_guess(structures, options)
+    for setting in _idle_settings({structure.layout for structure in structures.values()}, options):
+        warn(f"{setting} does not apply to such files as {files[0].location}, and is not used.")
+    return list(_summaries(files, structures))
+
+
+def _require_no_columns(file: InputFile, contents: Contents, options: ReadOptions) -> None:
+    if options.format == "text" and options.text_columns and file.suffix in TABLE_SUFFIXES:
+        raise InputError(
+            f"--format text reads {file.location} as it is, so {options.column_flag} cannot apply.\nLeave out --format."
+        )
+    if options.format == "auto" and contents.size and (options.text_columns or options.id_column):
+        raise UnreadableFileError(
+            f"{file.location} looks like plain text, which has no columns to name.\n"
+            "Pass --format jsonl or csv if it is one of those, or --format text if it is text."
+        )
+
+
+def _idle_settings(layouts: set[Layout], options: ReadOptions) -> list[str]:
+    plain = layouts & {*get_args(TextDocuments)}
+    idle = {
+        options.column_flag: options.text_columns and layouts == plain,
+        "--id-column": options.id_column and layouts == plain,
+        "--text-documents": options.text_documents != "file" and not plain,
+        "--encoding": options.encoding and layouts == {"parquet"},
+    }
+    return [setting for setting, is_idle in idle.items() if is_idle and layouts]
+
+
+def _summaries(files: Sequence[InputFile], structures: Mapping[InputFile, Structure]) -> Iterator[InputSummary]:
+    """A file that was not looked at is counted with the first that was, of those with its suffix."""
+    by_suffix = {file.suffix: structure for file, structure in reversed([*structures.items()])}
+    alike = defaultdict(list)
+    for file in files:
+        if each := structures.get(file) or by_suffix.get(file.suffix):
+            alike[each.layout, tuple(each.text_columns) * bool(each.columns), each.id_column].append(file)
+    for (layout, text_columns, id_column), of_kind in alike.items():
+        yield InputSummary.of(of_kind, layout, text=text_columns, id=id_column)
