@@ -53,8 +53,11 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert seen["actors"] == ["cpu", "cpu", "gpu", "gpu"]
 
     def troubles(diagnosis):
+        """The autoscaler may let an idle node go while it is checked."""
         findings = (finding for node in diagnosis["nodes"] for finding in node["findings"])
-        return {(each["check"], each["detail"]) for each in findings if each["status"] != "ok"}
+        return {
+            (each["check"], each["detail"]) for each in findings if each["status"] != "ok" and each["check"] != "node"
+        }
 
     assert troubles(seen["empty"]) == {("cluster", "no worker is up, so none was checked")}
     assert troubles(seen["doctor"]) == {("GPUs", "Ray counts 1, but torch can use 0")}

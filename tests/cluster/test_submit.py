@@ -110,6 +110,7 @@ def test_a_workspace_that_the_nodes_do_not_share_is_refused_before_the_job(lab, 
     assert (done.returncode, "is not one that every node can reach" in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.long
 def test_plain_ray_job_submit_places_fine_tunes_on_every_gpu(lab, tiny_model, tmp_path):
     tuning = ["finetune", write_task(tmp_path / "task"), "--model", tiny_model, "--workspace", tmp_path / "shared"]
     tuning += ["--steps", "2", "--dtype", "float32", "--variants", "off,small"]

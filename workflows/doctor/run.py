@@ -21,6 +21,8 @@ from spanwise.workflows.engine.waiting import NodeWatch
 # A check reserves nothing, so that a busy node answers too, and Ray would then hide the node's GPUs from it.
 _SHOW_GPUS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
+_LOST = Finding("node", "warning", "it was lost during the check, as an idle one may be", "Run `doctor` again.")
+
 
 @dataclass(frozen=True)
 class Node:
@@ -89,11 +91,12 @@ def _examine_nodes(cluster: Cluster, expected: Expected) -> Iterator[Node]:
         )
         for node, resources in cluster.nodes().items()
     }
+    hosts = {node: cluster.host_of(node) for node in references}
     for node, reference in references.items():
         try:
-            examined = result_of(reference)
-            yield Node(node, examined.host, examined.findings)
+            examined = result_of(reference, lost=None)
+            yield Node(node, hosts[node], examined.findings if examined else [_LOST])
         except Exception as error:  # Most likely, it could not even import the checks.
             detail = str(error).strip().rpartition("\n")[2]
             remedy = "Install Spanwise and its dependencies on this node."
-            yield Node(node, cluster.host_of(node), [Finding("packages", "error", detail, remedy)])
+            yield Node(node, hosts[node], [Finding("packages", "error", detail, remedy)])

@@ -73,7 +73,7 @@ class RayTasks:
         """Yield each call with its result as it ends."""
         import ray
 
-        retrying = {"max_retries": RETRIES, "retry_exceptions": [OSError], "runtime_env": self.cluster.runtime_env}
+        retrying = {"max_retries": RETRIES, "runtime_env": self.cluster.runtime_env}
         task = ray.remote(call_with_secrets).options(**self.reservation.options, **retrying)
         watch = NodeWatch(self.cluster, self.reservation)
         running: dict[Any, Call] = {}
@@ -83,7 +83,7 @@ class RayTasks:
                 limit = self.workers or 2 * self.cluster.fitting(self.reservation) + _asked_for() or 1
                 while queue and len(running) < limit:
                     call = queue.popleft()
-                    running[task.remote(call.function, self.cluster.secrets)] = call
+                    running[task.remote(partial(_with_retries, call.function), self.cluster.secrets)] = call
                 for done in watch.wait(running):
                     yield running.pop(done), result_of(done)
         finally:
@@ -176,8 +176,7 @@ class _Pool:
 
     def give(self, call: Call) -> None:
         actor = self.idle.pop()
-        method = actor.call.options(max_task_retries=RETRIES, retry_exceptions=[OSError])
-        self.running[method.remote(call.function, self._secrets)] = actor, call
+        self.running[actor.call.remote(partial(_with_retries, call.function), self._secrets)] = actor, call
 
     def drop(self, lost: Any) -> None:
         """The idle actors may have been on the same node, so each must answer again."""
@@ -207,6 +206,7 @@ def _asked_for() -> int:
 
 
 def _with_retries(function: Callable[[], Any]) -> Any:
+    """Ray could retry too, but it would print each attempt's traceback on the driver."""
     for _ in range(RETRIES):
         with suppress(OSError):
             return function()
