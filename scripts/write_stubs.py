@@ -18,7 +18,7 @@ PACKAGE = Path(__file__).parents[1] / "spanwise"
 HEADER = """# Written by `make stubs` from the configs. Do not edit.
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, overload
 {imports}
 
 _Path: TypeAlias = str | PathLike[str]
@@ -57,7 +57,7 @@ def returned_types(command: Command) -> tuple[Any, ...]:
 
 
 def function_stub(command: Command) -> str:
-    """Return a command's `def`, with its docstring."""
+    """Return a command's `def`, with its docstring. A workflow has a second, since its dry run returns a `Plan`."""
     config = command.config
 
     def parameter(key: str) -> str:
@@ -68,17 +68,15 @@ def function_stub(command: Command) -> str:
     rest = "*"
     if config.arguments and config.takes_many(last := config.arguments[-1]):
         rest = f"*more: {union(accepted_types(get_args(config.model_fields[last].annotation)[0]))}"
-    is_workflow = isinstance(command, Workflow)
-    options = [
-        "dry_run: Literal[False] = False" if key == "dry_run" and is_workflow else parameter(key)
-        for key in config.options()
-    ]
-    parameters = ", ".join([*map(parameter, config.arguments), rest, *options])
+    parameters = ", ".join([*map(parameter, config.arguments), rest, *map(parameter, config.options())])
     returned = union([str(each) if get_origin(each) else each.__name__ for each in returned_types(command)])
     about = inspect.cleandoc(config.__doc__ or "").partition("\n")[0]
     stub = f'def {command.name}({parameters}) -> {returned}:\n    """{about}"""\n'
-    planned = f"def {command.name}(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...\n"
-    return f"@overload\n{stub}@overload\n{planned}" if is_workflow else stub
+    if not isinstance(command, Workflow):
+        return stub
+    real = stub.replace(parameter("dry_run"), "dry_run: Literal[False] = False")
+    planned = stub.replace(parameter("dry_run"), "dry_run: Literal[True]").replace("-> Run", "-> Plan")
+    return f"@overload\n{real}@overload\n{planned}"
 
 
 def formatted(text: str, file: Path) -> str:

@@ -1,7 +1,7 @@
 # Written by `make stubs` from the configs. Do not edit.
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, overload
 
 from pyarrow.lib import Table
 
@@ -52,7 +52,37 @@ def agreement(
     """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
 
 @overload
-def agreement(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def agreement(
+    texts: Sequence[_Path] | _Path,
+    *more: _Path,
+    model: _Path,
+    methods: Sequence[Literal["attnlrp", "integrated-gradients", "occlusion"]] | str = [
+        "attnlrp",
+        "integrated-gradients",
+        "occlusion",
+    ],
+    positions: int = 25,
+    context_length: int = 128,
+    matcher: _Path | None = None,
+    threshold: int = 5,
+    steps: int = 32,
+    seed: int = 0,
+    name: str | None = None,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
+
 @overload
 def concepts(
     data: Sequence[_Path] | _Path,
@@ -104,7 +134,55 @@ def concepts(
     """Fit a detector for each concept in labelled texts or images, score it, and save it."""
 
 @overload
-def concepts(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def concepts(
+    data: Sequence[_Path] | _Path,
+    *more: _Path,
+    model: _Path,
+    name: str,
+    concepts: Sequence[str] | str = [],
+    layers: Sequence[int | Literal["all"]] | int | str = [],
+    vectors: Sequence[Literal["mean", "linear", "kmeans", "kmeans-linear", "sae"]] | str = ["linear"],
+    detectors: Sequence[
+        Literal["superactivator", "sweep", "conformal", "max", "mean", "last", "random", "cls", "prompt"]
+    ]
+    | str = ...,
+    sparsities: Sequence[float] | float | str = ...,
+    alpha: float = 0.05,
+    penalty: float = 1.0,
+    clusters: int = 1000,
+    sae: _Path | None = None,
+    sample_labels: bool = False,
+    prompt_model: _Path | None = None,
+    question: str | None = None,
+    prompt_samples: int | str | None = None,
+    explainers: Sequence[
+        Literal["cosine", "lime", "kernelshap", "rise", "integrated-gradients", "grad-cam", "random", "all"]
+    ]
+    | str = [],
+    explain_samples: int | str = 20,
+    perturbations: int = 256,
+    preamble: str = "The train left the station at noon.",
+    transfer: str | None = None,
+    window: int = 510,
+    whole_image: bool = False,
+    supercategories: bool = False,
+    text_column: str | None = None,
+    label_columns: Sequence[str] | str = [],
+    id_column: str | None = None,
+    encoding: str | None = None,
+    skip_bad_records: bool = False,
+    minus_one: Literal["auto", "label", "unlabelled"] = "auto",
+    offset_unit: Literal["code-points", "utf-16", "utf-8"] | None = None,
+    seed: int = 0,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Fit a detector for each concept in labelled texts or images, score it, and save it."""
+
 def count(index: str, text: str, *, address: str | None = None, workspace: _Path | None = None) -> Count:
     """Count the occurrences of a text in an index."""
 
@@ -145,7 +223,32 @@ def detect(
     """Apply a saved detector to new texts or images, and write the spans or boxes that it finds."""
 
 @overload
-def detect(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def detect(
+    saved: str,
+    data: Sequence[_Path] | _Path,
+    *more: _Path,
+    negatives: Sequence[_Path] | _Path | str = [],
+    alpha: float = 0.05,
+    name: str | None = None,
+    concepts: Sequence[str] | str = [],
+    vector: Literal["mean", "linear", "kmeans", "kmeans-linear", "sae"] | None = None,
+    detector: Literal["superactivator", "sweep", "conformal", "max"] | None = None,
+    model: _Path | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None,
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    gpus: float | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Apply a saved detector to new texts or images, and write the spans or boxes that it finds."""
+
 @overload
 def distill(
     corpus: Sequence[_Path] | _Path,
@@ -182,7 +285,40 @@ def distill(
     """Train a small matcher to rank positions as a language model does."""
 
 @overload
-def distill(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def distill(
+    corpus: Sequence[_Path] | _Path,
+    *more: _Path,
+    name: str,
+    teacher: _Path = "openai-community/gpt2",
+    student: _Path | None = None,
+    layers: int = 4,
+    dimensions: int = 240,
+    window: int = 256,
+    loss: Literal["embedding", "pairwise"] = "embedding",
+    tokens: int | str = 160000,
+    epochs: float = 6,
+    steps: int | str | None = None,
+    batch_size: int = 4,
+    learning_rate: float = 0.002,
+    train_layers: bool = False,
+    train_workers: int = 1,
+    checkpoint_every: int | str = 100,
+    seed: int = 0,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Train a small matcher to rank positions as a language model does."""
+
 def doctor(
     *,
     address: str | None = None,
@@ -210,7 +346,22 @@ def embed(
     """Add a fuzzy index to an index, for `corpus-fuzzy` and `search --fuzzy`."""
 
 @overload
-def embed(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def embed(
+    index: str,
+    *,
+    matcher: _Path,
+    fraction: float = 1,
+    keep_vectors: bool = False,
+    seed: int = 0,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Add a fuzzy index to an index, for `corpus-fuzzy` and `search --fuzzy`."""
+
 @overload
 def encode(
     *,
@@ -266,7 +417,59 @@ def encode(
     """Predict each voxel's response from the words that were heard, and score that on held-out stories."""
 
 @overload
-def encode(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def encode(
+    *,
+    responses: _Path | None = None,
+    words: _Path | None = None,
+    test: Sequence[str] | str,
+    pairs: _Path | None = None,
+    subjects: Sequence[str] | str = [],
+    train: Sequence[str] | str = [],
+    exclude: Sequence[str] | str = [],
+    setting: Literal["text", "forecast"] = "text",
+    arrays: Sequence[str] | str = [],
+    dimensions: int = 100,
+    components: int = 100,
+    neighbours: int = 50,
+    delays: Sequence[int] | int | str = [1, 2, 3, 4],
+    preset: Literal["lebel"] | None = None,
+    tr: float | None = None,
+    audio_onset: float | None = None,
+    trim: Sequence[int] | int | str = [0],
+    slack: float = 30,
+    milliseconds: bool = False,
+    tier: str | None = None,
+    word_column: str | None = None,
+    mask: _Path | None = None,
+    atlas: _Path | None = None,
+    confounds: Sequence[str] | str = [],
+    penalties: Sequence[float] | float | str = ...,
+    weightings: int = 10,
+    folds: int = 5,
+    block_volumes: int = 10,
+    permutations: int | str = 5000,
+    block_voxels: int | str = 2048,
+    encoding: str | None = None,
+    skip_bad_records: bool = False,
+    seed: int = 0,
+    name: str | None = None,
+    features: Sequence[Literal["rate", "embedding", "llm", "induction", "concepts"]] | str = ["rate", "embedding"],
+    embeddings: _Path = "openai-community/gpt2",
+    llm: _Path = "openai-community/gpt2",
+    layer: int | None = None,
+    context: int = 256,
+    matcher: _Path | None = None,
+    threshold: int = 5,
+    detector: str | None = None,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Predict each voxel's response from the words that were heard, and score that on held-out stories."""
+
 @overload
 def evaluate(
     texts: Sequence[_Path] | _Path,
@@ -310,7 +513,47 @@ def evaluate(
     """Score next-token prediction on texts."""
 
 @overload
-def evaluate(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def evaluate(
+    texts: Sequence[_Path] | _Path,
+    *more: _Path,
+    methods: Sequence[Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture", "llm", "llm+corpus"]]
+    | str
+    | None = None,
+    context_length: Sequence[int | str] | int | str = [1024],
+    stride: int | str | None = None,
+    max_tokens: int | str | None = None,
+    threshold: Sequence[int] | int | str = [5],
+    llm: _Path | None = None,
+    llm_weight: float = 0.8,
+    ablate: bool = False,
+    typos: float = 0,
+    fit_gate: Sequence[_Path] | _Path | str = [],
+    fit_tokens: int | str = 50000,
+    seed: int = 0,
+    name: str | None = None,
+    index: str | None = None,
+    tokenizer: _Path | None = None,
+    matcher: _Path | None = None,
+    gate: str | None = None,
+    temperature: float | None = None,
+    corpus_temperature: float = 0.04,
+    neighbours: int = 256,
+    probes: int = 16,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Score next-token prediction on texts."""
+
 def explain(
     text: str,
     *,
@@ -380,7 +623,51 @@ def finetune(
     """Fine-tune with LoRA, with kernels and without: one trial for each task, variant and seed."""
 
 @overload
-def finetune(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def finetune(
+    tasks: Sequence[_Path] | _Path,
+    *more: _Path,
+    model: _Path,
+    variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim"]] | str = [
+        "off",
+        "small",
+        "large",
+    ],
+    seeds: Sequence[int] | int | str = [0],
+    learning_rate: Sequence[float] | float | str = [0.001],
+    kernel_learning_rate: Sequence[float] | float | str = [0.1],
+    rank: Sequence[int] | int | str = [16],
+    max_examples: int | str | None = None,
+    max_scored: int | str | None = None,
+    max_length: int | str | None = None,
+    max_new_tokens: int | str = 256,
+    kernel_layers: Sequence[int | Literal["all"]] | int | str = [0],
+    kernel_size: int | None = None,
+    share_kernels: bool = False,
+    causal: Literal["shrink", "truncate", "left", "none"] | None = None,
+    kind: Literal["classification", "regression", "choice", "generation", "text"] | None = None,
+    text_columns: Sequence[str] | str = [],
+    label_column: str | None = None,
+    split: str | None = None,
+    skip_bad_records: bool = False,
+    minus_one: Literal["auto", "label", "unlabelled"] = "auto",
+    name: str | None = None,
+    dtype: Literal["float32", "bfloat16"] | None = None,
+    encoding: str | None = None,
+    epochs: float = 2,
+    steps: int | str | None = None,
+    batch_size: int = 16,
+    lora_targets: Sequence[str] | str = [],
+    gradient_checkpointing: bool = False,
+    train_workers: int = 1,
+    checkpoint_every: int | str | None = None,
+    gpus: float | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Fine-tune with LoRA, with kernels and without: one trial for each task, variant and seed."""
+
 @overload
 def generate(
     prompts: Sequence[_Path] | _Path,
@@ -413,7 +700,36 @@ def generate(
     """Continue prompts with speculative decoding, and compare kinds of draft."""
 
 @overload
-def generate(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def generate(
+    prompts: Sequence[_Path] | _Path,
+    *more: _Path,
+    model: _Path,
+    draft: Sequence[Literal["none", "gim", "prompt-lookup", "assistant"]] | str = ["none", "gim"],
+    index: str | None = None,
+    matcher: _Path | None = None,
+    assistant: _Path | None = None,
+    lookup_tokens: Sequence[int] | int | str = [10],
+    max_new_tokens: int | str = 128,
+    temperature: float = 0,
+    top_p: float = 1,
+    top_k: int = 0,
+    stop: Sequence[str] | str = [],
+    no_chat: bool = False,
+    text_column: str | None = None,
+    id_column: str | None = None,
+    encoding: str | None = None,
+    skip_bad_records: bool = False,
+    seed: int = 0,
+    name: str | None = None,
+    gpus: float | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Continue prompts with speculative decoding, and compare kinds of draft."""
+
 @overload
 def index(
     corpus: Sequence[_Path] | _Path,
@@ -436,7 +752,26 @@ def index(
     """Build the exact index of a corpus."""
 
 @overload
-def index(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def index(
+    corpus: Sequence[_Path] | _Path,
+    *more: _Path,
+    name: str,
+    tokenizer: _Path = "openai-community/gpt2",
+    revision: str | None = None,
+    shard_tokens: int | str = 10000000,
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Build the exact index of a corpus."""
+
 def jobs(
     *, follow: str | None = None, stop: str | None = None, address: str | None = None, workspace: _Path | None = None
 ) -> Table | Submission:
@@ -521,7 +856,38 @@ def style(
     """Learn kernels on each part of each text, and cluster the parts by how their parts of speech deviate."""
 
 @overload
-def style(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def style(
+    texts: Sequence[_Path] | _Path,
+    *more: _Path,
+    model: _Path = "distilbert/distilgpt2",
+    parts: int = 3,
+    labels: _Path | None = None,
+    clusters: int | None = None,
+    tokens: int | str = 16384,
+    window: int = 256,
+    strip: str | None = None,
+    train: Literal["kernels", "lora"] = "kernels",
+    learning_rate: float = 0.001,
+    kernel_learning_rate: float = 0.1,
+    epochs: float = 1,
+    batch_size: int = 1,
+    seed: int = 0,
+    name: str | None = None,
+    dtype: Literal["float32", "bfloat16"] | None = None,
+    encoding: str | None = None,
+    steps: int | str | None = None,
+    lora_targets: Sequence[str] | str = [],
+    gradient_checkpointing: bool = False,
+    train_workers: int = 1,
+    checkpoint_every: int | str | None = None,
+    gpus: float | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Learn kernels on each part of each text, and cluster the parts by how their parts of speech deviate."""
+
 def submit(
     command: Sequence[str] | str,
     *more: str,
@@ -553,7 +919,25 @@ def trace(
     """Find the spans of texts, or of each record of a benchmark, that occur verbatim in an index."""
 
 @overload
-def trace(*arguments: Any, dry_run: Literal[True], **settings: Any) -> Plan: ...
+def trace(
+    texts: Sequence[_Path] | _Path,
+    *more: _Path,
+    index: str,
+    min_length: int | str = 8,
+    fields: Sequence[str] | str = [],
+    name: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Find the spans of texts, or of each record of a benchmark, that occur verbatim in an index."""
+
 def ui(*, port: int = 5000, workspace: _Path | None = None) -> dict[str, str]:
     """Serve the MLflow UI for the workspace, until Ctrl-C."""
 

@@ -17,6 +17,7 @@ reveal_type(spanwise.open_index("books").count(" the"))
 spanwise.index("a", name="books", shard_token=5)
 spanwise.evaluate("a", methods=["gim", "best"])
 spanwise.trace("a")
+reveal_type(spanwise.trace("a", index="books", dry_run=True))
 """
 
 
@@ -26,14 +27,18 @@ def test_mypy_knows_each_functions_arguments_and_result(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "mypy", tmp_path / "program.py"], cwd=ROOT, capture_output=True, text=True
     )
-    lines = [line for line in done.stdout.splitlines() if "program.py:" in line and " defined in " not in line]
+    lines = [
+        line for line in done.stdout.splitlines() if "program.py:" in line and ("error" in line or "Revealed" in line)
+    ]
     messages = [line.partition("program.py:")[2] for line in lines]
     expected = [
         '5: note: Revealed type is "spanwise.workflows.engine.result.Run"',
         '6: note: Revealed type is "int"',
         '7: note: Revealed type is "int"',
-        '8: error: Unexpected keyword argument "shard_token" for "index"; did you mean "shard_tokens"?',
+        '8: error: Unexpected keyword argument "shard_token" for overloaded function "index"; did you mean',
+        '8: error: No overload variant of "index"',
         "9: error: List item 1 has incompatible type",
-        '10: error: Missing named argument "index" for "trace"',
+        '10: error: No overload variant of "trace"',
+        '11: note: Revealed type is "spanwise.workflows.engine.dry_run.Plan"',
     ]
     assert [message[: len(start)] for message, start in zip(messages, expected, strict=True)] == expected
