@@ -23,7 +23,7 @@ test-cluster: install
 GPU_PYTHON := $(if $(wildcard .venv/installed),$(BIN)/python,PYTHONPATH=.gpu-packages $(PYTHON))
 GPU_PACKAGES := $(if $(wildcard .venv/installed),,$(if $(wildcard .gpu-wheels),.gpu-packages))
 GPU_WHEELS := annotated-types captum huggingface-hub lazy-loader peft pydantic pydantic-core tokenizers transformers \
-	typing-extensions typing-inspection
+	typing-extensions typing-inspection matplotlib contourpy cycler fonttools kiwisolver pillow pyparsing python-dateutil six
 
 test-gpu: $(GPU_PACKAGES)
 	$(GPU_PYTHON) -m pytest --confcutdir tests/gpu tests/gpu $(TESTS)

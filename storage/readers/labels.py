@@ -22,12 +22,17 @@ def usual_spellings(labels: Counter[str], warn: Callable[[str], None]) -> dict[s
 
 
 def minus_one_is_missing(
-    labels: Collection[str], stated: MinusOne, warn: Callable[[str], None], *, is_scale: bool = False
+    labels: Collection[str],
+    stated: MinusOne,
+    warn: Callable[[str], None],
+    *,
+    is_scale: bool = False,
+    fills_split: bool = False,
 ) -> bool:
     """Return whether -1, among a column's distinct `labels`, marks a record that has no label.
 
     It is a label beside other negative numbers, and beside 1 alone. Beside 0 and 1, or on a scale of whole numbers,
-    it could be either.
+    it could be either, unless it `fills_split`: those are labels that are kept secret.
     """
     numbers = {as_number(label) for label in labels}
     if stated != "auto" or -1 not in numbers:
@@ -35,7 +40,8 @@ def minus_one_is_missing(
     others = numbers - {-1}
     if others == {1} or any(number is not None and number < 0 for number in others):
         return False
-    if others in ({0}, {0, 1}) or (is_scale and 0 in others and not any(number and number % 1 for number in others)):
+    is_whole_scale = is_scale and 0 in others and not any(number and number % 1 for number in others)
+    if not fills_split and (others in ({0}, {0, 1}) or is_whole_scale):
         warn("-1 is read as a label. If it marks a record that has none, pass --minus-one unlabelled.")
         return False
     warn("-1 is read as no label, and its records are left out. If it is a label, pass --minus-one label.")

@@ -13,7 +13,7 @@ from http.client import HTTPConnection, HTTPException
 import psutil
 
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.storage.results.tracking import QUIET_MLFLOW, embedded_uri, server_uri
+from spanwise.storage.results.mlflow_store import QUIET_MLFLOW, embedded_uri, server_uri
 from spanwise.storage.workspace.layout import Workspace
 
 HOST = "127.0.0.1"

@@ -83,15 +83,15 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     gc.disable()  # Imports leave little garbage, and looking for it takes a fifth of their time.
-    from spanwise.storage.results import tracking
+    from spanwise.storage.results import mlflow_store, tracking
     from spanwise.storage.workspace.layout import Workspace
 
     with suppress(Exception):  # It is raised again, and reported, with the first request.
-        tracking.load_mlflow()
+        mlflow_store.load_mlflow()
     gc.freeze()
     gc.enable()
     warnings = BufferingHandler(capacity=100)
-    tracking.log.addHandler(warnings)
+    logging.getLogger(__package__).addHandler(warnings)
     for request in map(json.loads, sys.stdin):
         try:
             os.environ.clear()

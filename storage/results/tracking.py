@@ -2,29 +2,23 @@
 
 import json
 import logging
-import os
 import re
-import sqlite3
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib import import_module, metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
-from filelock import FileLock
-
-from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, table_files
 from spanwise.storage.results.history import RecordedRun, close_lost_runs, read_runs
+from spanwise.storage.results.mlflow_store import open_store, server_uri
 from spanwise.storage.results.records import events_of, recorded_events, write_record
 from spanwise.storage.results.tables import CURVES, TRIALS, Table
 from spanwise.storage.results.views import query
@@ -34,12 +28,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
 
-QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
-_NO_LINKS = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}  # One would show a password in the URI.
-_SHORT_WAITS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
-# A pooled connection would go on writing to a store that has since been deleted and made again.
-_NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _RUN_TAG = "spanwise.run_id"
 _STATUS_TAG = "spanwise.status"
@@ -47,7 +36,6 @@ _TRIAL_TAG = "spanwise.trial"
 _PARENT_TAG = "mlflow.parentRunId"
 _NOTE_TAG = "mlflow.note.content"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
-_UNUSABLE = re.compile(r"out-of-date database schema|not a database|malformed|no such (table|column)")
 _MAX_VALUE_LENGTH = 6000
 _MOST_REPLAYED = 20  # A workflow waits for these when it ends. More are left to `spanwise ui`.
 
@@ -65,31 +53,13 @@ def metric_key(*parts: str) -> str:
     )
 
 
-def server_uri() -> str | None:
-    """Return the tracking store that the user has named in place of the embedded one."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
-
-
-def embedded_uri(workspace: Workspace) -> str:
-    """Return the URI of the workspace's own MLflow store."""
-    return f"sqlite:///{quote(str(workspace.databases / 'mlflow.db'))}"
-
-
-def load_mlflow() -> None:
-    """Import MLflow, set up to be quiet and to wait briefly, with the store that will be used."""
-    for name, value in (QUIET_MLFLOW | _NO_LINKS | _SHORT_WAITS | _NO_POOL).items():
-        os.environ.setdefault(name, value)
-    import_module("mlflow" if server_uri() else "mlflow.store.tracking.sqlalchemy_store")
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
-
-
 def _no_progress(_total: int) -> AbstractContextManager[Callable[[], None]]:
     return nullcontext(lambda: None)
 
 
 def mirror(results: Results, progress: Progress = _no_progress) -> str:
     """Log each run that MLflow lacks, or has out of date. Return the experiment's id."""
-    with _connected(results.workspace) as (client, experiment):
+    with open_store(results.workspace) as (client, experiment):
         states = _states(recorded_events(results.workspace))
         runs = _mirror(client, experiment.experiment_id, results, None, progress)
         _Note.of(results.workspace, experiment).write(_settled(runs, states))
@@ -104,7 +74,7 @@ def update(workspace: Workspace, run_id: str, *, catch_up: bool) -> None:
     results = Results(workspace, [CURVES, TRIALS])
     is_shared = workspace.root.is_local or server_uri()
     states = _states(close_lost_runs(workspace) if catch_up and is_shared else {run_id: events_of(workspace, run_id)})
-    with _connected(workspace) as (client, experiment):
+    with open_store(workspace) as (client, experiment):
         note = _Note.of(workspace, experiment)
         mirrored = note.read()
         if not mirrored and len(states) > _MOST_REPLAYED:  # The store may have them all the same.
@@ -156,7 +126,7 @@ def first_line(error: Exception) -> str:
 
 def try_to_attach(results: Results, run_id: str) -> None:
     """Log a run's files again, since one was added after its end."""
-    with _or_warn("Run the command again when it is back."), _connected(results.workspace) as (client, experiment):
+    with _or_warn("Run the command again when it is back."), open_store(results.workspace) as (client, experiment):
         for run in _mirror(client, experiment.experiment_id, results, run_id):
             for tracked_run in _search(client, experiment.experiment_id, _RUN_TAG, run_id):
                 if tracked_run.info.lifecycle_stage == "active":
@@ -165,7 +135,7 @@ def try_to_attach(results: Results, run_id: str) -> None:
 
 def try_to_forget(workspace: Workspace, run_id: str) -> None:
     """Delete a run and its trials. A server keeps their files until its own `mlflow gc`."""
-    with _or_warn("Delete the run in its UI."), _connected(workspace) as (client, experiment):
+    with _or_warn("Delete the run in its UI."), open_store(workspace) as (client, experiment):
         for tracked_run in list(_search(client, experiment.experiment_id, _RUN_TAG, run_id)):
             trials = _search(client, experiment.experiment_id, _PARENT_TAG, tracked_run.info.run_id)
             for each in [*trials, tracked_run]:
@@ -180,81 +150,6 @@ def _or_warn(remedy: str) -> Iterator[None]:
         yield
     except Exception as error:
         log.warning("MLflow was not updated (%s). %s", first_line(error), remedy)
-
-
-@contextmanager
-def _connected(workspace: Workspace) -> Iterator[tuple["MlflowClient", "Experiment"]]:
-    load_mlflow()
-    from mlflow import MlflowClient
-
-    workspace.databases.mkdir(parents=True, exist_ok=True)
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "spanwise"
-    uri = server_uri()
-    artifacts = None if uri else (workspace.databases / "mlruns").as_uri()
-    with FileLock(workspace.databases / ".mlflow.lock"):
-        client = MlflowClient(uri) if uri else _embedded_client(workspace)
-        experiment = client.get_experiment_by_name(name)
-        if experiment and experiment.lifecycle_stage != "active":
-            client.restore_experiment(experiment.experiment_id)
-        yield client, experiment or client.get_experiment(client.create_experiment(name, artifacts))
-
-
-def _embedded_client(workspace: Workspace) -> "MlflowClient":
-    """Open the embedded store. It is derived, so one that this MLflow cannot open is set aside and made anew."""
-    from mlflow import MlflowClient
-    from mlflow.exceptions import MlflowException
-
-    database = workspace.databases / "mlflow.db"
-
-    def opened() -> "MlflowClient":
-        if not database.exists():
-            _create_store(Location.parse(database))
-        _follow_move(database, (workspace.databases / "mlruns").as_uri())
-        return MlflowClient(embedded_uri(workspace))
-
-    try:
-        return opened()
-    except (sqlite3.DatabaseError, MlflowException) as error:
-        if not _UNUSABLE.search(str(error)):
-            raise
-        aside = database.rename(database.with_name(f"mlflow-{datetime.now(UTC):%Y%m%d-%H%M%S}.db"))
-        log.warning(
-            "%s is damaged, or of another version of MLflow. It is now %s, and a new one is made.", database, aside.name
-        )
-        return opened()
-
-
-def _create_store(database: Location) -> None:
-    """MLflow's migrations take seconds, so this machine's cache keeps an empty store to copy."""
-    from mlflow import MlflowClient
-
-    empty = Location.parse(cache_folder()) / f"mlflow/empty-{metadata.version('mlflow')}.db"
-    if empty.is_file():
-        empty.copy_to(database)
-        return
-    # Made aside, because MLflow cannot open a store whose creation was cut short.
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Location.parse(folder) / database.name
-        MlflowClient(f"sqlite:///{quote(draft.path)}").search_experiments()
-        draft.copy_to(database)
-        with suppress(OSError):
-            draft.copy_to(empty)
-
-
-def _follow_move(database: Path, root: str) -> None:
-    """MLflow stores where artifacts lie as absolute URIs, and its client has no call that changes one."""
-    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        for (old,) in connection.execute(
-            "select distinct artifact_location from experiments "
-            "where artifact_location like 'file:%/mlruns' and artifact_location != ?",
-            [root],
-        ).fetchall():
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                connection.execute(
-                    f"update {table} set {column} = :root || substr({column}, length(:old) + 1) "
-                    f"where substr({column}, 1, length(:old)) = :old",
-                    {"root": root, "old": old},
-                )
 
 
 def _search(client: "MlflowClient", experiment: str, tag: str, value: str | None) -> Iterator["Run"]:

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from pyarrow import fs
 
-from spanwise.storage.results.tracking import QUIET_MLFLOW
+from spanwise.storage.results.mlflow_store import QUIET_MLFLOW
 from tests.support.processes import alive, environment, free_port, listening, wait_until
 
 KEYS = {"AWS_ACCESS_KEY_ID": "key-of-the-tests", "AWS_SECRET_ACCESS_KEY": "secret-of-the-tests"}

@@ -11,6 +11,7 @@ from spanwise.storage.errors import SpanwiseError
 from spanwise.storage.results import server, tracking
 from spanwise.storage.results.files import Results
 from spanwise.storage.results.history import recover_if_writable, recover_workspace
+from spanwise.storage.results.mlflow_store import server_uri
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.admin.config import RunsConfig, SqlConfig, UiConfig
@@ -38,7 +39,7 @@ def ui(config: UiConfig) -> dict[str, str]:
     recover_workspace(results := results_in(workspace))
     log.info("Bringing MLflow up to date...")
     experiment = tracking.mirror(results, partial(progress, "runs"))
-    if (remote := tracking.server_uri()) and remote.startswith("http"):
+    if (remote := server_uri()) and remote.startswith("http"):
         url = f"{re.sub('//[^/@]*@', '//', remote).rstrip('/')}/#/experiments/{experiment}/runs"
         log.info("MLFLOW_TRACKING_URI names a server, which is now up to date: %s", url)
         return {"url": url}

@@ -35,11 +35,10 @@ def read_task(splits: Splits, stated: Stated) -> TaskExamples:
     if splits.scored and not scored and not left_out["unlabelled"]:
         raise _no_examples(splits.scored[0])
     if layout.kind in ("classification", "regression"):
-        # A whole split of -1 is one whose labels are kept secret.
-        is_secret = {as_number(example.target) for example in scored} == {-1} and len(scored) > 1
-        minus_one = "unlabelled" if is_secret and stated.minus_one == "auto" else stated.minus_one
+        fills_split = {as_number(example.target) for example in scored} == {-1} and len(scored) > 1
         labels = {example.target for example in (*training, *scored)}
-        if minus_one_is_missing(labels, minus_one, warnings.append, is_scale=layout.kind == "regression"):
+        is_scale = layout.kind == "regression"
+        if minus_one_is_missing(labels, stated.minus_one, warnings.append, is_scale=is_scale, fills_split=fills_split):
             training = _labelled(training, left_out)
             scored = _labelled(scored, left_out)
     if not training:
