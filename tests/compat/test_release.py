@@ -98,11 +98,10 @@ def test_every_artifact_gives_the_stored_answers(opened):
 
 
 def test_every_query_prints_the_stored_json(opened):
-    # `verify` also checks the files that later releases add, and `usage` has the sizes of those.
     new = observed(opened, "queries")
-    new["usage"].remove(
-        next(row for row in new["usage"] if row["item"] == "units/activations")
-    )  # The release missed it.
+    for rows in (new["usage"], new["remove"]["items"]):
+        rows[:] = [row for row in rows if row["item"] != "units/activations"]  # The release stored these, unlisted.
+    # `verify` also checks the files that later releases add, and `usage` has the sizes of those.
     assert differences(released("queries"), new, INCIDENTAL | {"checked", "bytes"}) == []
 
 
