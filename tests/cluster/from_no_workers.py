@@ -63,6 +63,7 @@ def limits(cluster, folder, workspace, variables):
         return node_types(alive=False)
 
     seen["tasks"] = meet(RayTasks, Needs(memory=1 << 20), 3)
+    seen["beyond"] = [cluster.could_fit(Reservation(memory=1 << 20), 5) for _ in range(3)]
     seen["actors"] = meet(RayActors, Needs(gpus=None), 2)
     doctor = "doctor", "--address", ADDRESS, "--start-nodes", "--json"
     seen["doctor"] = json.loads(command(*doctor, code=1, cwd=folder, **variables).stdout)

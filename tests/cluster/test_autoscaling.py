@@ -50,6 +50,7 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert "its autoscaler cannot add enough" in seen["many"]
     assert seen["refused"] == []
     assert seen["tasks"] == ["cpu", "cpu"]
+    assert seen["beyond"] == [False] * 3  # One question must not spoil the answer to the next.
     assert seen["actors"] == ["cpu", "cpu", "gpu", "gpu"]
 
     def troubles(diagnosis):

@@ -17,6 +17,8 @@ from spanwise.workflows.engine.reservations import Reservation, Resources
 # The autoscaler looks at the demand every 5 seconds. One that is silent for this long is taken not to be there.
 _SILENT_SECONDS = 60
 _POLL_SECONDS = 0.2
+# Nodes report their free room ten times a second. Until they do, the last question still seems to hold some.
+_SETTLE_SECONDS = 1
 
 
 def is_autoscaling() -> bool:
@@ -38,6 +40,7 @@ def ask_to_add(reservation: Reservation, workers: int) -> Answer:
     """Return whether the autoscaler can add room for so many more workers. If it can, it starts to."""
     from ray._private.state import available_resources_per_node
 
+    time.sleep(_SETTLE_SECONDS)
     group_size = workers + reservation.fitting_on(available_resources_per_node().values())
     give_up_at = time.monotonic() + _SILENT_SECONDS
     asked_in = None  # The version of the cluster's state that first shows the question.
