@@ -40,9 +40,10 @@ def pick_samples(
     """Draw up to `most` rightly detected samples for each concept. Return each one's choices, by its id."""
     fitted = Fitted.read([saved], choices)
     stream = Stream(parts, 0)
-    hits = (fitted.sample_scores(parts) >= fitted.cutoffs) & (
-        stream.sample_labels()[:, columns_of(choices, concepts)] == 1
-    )
+    scores = fitted.sample_scores(parts)
+    # A threshold may be a sample's own score, which another processor rounds otherwise.
+    fired = (scores >= fitted.cutoffs) | np.isclose(scores, fitted.cutoffs, rtol=1e-6, atol=1e-6)
+    hits = fired & (stream.sample_labels()[:, columns_of(choices, concepts)] == 1)
     ids = stream.about()["id"].to_pylist()
     picked = defaultdict(list)
     for choice, is_hit in zip(choices, hits.T, strict=True):
