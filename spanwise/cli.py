@@ -47,7 +47,7 @@ def main() -> None:
     handler = logging.StreamHandler(_StandardError())
     handler.setFormatter(_Formatter())
     log = logging.getLogger("spanwise")
-    log.addHandler(handler)
+    log.handlers = [handler]  # A program may call `main` more than once.
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"warning: {_printable_lines(str(message))}\n"

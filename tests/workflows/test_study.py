@@ -72,14 +72,15 @@ def test_a_dry_run_tells_what_is_left_and_writes_nothing(study, workspace):
 
 @pytest.mark.slow
 def test_steps_run_side_by_side_and_a_failure_stops_only_those_that_need_it(study):
-    Path("bad.jsonl").write_text('{"text": "w1"}\n{"text": 3}\n')
+    good = (json.dumps({"text": "w1 " * 1000}) + "\n") * 400  # More than is checked before a run starts.
+    Path("bad.jsonl").write_text(good + '{"text": w2}\n')
     failing = "  bad: {command: index, corpus: bad.jsonl, tokenizer: words.json}\n"
     study.write_text(f"{STUDY}{failing}  later: {{command: trace, texts: b.jsonl, index: bad}}\n")
     done = command("run", study, code=2)
     assert "[bad] error: " in done.stderr
     steps = {row["step"]: row for row in spanwise.sql("from study_steps").to_pylist()}
     assert [row["status"] for row in steps.values()] == ["finished"] * 3 + ["failed", "skipped"]
-    assert ("bad.jsonl, line 2" in steps["bad"]["error"], bool(steps["bad"]["step_run_id"])) == (True, True)
+    assert ("bad.jsonl, line 401" in steps["bad"]["error"], bool(steps["bad"]["step_run_id"])) == (True, True)
     query = "select max(started_at) < min(finished_at) as overlap from runs where workflow in ('trace', 'evaluate')"
     assert spanwise.sql(query)["overlap"].to_pylist() == [True]
 

@@ -1,6 +1,6 @@
 """The settings of `run`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -21,3 +21,7 @@ class StudyConfig(WorkflowConfig):
     parallel: int = Field(4, gt=0, description="How many steps run at once. With 1, they share their workers.")
     check: bool = Field(False, description="Check the file and stop. Its inputs need not exist.")
     dry_run: bool = Field(False, description="Show what each step has left to do, and write nothing.")
+
+    def result_settings(self) -> dict[str, Any]:
+        """Return the settings of a study's `config_key`. Stored keys count `dry_run` among them."""
+        return super().result_settings() | {"dry_run": self.dry_run}
