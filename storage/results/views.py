@@ -3,6 +3,7 @@
 import glob
 import logging
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -44,14 +45,15 @@ from run_records group by run_id having bool_or(event = 'start') order by starte
 _UNFINISHED = "select run_id from runs where status != 'finished'"
 _LATEST = "select arg_max(run_id, finished_at) from runs where status = 'finished' group by config_key"
 
-_ATTEMPTS = 5
+_PAUSES = (0, 0.1, 0.3, 1, 3, 10)  # Seconds before each attempt at a query, in which a removal can finish.
 
 log = logging.getLogger(__name__)
 
 
 def query(results: Results, sql: str, parameters: Sequence[object] = (), *, run_id: str | None = None) -> pa.Table:
     """Return the rows of `sql` over the workspace's tables as they are now, or over the files of one run alone."""
-    for _ in range(_ATTEMPTS):  # A run may be removed meanwhile, and then its rows must be all there or all gone.
+    for pause in _PAUSES:  # A run may be removed meanwhile, and then its rows must be all there or all gone.
+        time.sleep(pause)
         ended = _ended_runs(results.workspace, run_id)
         with suppress(FileNotFoundError):
             rows = _query(results, sql, parameters, run_id)

@@ -111,13 +111,16 @@ def test_a_query_sees_a_run_that_is_being_removed_whole_or_not_at_all(workspace)
         for _ in range(20):
             job.publish(LM_SCORES, [{"dataset": "d"}])
 
+    def rows_of_each_run():
+        return set(spanwise.sql("select count(*) from lm_scores group by run_id", workspace=workspace)[0].to_pylist())
+
     config = EvaluateConfig.parse({"texts": "unused", "workspace": workspace})
     runs = [Job("evaluate", config).run(publish).run_id for _ in range(4)]
     remover = threading.Thread(target=lambda: [spanwise.remove(run, workspace=workspace) for run in runs])
+    seen = rows_of_each_run()
     remover.start()
-    seen = set()
     while remover.is_alive():
-        seen.update(spanwise.sql("select count(*) from lm_scores group by run_id", workspace=workspace)[0].to_pylist())
+        seen |= rows_of_each_run()
     assert seen == {20}
     assert len(spanwise.sql("from lm_scores", workspace=workspace)) == 0
 
