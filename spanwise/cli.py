@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import click
@@ -44,10 +45,8 @@ def main() -> None:
     # A short command is mostly imports, which leave little garbage, and looking for it takes a fifth of their time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    handler = logging.StreamHandler(_StandardError())
-    handler.setFormatter(_Formatter())
     log = logging.getLogger("spanwise")
-    log.handlers = [handler]  # A program may call `main` more than once.
+    log.addHandler(_handler())
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"warning: {_printable_lines(str(message))}\n"
@@ -122,6 +121,14 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return prefix + _printable_lines(record.getMessage())
+
+
+@cache
+def _handler() -> logging.Handler:
+    """Return the same handler each time, which a logger adds only once however often `main` is called."""
+    handler = logging.StreamHandler(_StandardError())
+    handler.setFormatter(_Formatter())
+    return handler
 
 
 def _printable_lines(text: str) -> str:

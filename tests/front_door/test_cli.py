@@ -141,3 +141,19 @@ def test_each_command_is_a_function_with_the_same_settings():
     for name, found in built_in_commands().items():
         assert name in spanwise.__all__
         assert set(inspect.signature(getattr(spanwise, name)).parameters) == set(found.config.model_fields)
+
+
+def test_a_second_main_prints_a_line_once_and_keeps_the_programs_own_handler():
+    program = """
+import contextlib, logging, sys
+from spanwise.cli import main
+log = logging.getLogger("spanwise")
+log.addHandler(logging.StreamHandler(sys.stdout))
+for _ in range(2):
+    with contextlib.suppress(SystemExit):
+        main()
+log.info("a line")
+"""
+    done = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True, text=True, check=True)
+    assert done.stderr == "a line\n"
+    assert done.stdout.endswith("a line\n")
