@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from captum import attr
@@ -29,7 +30,6 @@ class Perturbable:
     ) -> None:
         self.grid = grid
         self.tokens = len(window.rows)
-        self.batch = max(1, pass_size(encoder, gradients=True).tokens // window.length)
         self._encoder = encoder
         self._window = window
         self._scalings = scalings
@@ -37,6 +37,11 @@ class Perturbable:
         with torch.no_grad():
             self._blank = encoder.forward([encoder.blank(window)], [0])[0]
             self.whole = {layer: z[0] for layer, z in self.scaled(torch.ones(1, self.tokens), *scalings).items()}
+
+    def in_passes(self, work: Callable[[int], Tensor]) -> Tensor:
+        """Return `work(batch)` at the largest batch of masks that fits. `work` must be able to start again."""
+        size = pass_size(self._encoder, gradients=True)
+        return size.run(lambda tokens: work(max(1, tokens // self._window.length)))
 
     def scaled(self, masks: Tensor, *layers: int) -> dict[int, Tensor]:
         """Return z as (batch, tokens, width) for each of `layers`, under `masks` (batch, tokens)."""
@@ -52,13 +57,16 @@ class Perturbable:
             n: scalings[n](each[:, rows].float().to(scalings[n].centre.device)).cpu() for n, each in by_layer.items()
         }
 
-    @torch.no_grad()
     def mean_directions(self, masks: Tensor, layer: int) -> Tensor:
         """Return (batch, width), which gives the alignment with any target. So no mask is ever run twice."""
+        return self.in_passes(partial(self._mean_directions, masks, layer))
+
+    @torch.no_grad()
+    def _mean_directions(self, masks: Tensor, layer: int, batch: int) -> Tensor:
         keys = [mask.numpy().tobytes() for mask in masks]
         fresh = list({key: mask for key, mask in zip(keys, masks, strict=True) if key not in self._seen}.items())
-        for start in range(0, len(fresh), self.batch):
-            chosen = dict(fresh[start : start + self.batch])
+        for start in range(0, len(fresh), batch):
+            chosen = dict(fresh[start : start + batch])
             by_layer = self.scaled(torch.stack(list(chosen.values())), *self._scalings)
             means = {number: _mean_direction(z) for number, z in by_layer.items()}
             self._seen |= {key: {n: each[row] for n, each in means.items()} for row, key in enumerate(chosen)}
@@ -139,7 +147,8 @@ def _integrated_gradients(alignment: Alignment, _: int) -> Tensor:
     window = alignment.window
     layer = alignment.layer
     method = attr.IntegratedGradients(lambda m: _mean_direction(window.scaled(m, layer)[layer]) @ alignment.target)
-    return method.attribute(torch.ones(1, window.tokens), n_steps=_INTEGRATION_STEPS, internal_batch_size=window.batch)
+    kept = torch.ones(1, window.tokens)
+    return window.in_passes(lambda batch: method.attribute(kept, n_steps=_INTEGRATION_STEPS, internal_batch_size=batch))
 
 
 def _grad_cam(alignment: Alignment, _: int) -> Tensor:

@@ -8,7 +8,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from spanwise import InputError, SpanwiseError
 from spanwise.storage.readers.concepts.sample import Sample
+from spanwise.tasks.concepts.diagnostics.explainers import Alignment, Perturbable
+from spanwise.tasks.concepts.encoders.encoder import pass_size
 from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
+from spanwise.tasks.concepts.fitting.probe import Scaling
 from spanwise.tasks.gim.agreement.attribution import Prediction
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.matcher.student import Student
@@ -157,6 +160,23 @@ def test_vectors_and_states_do_not_change_when_memory_runs_out(tiny_model, small
     for function in (lambda: matcher.embed_windows(TOKENS.reshape(20, 30)), states):
         expected = function()
         np.testing.assert_allclose(small_memory(function), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("explainer", ["rise", "integrated-gradients"])
+def test_concept_explainers_do_not_change_when_memory_runs_out(tiny_model, small_memory, explainer):
+    encoder = resolve_encoder(str(tiny_model), "float32", False, 30, False)
+    window = encoder.tokenise(Sample("a", models.spell(TOKENS))).windows[0]
+    scalings = {2: Scaling(torch.zeros(encoder.width), torch.tensor(1.0))}
+    target = torch.nn.functional.normalize(torch.arange(float(encoder.width)), dim=0)
+
+    def explain():
+        attributions = Alignment(Perturbable(encoder, window, None, scalings), 2, target).explain(explainer, 40, 0)
+        pass_size.cache_clear()
+        return attributions
+
+    expected = explain()
+    assert expected.abs().max() > 1e-3
+    np.testing.assert_allclose(small_memory(explain), expected, atol=1e-5)
 
 
 def test_attributions_do_not_change_when_memory_runs_out(tiny_model):
