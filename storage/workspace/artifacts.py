@@ -43,8 +43,8 @@ def as_name(text: str) -> str:
     return text if is_name(text) else f"{re.sub(r'[^A-Za-z0-9]+', '_', text)[:50]}-{content_key(text)[:6]}"
 
 
-def version_of(parts: Sequence[Output]) -> str:
-    """Return the version that these parts make. Equal parts give equal versions."""
+def version_of(parts: Sequence[Output | str]) -> str:
+    """Return the version that these parts, or their keys, make. Equal parts give equal versions."""
     return content_key(parts)[:12]
 
 

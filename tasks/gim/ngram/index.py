@@ -16,11 +16,12 @@ import pyarrow as pa
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Tokens
-from spanwise.storage.workspace.artifacts import Artifacts
+from spanwise.storage.workspace.artifacts import Artifacts, version_of
 from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Hosts, Shards
 from spanwise.tasks.gim.ngram.texts import TextsSummary
+from spanwise.tasks.gim.ngram.units import TextUnit, units_of
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
 
 Query = str | Sequence[int] | Tokens
@@ -53,6 +54,7 @@ class Index:
         manifest = indices.open(reference)
         if check_files and not hosts:
             manifest.require_valid()
+        self._parts = manifest.parts
         self.name = manifest.name
         self.version = manifest.version
         self.reference = manifest.reference
@@ -75,6 +77,16 @@ class Index:
     def pinned(self) -> PinnedIndex:
         """This very version, in a form that can be sent to a worker."""
         return PinnedIndex(self._indices, self.reference, self.shards.hosts)
+
+    @cached_property
+    def units(self) -> list[TextUnit]:
+        """Its units in the order of the corpus's positions. Some may be empty."""
+        return [unit for part in self._parts for unit in units_of(part)]
+
+    @property
+    def text_version(self) -> str:
+        """The version that it would have if no shard were merged, which merging therefore leaves as it is."""
+        return version_of([unit.key for unit in self.units])
 
     def __repr__(self) -> str:
         return f"<Index {self.reference}: {self.token_count:,} tokens, {self.document_count:,} documents>"
