@@ -8,18 +8,11 @@ from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.readers.formats.columns import (
-    ID_NAMES,
-    INDEX_NAMES,
-    TEXT_NAMES,
-    column_names,
-    first_column,
-    named_column,
-    value_at,
-)
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
+from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table
+from spanwise.storage.readers.formats.values import cell_at, checked_text, value_at
 from spanwise.storage.readers.summary import InputSummary
 
 _PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
@@ -71,25 +64,22 @@ def _read(
         prompts = [Prompt(file.dataset, "", text, f"{file.location}, line {number}") for number, text in texts.items()]
         return InputSummary.of([file], "line", len(prompts)), prompts
     table = read_table(file, encoding, tally)
-    records = table.records
-    names = column_names(record.fields for record in records)
-    ids = named_column(id_column, names, file.location) if id_column else first_column(("promptid", *ID_NAMES), names)
-    usual = [name for wanted in _PROMPTS if (name := first_column([wanted], names))]
-    others = [name for name in names if name != ids and first_column(INDEX_NAMES, [name]) is None]
-    columns = [named_column(column, names, file.location)] if column else usual or others * (len(others) == 1)
-    if records and not columns:
-        raise InputError(
-            f"{file.location}: the prompt could not be told from the columns {', '.join(names[:20])}.\n"
-            "Name it with --text-column."
-        )
-    choices = [_parts(name, names, not column) for name in columns]
-    prompts = convert(file, records, partial(_from_record, file, choices, ids), tally)
+    ids = table.find(("promptid", *ID_NAMES), id_column)
+    choices = [[table.named(column)]] if column else _guess_columns(table, ids)
+    prompts = convert(file, table.records, partial(_from_record, file, choices, ids), tally)
     return InputSummary.of([file], table.layout, len(prompts), prompt=next(iter(choices), None), id=ids), prompts
 
 
-def _parts(column: str, names: list[str], join: bool) -> list[str]:
-    wanted = _WITH.get(column.lower(), ()) if join else ()
-    return [name for part in wanted if (name := first_column([part], names))] or [column]
+def _guess_columns(table: Table, ids: str | None) -> list[list[str]]:
+    """Return the groups of columns that could each make a prompt, the likeliest first."""
+    usual = [name for wanted in _PROMPTS if (name := table.find([wanted]))]
+    others = table.others(ids)
+    if table.records and not usual and len(others) != 1:
+        raise table.unclear("the prompt", "Name it with --text-column.")
+    return [
+        [name for part in _WITH.get(column.lower(), ()) if (name := table.find([part]))] or [column]
+        for column in usual or others
+    ]
 
 
 def _from_record(file: InputFile, choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> Prompt:
@@ -108,9 +98,8 @@ def _from_record(file: InputFile, choices: Sequence[Sequence[str]], ids: str | N
     elif not isinstance(content, str):
         raise ValueError(f"its {choices[0][0]} is neither a text nor a list of messages with a role and a content")
     for text in [content] if isinstance(content, str) else (message["content"] for message in content):
-        text.encode()  # Half of a surrogate pair raises a ValueError.
-    given = value_at(record.fields, ids) if ids else None
-    return Prompt(file.dataset, "" if given is None else str(given), content, record.place(file))
+        checked_text(text)
+    return Prompt(file.dataset, cell_at(record.fields, ids), content, record.place(file))
 
 
 def _is_message(message: object) -> bool:

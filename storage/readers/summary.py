@@ -1,6 +1,6 @@
 """What a reader has decided about its files, for the user to check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spanwise.storage.readers.formats.files import InputFile
@@ -51,3 +51,9 @@ class InputSummary:
             rest = len(self.classes) - len(shown)
             parts.append(f"classes {', '.join(shown)}" + f" and {rest:,} more" * bool(rest))
         return f"Reading {self.first_file}{others}: {'; '.join(parts)}"
+
+
+def warn_of_idle(settings: Mapping[str, object], file: InputFile, warn: Callable[[str], None]) -> None:
+    """Warn of each flag in `settings` whose value is true: it was given, and cannot apply."""
+    for flag in filter(settings.get, settings):
+        warn(f"{flag} does not apply to such files as {file.location}, and is not used.")

@@ -1,7 +1,7 @@
 """CoNLL files: a word on each line, and a blank line after each sentence."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -21,12 +21,6 @@ _UNIVERSAL_COLUMNS = 10
 _Lines = list[tuple[int, list[str]]]
 
 
-class _LineError(ValueError):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line = line
-
-
 def looks_like_conll(head: str) -> bool:
     """Return whether most of a file's first lines are words with tags, or CoNLL-U."""
     rows = [row for sentence in _sentences(head) for _, row in sentence if not row[0].startswith("#")][:20]
@@ -39,16 +33,10 @@ def read_conll(file: InputFile, text: str, reading: Reading) -> list[Sample]:
     universal = any(_is_universal(row) for sentence in sentences[:5] for _, row in sentence)
     # Some data sets number the words in a first column. One sentence alone may just be "1".
     numbered = 2 * sum(map(_is_numbered, sentences)) > len(sentences)
-    records = (_record(file, lines, _universal if universal else partial(_tagged, numbered)) for lines in sentences)
+    read = _universal if universal else partial(_tagged, numbered)
+    records = (read(f"{file.name}:{lines[0][0]}", lines) for lines in sentences)
     samples = convert(file, records, lambda record: record.fields["sample"], reading.tally)
     return [sample for sample in samples if sample.text]
-
-
-def _record(file: InputFile, lines: _Lines, read: Callable[[str, _Lines], Sample]) -> Record:
-    try:
-        return Record(lines[0][0], {"sample": read(f"{file.name}:{lines[0][0]}", lines)})
-    except _LineError as error:
-        return Record(error.line, {}, str(error))
 
 
 def _sentences(text: str) -> Iterator[_Lines]:
@@ -75,7 +63,7 @@ def _is_numbered(lines: _Lines) -> bool:
     return bool(counted) and any(counted == [str(n + first) for n in range(len(counted))] for first in (0, 1))
 
 
-def _tagged(numbered: bool, name: str, lines: _Lines) -> Sample:
+def _tagged(numbered: bool, name: str, lines: _Lines) -> Record:
     text = ""
     spans: list[Span] = []
     open_concept = None
@@ -85,7 +73,7 @@ def _tagged(numbered: bool, name: str, lines: _Lines) -> Sample:
             continue
         tag = _LOOSE_TAG.fullmatch(row[-1]) if len(row) > 1 else None
         if not tag:
-            raise _LineError(number, f"{' '.join(row)[:60]!r} does not end with a tag such as O, B-person or I-person")
+            return Record(number, {}, f"{' '.join(row)[:60]!r} does not end with a tag such as O, B-city or I-city")
         start = len(text) + bool(text)
         word = row[numbered and len(row) > 2]
         text = f"{text} {word}" if text else word
@@ -95,10 +83,10 @@ def _tagged(numbered: bool, name: str, lines: _Lines) -> Sample:
         elif concept:
             spans.append(Span(concept, start, len(text)))
         open_concept = concept if tag[1] in ("B", "I", "M") else None
-    return Sample(name, text, spans=tuple(spans))
+    return Record(lines[0][0], {"sample": Sample(name, text, spans=tuple(spans))})
 
 
-def _universal(name: str, lines: _Lines) -> Sample:
+def _universal(name: str, lines: _Lines) -> Record:
     text = ""
     spans = []
     gap = ""
@@ -112,7 +100,7 @@ def _universal(name: str, lines: _Lines) -> Sample:
             continue
         word = _WORD_ID.fullmatch(row[0])
         if not word or len(row) != _UNIVERSAL_COLUMNS:
-            raise _LineError(number, f"a CoNLL-U line has a word's number and 9 more fields, and this has {len(row)}")
+            return Record(number, {}, f"a CoNLL-U line has a word's number and 9 more fields; this has {len(row)}")
         if word[2] == ".":
             continue
         if int(word[1]) > covered:
@@ -125,4 +113,4 @@ def _universal(name: str, lines: _Lines) -> Sample:
         if not word[2] and row[3] != "_":
             spans.append(Span(row[3], cursor, cursor + len(row[1])) if spelled else Span(row[3], start, len(text)))
         cursor += len(row[1]) * spelled
-    return Sample(name, text, spans=tuple(spans))
+    return Record(lines[0][0], {"sample": Sample(name, text, spans=tuple(spans))})

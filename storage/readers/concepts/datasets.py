@@ -18,9 +18,10 @@ from spanwise.storage.readers.concepts.tabular import read_sample_table, table_s
 from spanwise.storage.readers.formats.contents import read_head, read_text
 from spanwise.storage.readers.formats.files import DELIMITED_SUFFIXES, TABLE_SUFFIXES, InputFile, find_files
 from spanwise.storage.readers.labels import usual_spellings
-from spanwise.storage.readers.summary import InputSummary
+from spanwise.storage.readers.summary import InputSummary, warn_of_idle
 
 _COCO = "COCO"
+_READERS = {"SemEval XML": read_semeval, "CoNLL": conll.read_conll}
 _NAMES = re.compile(r"(labels|classes|class_names|emotions)\.txt", re.IGNORECASE)
 _NOTES = re.compile(r"(readme|licen[cs]e|dataset_infos?|citation)(\.\w+)?|.*\.md", re.IGNORECASE)
 
@@ -63,8 +64,14 @@ def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Locati
         raise InputError(f"{files[0].location.parent} has both texts and images.\nPass the files of one kind.")
     for summary in summaries or [InputSummary.of(pictures, "images", len(groups[0]), count_concepts(groups[0]))]:
         reading.report(summary)
-    for setting in _idle_settings(reading, summaries):
-        reading.warn(f"{setting} does not apply to such files as {(sources or pictures)[0].location}, and is not used.")
+    has_columns = any(summary.columns for summary in summaries)
+    idle = {
+        "--text-column": reading.text_column and not has_columns,
+        "--id-column": reading.id_column and not has_columns,
+        "--label-columns": reading.label_columns and not has_columns,
+        "--supercategories": reading.supercategories and all(summary.format != _COCO for summary in summaries),
+    }
+    warn_of_idle(idle, (sources or pictures)[0], reading.warn)
     usual = usual_spellings(count_concepts(chain.from_iterable(groups)), reading.warn)
     groups = [[_respelled(sample, usual) for sample in group] for group in groups] if usual else groups
     beside = [file for file in files if _NAMES.fullmatch(file.location.name)]
@@ -78,13 +85,9 @@ def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list
         if len(table.records) == 1 and is_coco(table.records[0].fields):
             samples = _reported(file, _COCO, read_coco(file, table.records[0].fields, reading, images), reading)
         else:
-            samples = table_samples(file, table, reading, _label_names(file, reading), images) if table.records else []
-    elif _is_xml(file, reading):
-        samples = _reported(
-            file, "SemEval XML", read_semeval(file, read_text(file, reading.encoding), reading), reading
-        )
-    elif _is_conll(file, reading):
-        samples = _reported(file, "CoNLL", conll.read_conll(file, read_text(file, reading.encoding), reading), reading)
+            samples = table_samples(table, reading, _label_names(file, reading), images) if table.records else []
+    elif name := _text_format(file, reading):
+        samples = _reported(file, name, _READERS[name](file, read_text(file, reading.encoding), reading), reading)
     else:
         raise InputError(
             f"{file.location} is in none of the formats with labels: JSON Lines, CSV, TSV, Parquet, CoNLL, SemEval "
@@ -99,17 +102,6 @@ def _reported(file: InputFile, name: str, samples: list[Sample], reading: Readin
     reading.left_out.update(["empty"] * (len(samples) - len(kept)))
     reading.report(InputSummary.of([file], name, len(kept), count_concepts(kept)))
     return kept
-
-
-def _idle_settings(reading: Reading, summaries: Sequence[InputSummary]) -> list[str]:
-    has_columns = any(summary.columns for summary in summaries)
-    idle = {
-        "--text-column": reading.text_column and not has_columns,
-        "--id-column": reading.id_column and not has_columns,
-        "--label-columns": reading.label_columns and not has_columns,
-        "--supercategories": reading.supercategories and all(summary.format != _COCO for summary in summaries),
-    }
-    return [setting for setting, is_idle in idle.items() if is_idle]
 
 
 def _respelled(sample: Sample, usual: Mapping[str, str]) -> Sample:
@@ -127,15 +119,14 @@ def needs_sample_reader(file: InputFile, reading: Reading) -> bool:
     """Whether a file's texts are in a format that corpora do not come in."""
     if file.suffix in TABLE_SUFFIXES:
         return file.suffix in DELIMITED_SUFFIXES
-    return _is_xml(file, reading) or _is_conll(file, reading)
+    return _text_format(file, reading) is not None
 
 
-def _is_xml(file: InputFile, reading: Reading) -> bool:
-    return file.suffix == ".xml" or read_head(file, reading.encoding).lstrip().startswith("<?xml")
-
-
-def _is_conll(file: InputFile, reading: Reading) -> bool:
-    return file.suffix in conll.SUFFIXES or conll.looks_like_conll(read_head(file, reading.encoding))
+def _text_format(file: InputFile, reading: Reading) -> str | None:
+    head = read_head(file, reading.encoding)
+    if file.suffix == ".xml" or head.lstrip().startswith("<?xml"):
+        return "SemEval XML"
+    return "CoNLL" if file.suffix in conll.SUFFIXES or conll.looks_like_conll(head) else None
 
 
 def _label_names(file: InputFile, reading: Reading) -> list[str]:

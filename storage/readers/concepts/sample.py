@@ -113,9 +113,9 @@ def split_of(file: InputFile) -> Split | None:
     return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
-def split_named(word: object) -> Split | None:
+def split_named(word: str) -> Split | None:
     """Return the split that a cell names, or None for an empty one. Raise ValueError for any other word."""
-    text = "" if word is None else str(word).strip().lower()
+    text = word.strip().lower()
     if text and text not in _SPLIT_WORDS:
         raise ValueError(f"the split {text[:40]!r} is none of train, calibration (or dev) and test")
     return _SPLIT_WORDS.get(text)

@@ -8,18 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from spanwise.storage.errors import InputError
 from spanwise.storage.readers.concepts.sample import Reading
-from spanwise.storage.readers.formats.columns import (
-    ID_NAMES,
-    INDEX_NAMES,
-    TEXT_NAMES,
-    column_names,
-    first_column,
-    named_column,
-    value_at,
-)
-from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table
 from spanwise.storage.readers.formats.values import as_label
 from spanwise.storage.readers.labels import minus_one_is_missing
 
@@ -45,37 +35,31 @@ class SampleColumns:
     minus_one_missing: bool = False
 
 
-def find_columns(
-    file: InputFile, rows: Sequence[dict[str, Any]], reading: Reading, known: Sequence[str]
-) -> SampleColumns:
-    """Return the columns of `rows`. known: what the labels 0, 1, ... are called, if a file beside this one says so."""
-    names = column_names(rows)
-
-    def column(stated: str | None, usual: Sequence[str]) -> str | None:
-        return named_column(stated, names, file.location) if stated else first_column(usual, names)
+def find_columns(table: Table, reading: Reading, known: Sequence[str]) -> SampleColumns:
+    """Return a table's columns. known: what the labels 0, 1, ... are called, if a file beside this one says so."""
+    file = table.file
 
     def cells(name: str) -> list[str]:
-        return [cell for row in rows if (cell := plain_cell(value_at(row, name))) and cell not in UNKNOWN_VALUES]
+        return [cell for cell in map(plain_cell, table.values(name)) if cell and cell not in UNKNOWN_VALUES]
 
     def is_flag(name: str) -> bool:
         values = set(cells(name)) - ({"-1"} if minus_one_missing else set())
         return bool(values) and values <= FLAG_VALUES.keys()
 
     def holds_spans(name: str) -> bool:
-        values = (listed_spans(row.get(name)) for row in rows)
+        values = map(listed_spans, table.values(name))
         return any(isinstance(value, list) and isinstance([*value, ""][0], dict | list) for value in values)
 
-    listed = ", ".join(names[:20])
-    text = column(reading.text_column, _TEXTS)
-    identifier = column(reading.id_column, ID_NAMES)
-    content = text or first_column(_IMAGES, names)
+    text = table.find(_TEXTS, reading.text_column)
+    identifier = table.find(ID_NAMES, reading.id_column)
+    content = text or table.find(_IMAGES)
     if not content:
-        raise InputError(f"{file.location}: the text could not be told from the columns {listed}.\nPass --text-column.")
+        raise table.unclear("the text", "Pass --text-column.")
     if not reading.labelled:
         return SampleColumns(content, not text, identifier, None, None, [], [])
-    usual = first_column(_LABELS, names)
-    spans = first_column(_SPANS, names) or (usual if usual and holds_spans(usual) else None)
-    chosen = [named_column(name, names, file.location) for name in reading.label_columns]
+    usual = table.find(_LABELS)
+    spans = table.find(_SPANS) or (usual if usual and holds_spans(usual) else None)
+    chosen = list(map(table.named, reading.label_columns))
     if not chosen and usual and usual != spans:
         chosen = [usual]
     # -1 cannot be a label in columns that are found by their 0 and 1, nor where a list names the labels from 0.
@@ -86,9 +70,7 @@ def find_columns(
             labels, reading.minus_one, lambda text: reading.warn(f"in {file.name}, {text}")
         )
     elif not chosen and not spans:
-        others = [
-            name for name in names if name not in (content, identifier) and first_column(INDEX_NAMES, [name]) is None
-        ]
+        others = table.others(content, identifier)
         chosen = list(filter(is_flag, others))
         for name in others:
             odd = [cell for cell in cells(name) if cell not in FLAG_VALUES]
@@ -97,16 +79,14 @@ def find_columns(
                     f"{file.location}: the column {name!r} is no concept, as it has {odd[0]!r} beside 0 and 1."
                 )
     if not chosen and not spans:
-        raise InputError(
-            f"{file.location}: the labels could not be told from the columns {listed}.\n"
-            "Pass --label-columns, or add `spans`, `labels`, or a column of 0 and 1 for each concept."
-        )
+        remedy = "Pass --label-columns, or add `spans`, `labels`, or a column of 0 and 1 for each concept."
+        raise table.unclear("the labels", remedy)
     flags = [name for name in chosen if is_flag(name) and not (known and name == usual)]
     reading.named_classes.update(name for name in chosen if name not in flags)
     flags = [name for name in flags if name not in reading.named_classes]
     lists = [name for name in chosen if name not in flags]
     separators = _SEPARATORS if any(_has_several(name, set(cells(name))) for name in lists) else ","
-    split = first_column(["split"], names)
+    split = table.find(["split"])
     return SampleColumns(content, not text, identifier, split, spans, lists, flags, separators, minus_one_missing)
 
 

@@ -19,20 +19,18 @@ from spanwise.storage.readers.concepts.table_columns import (
     listed_spans,
     plain_cell,
 )
-from spanwise.storage.readers.formats.columns import (
-    value_at,
-)
-from spanwise.storage.readers.formats.contents import Contents, read_head, read_table
+from spanwise.storage.readers.formats.contents import read_head, read_table
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, convert
-from spanwise.storage.readers.formats.values import as_label
+from spanwise.storage.readers.formats.table import Table
+from spanwise.storage.readers.formats.values import as_label, cell_at, text_at, value_at
 from spanwise.storage.readers.summary import InputSummary
 
 # GoEmotions has no header: a text, the numbers of its labels, and an id.
 _HEADERLESS = re.compile(r'\s*[^\t\r\n]+\t"?\d+(,\d+)*"?(\t(?=\w*[a-z])"?\w+"?)?[\t ]*(?![^\r\n])')
 
 
-def read_sample_table(file: InputFile, reading: Reading) -> Contents:
+def read_sample_table(file: InputFile, reading: Reading) -> Table:
     """Return a table's records. One without a header is read as GoEmotions."""
     headerless = _HEADERLESS.match(read_head(file, reading.encoding))
     header = ("text", "labels", "id")[: 2 + bool(headerless[2])] if headerless else None
@@ -44,14 +42,13 @@ def read_sample_table(file: InputFile, reading: Reading) -> Contents:
     )
 
 
-def table_samples(
-    file: InputFile, table: Contents, reading: Reading, names: Sequence[str], images: ImageFinder
-) -> list[Sample]:
+def table_samples(table: Table, reading: Reading, names: Sequence[str], images: ImageFinder) -> list[Sample]:
     """Return a sample for each record.
 
     names: what the labels 0, 1, ... are called, if a file beside this one says so.
     """
-    columns = find_columns(file, [record.fields for record in table.records], reading, names)
+    file = table.file
+    columns = find_columns(table, reading, names)
     if columns.spans and not reading.offset_unit:
         require_code_points(file, _readable_spans(table.records, columns))
     samples = convert(file, table.records, partial(_sample, file, columns, reading, names, images), reading.tally)
@@ -65,12 +62,9 @@ def _sample(
     file: InputFile, columns: SampleColumns, reading: Reading, names: Sequence[str], images: ImageFinder, record: Record
 ) -> Sample:
     fields = record.fields
-    content = value_at(fields, columns.content)
-    if (content is None and columns.content in fields) or not str(content).strip():
+    content = text_at(fields, columns.content)
+    if not content.strip():
         raise LeftOut("empty")
-    if not isinstance(content, str):
-        raise ValueError(f"the field {columns.content!r} is {'missing' if content is None else 'not text'}")
-    content.encode()  # Half of a surrogate pair is not a character.
     cells = {column: plain_cell(value_at(fields, column)) for column in (*columns.lists, *columns.flags)}
     missing = {column for column, cell in cells.items() if cell == "-1" and columns.minus_one_missing}
     if missing and missing == cells.keys() and not columns.spans:
@@ -81,17 +75,16 @@ def _sample(
     judged = frozenset(
         column for column in columns.flags if cells[column] not in UNKNOWN_VALUES and column not in missing
     )
-    given = value_at(fields, columns.id) if columns.id else None
     unnamed = content if columns.is_image else f"{file.name}:{record.number}"
-    spans = _spans(fields.get(columns.spans), content, names) if columns.spans else ()
+    spans = _spans(value_at(fields, columns.spans), content, names)
     return Sample(
-        unnamed if given in (None, "") else str(given),
+        cell_at(fields, columns.id) or unnamed,
         # Without spans no offset counts the line ends, and a table may have been saved with either kind.
         "" if columns.is_image else content if columns.spans or not reading.labelled else _tidy(content),
         images.find(content, file) if columns.is_image else None,
         frozenset(labels),
         tuple(span.checked(reading.offset_unit) for span in spans),
-        split=split_named(fields[columns.split]) if columns.split in fields and columns.split else None,
+        split=split_named(cell_at(fields, columns.split)),
         judged=judged if columns.flags and not columns.lists and not columns.spans else None,
     )
 
@@ -133,6 +126,6 @@ def _spans(value: Any, text: str, known: Sequence[str]) -> Iterator[GivenSpan]:
 
 def _readable_spans(records: Sequence[Record], columns: SampleColumns) -> Iterator[tuple[Record, GivenSpan]]:
     for record in records:
-        if isinstance(text := value_at(record.fields, columns.content), str):
-            with suppress(ValueError):
-                yield from ((record, span) for span in _spans(record.fields.get(columns.spans or ""), text, ()))
+        with suppress(ValueError):
+            spans = _spans(value_at(record.fields, columns.spans), text_at(record.fields, columns.content), ())
+            yield from ((record, span) for span in spans)

@@ -1,15 +1,19 @@
 """From records to documents: an id, some text, and the other fields as metadata."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from spanwise.storage.readers.corpus.pieces import Piece, Structure
-from spanwise.storage.readers.formats.columns import texts_at, value_at
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
+from spanwise.storage.readers.formats.values import cell_at, checked_text
+
+_METADATA = json.JSONEncoder(default=str)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +41,35 @@ def as_document(file: InputFile, structure: Structure, record: Record) -> Docume
     """Return a record's document. Raise `LeftOut` if it has no text, and ValueError if it is bad."""
     if record.fields.keys() == {structure.id_column} - {*structure.text_columns}:
         raise LeftOut("empty")
-    texts = {place: text for column in structure.text_columns for place, text in texts_at(record.fields, column)}
+    texts = {at: checked_text(text) for name in structure.text_columns for at, text in texts_at(record.fields, name)}
     if not any(texts.values()):
         raise LeftOut("empty")
     source = file.name if structure.layout == "file" else f"{file.name}:{record.number}"
-    given = value_at(record.fields, structure.id_column) if structure.id_column else None
-    identifier = source if given in (None, "") else str(given)
-    try:
-        for text in (identifier, *texts.values()):
-            _ = text.isascii() or text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"{error.object[error.start]!r} is half of a surrogate pair, not a character") from None
+    identifier = checked_text(cell_at(record.fields, structure.id_column) or source)
     used = (structure.id_column, *structure.text_columns)
     others = {name: value for name, value in record.fields.items() if name not in used}
-    return Document(identifier, source, texts, json.dumps(others, default=str) if others else None)
+    return Document(identifier, source, texts, _METADATA.encode(others) if others else None)
+
+
+def texts_at(value: Any, path: str, at: str = "") -> Iterator[tuple[str, str]]:
+    """Yield (place, text) for each string at a dotted `path`. A list stands for each of its items.
+
+    A number is its digits, and null is no text.
+    """
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from texts_at(item, path, f"{at}[{index}]")
+    elif value is None or (isinstance(value, float) and math.isnan(value)):
+        return
+    elif path:
+        name, _, rest = (path, "", "") if isinstance(value, dict) and path in value else path.partition(".")
+        place = f"{at}.{name}" if at else name
+        if not isinstance(value, dict) or name not in value:
+            raise ValueError(f"it has no field {place!r}")
+        yield from texts_at(value[name], rest, place)
+    elif isinstance(value, (str, bytes)):
+        yield at, value if isinstance(value, str) else value.decode()
+    elif isinstance(value, (int, float)):
+        yield at, json.dumps(value)
+    else:
+        raise ValueError(f"the field {at!r} is {str(value)[:40]}, not text")

@@ -11,38 +11,29 @@ from typing import get_args
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.corpus.documents import as_document
 from spanwise.storage.readers.corpus.pieces import Structure
-from spanwise.storage.readers.formats.columns import (
-    TEXT_NAMES,
-    UnknownColumnsError,
-    choose_columns,
-    column_names,
-    first_column,
-)
-from spanwise.storage.readers.formats.contents import BLOCK_BYTES, Contents, read_contents
+from spanwise.storage.readers.formats.contents import BLOCK_BYTES, read_contents
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
-from spanwise.storage.readers.formats.options import Layout, ReadOptions, TextDocuments
+from spanwise.storage.readers.formats.options import ReadOptions, TextDocuments
 from spanwise.storage.readers.formats.records import Tally, convert
 from spanwise.storage.readers.formats.streams import UnreadableFileError
-from spanwise.storage.readers.summary import InputSummary
+from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table, first_column
+from spanwise.storage.readers.summary import InputSummary, warn_of_idle
 
+_PLAIN = frozenset(get_args(TextDocuments))
 _MOST_COLUMNS = 50
 _FILES_TO_PREVIEW = 32
 
 
-def find_structure(file: InputFile, contents: Contents, options: ReadOptions) -> Structure:
-    """Return a file's layout, and its columns with the text and the id."""
-    rows = [record.fields for record in contents.records if record.fields]
-    if contents.layout in get_args(TextDocuments):
-        _require_no_columns(file, contents, options)
-        return Structure(contents.layout, ("text",), None, contents.seekable)
-    if not rows:
-        return Structure(contents.layout, options.text_columns or ("text",), None, contents.seekable)
-    try:
-        text_columns, id_column = choose_columns(rows, options, file.location)
-    except UnknownColumnsError as error:
-        # Such a table is often a list of the texts that lie beside it.
-        raise UnreadableFileError(str(error)) if contents.layout == "csv" else error from None
-    return Structure(contents.layout, text_columns, id_column, contents.seekable, column_names(rows)[:_MOST_COLUMNS])
+def find_structure(first: Table, options: ReadOptions) -> Structure:
+    """Return a file's layout, and its columns with the text and the id, given its `first` records."""
+    if first.layout in _PLAIN:
+        _require_no_columns(first, options)
+        return Structure(first.layout, ("text",), None, first.seekable)
+    if not first.names:
+        return Structure(first.layout, options.text_columns or ("text",), None, first.seekable)
+    id_column = first.find(ID_NAMES, options.id_column)
+    text_columns = tuple(map(first.named, options.text_columns)) or (_guess_text(first, id_column, options),)
+    return Structure(first.layout, text_columns, id_column, first.seekable, first.names[:_MOST_COLUMNS])
 
 
 def require_same_guess(structures: Mapping[InputFile, Structure], options: ReadOptions) -> None:
@@ -76,40 +67,48 @@ def preview(files: Sequence[InputFile], options: ReadOptions, warn: Callable[[st
     usable = False
     for file in filter(chosen.__contains__, files):
         with suppress(*[UnreadableFileError] * options.skip_bad_records):
-            contents = read_contents(file, options, options.text_documents, most=BLOCK_BYTES)
-            structures[file] = find_structure(file, contents, options)
-            check = partial(convert, file, contents.records, partial(as_document, file, structures[file]))
+            first = read_contents(file, options, options.text_documents, most=BLOCK_BYTES)
+            structures[file] = find_structure(first, options)
+            check = partial(convert, file, first.records, partial(as_document, file, structures[file]))
             usable |= bool(check(tally := Tally(skip_bad=True)))
             faulty = faulty or (check if tally.left_out["bad"] else None)
     if faulty and not options.skip_bad_records:
         faulty(Tally(skip_bad=False), among_usable=usable)
     require_same_guess(structures, options)
-    for setting in _idle_settings({structure.layout for structure in structures.values()}, options):
-        warn(f"{setting} does not apply to such files as {files[0].location}, and is not used.")
+    if layouts := {structure.layout for structure in structures.values()}:
+        idle = {
+            options.column_flag: options.text_columns and layouts <= _PLAIN,
+            "--id-column": options.id_column and layouts <= _PLAIN,
+            "--text-documents": options.text_documents != "file" and not layouts & _PLAIN,
+            "--encoding": options.encoding and layouts == {"parquet"},
+        }
+        warn_of_idle(idle, files[0], warn)
     return list(_summaries(files, structures))
 
 
-def _require_no_columns(file: InputFile, contents: Contents, options: ReadOptions) -> None:
+def _guess_text(table: Table, id_column: str | None, options: ReadOptions) -> str:
+    # A list or an object may hold the text, so a string beside one is not taken for it unless its name says so.
+    types = {name: {type(each.fields.get(name)) for each in table.records} for name in table.others(id_column)}
+    possible = [name for name in types if types[name] & {str, bytes, list, dict}]
+    only = possible[0] if len(possible) == 1 and str in types[possible[0]] else None
+    if column := table.find(TEXT_NAMES[:1]) or first_column(TEXT_NAMES, possible) or only:
+        return column
+    remedy = f"Name it with {options.column_flag}, or pass --format text to read the file as it is."
+    # A CSV file without a text is often a list of the texts that lie beside it.
+    raise table.unclear("the text", remedy, UnreadableFileError if table.layout == "csv" else InputError)
+
+
+def _require_no_columns(first: Table, options: ReadOptions) -> None:
+    file = first.file
     if options.format == "text" and options.text_columns and file.suffix in TABLE_SUFFIXES:
         raise InputError(
             f"--format text reads {file.location} as it is, so {options.column_flag} cannot apply.\nLeave out --format."
         )
-    if options.format == "auto" and contents.size and (options.text_columns or options.id_column):
+    if options.format == "auto" and first.size and (options.text_columns or options.id_column):
         raise UnreadableFileError(
             f"{file.location} looks like plain text, which has no columns to name.\n"
             "Pass --format jsonl or csv if it is one of those, or --format text if it is text."
         )
-
-
-def _idle_settings(layouts: set[Layout], options: ReadOptions) -> list[str]:
-    plain = layouts & {*get_args(TextDocuments)}
-    idle = {
-        options.column_flag: options.text_columns and layouts == plain,
-        "--id-column": options.id_column and layouts == plain,
-        "--text-documents": options.text_documents != "file" and not plain,
-        "--encoding": options.encoding and layouts == {"parquet"},
-    }
-    return [setting for setting, is_idle in idle.items() if is_idle and layouts]
 
 
 def _summaries(files: Sequence[InputFile], structures: Mapping[InputFile, Structure]) -> Iterator[InputSummary]:

@@ -1,6 +1,5 @@
 """A task's examples, whatever the files that they came from."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,11 +9,11 @@ from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.finetune.layouts import Layout, Stated, recognise
-from spanwise.storage.readers.formats.columns import first_column, value_at
 from spanwise.storage.readers.formats.contents import read_head, read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
-from spanwise.storage.readers.formats.values import as_label, as_number
+from spanwise.storage.readers.formats.table import first_column
+from spanwise.storage.readers.formats.values import as_label, as_number, text_at, value_at
 
 # How MNLI marks a pair on which its annotators did not agree.
 _NO_LABEL = "-"
@@ -62,6 +61,11 @@ def read_inputs(fields: dict[str, Any], layout: Layout) -> Example:
     return Example(texts, choices=tuple(_choices(fields, layout.choices).values()) if layout.choices else ())
 
 
+def no_examples(file: InputFile) -> InputError:
+    """Return the error for a file of which nothing can be used."""
+    return InputError(f"{file.location} holds no examples.\nCheck that it is the right file.")
+
+
 def _read(file: InputFile, stated: Stated, tally: Tally, whole: bool) -> Examples:
     has_columns = file.suffix in TABLE_SUFFIXES or stated.text_columns or stated.label_column
     if not has_columns and stated.kind in (None, "text"):
@@ -73,8 +77,8 @@ def _read(file: InputFile, stated: Stated, tally: Tally, whole: bool) -> Example
     if not table.records and not table.complete:
         table = read_table(file, stated.encoding, tally)
     if not table.records:
-        raise InputError(f"{file.location} holds no examples.\nCheck that it is the right file.")
-    layout = recognise([record.fields for record in table.records], stated, file.location)
+        raise no_examples(file)
+    layout = recognise(table, stated)
     read = partial(_example, file, layout, _spells_out_choices(table.records, layout))
     return Examples(layout, table.layout, convert(file, table.records, read, tally))
 
@@ -132,15 +136,7 @@ def _answers(fields: dict[str, Any], column: str) -> tuple[str, ...]:
 
 
 def _text(fields: dict[str, Any], column: str) -> str:
-    value = value_at(fields, column)
-    if (value is None and column in fields) or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if value is None or isinstance(value, list | dict):
-        raise ValueError(f"the field {column!r} is {'missing' if value is None else str(value)[:40]}, not text")
-    text = value.decode() if isinstance(value, bytes) else str(value)
-    if not text.isascii():
-        text.encode()  # Half of a surrogate pair is not a character.
-    return text.replace("\r\n", "\n").strip()
+    return text_at(fields, column).replace("\r\n", "\n").strip()
 
 
 def _choices(fields: dict[str, Any], column: str) -> dict[str, str]:

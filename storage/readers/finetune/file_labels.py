@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from spanwise.storage.errors import InputError, suggest
-from spanwise.storage.readers.formats.columns import column_names, first_column
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
+from spanwise.storage.readers.formats.values import cell_at
 
 
 def label_files(files: Sequence[InputFile], table: str | None, encoding: str | None) -> dict[InputFile, str | None]:
@@ -18,16 +18,14 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
         raise InputError(f"several texts would get the label {twice!r}, from their names.\nPass --labels.")
     given: dict[InputFile, str | None] = {}
     for source in find_files([table]) if table else ():
-        records = read_table(source, encoding).records
-        names = column_names(record.fields for record in records)
-        file_column = first_column(("file", "filename", "path", "text", "name"), names)
-        label_column = first_column(("label", "author", "translator", "class"), names)
+        rows = read_table(source, encoding)
+        file_column = rows.find(("file", "filename", "path", "text", "name"))
+        label_column = rows.find(("label", "author", "translator", "class"))
         if not file_column or not label_column:
             raise InputError(f"{source.location} needs rows under the columns file and label.\nGive it that header.")
-        for record in records:
-            name = str(record.fields.get(file_column)).strip()
-            value = record.fields.get(label_column)
-            label = None if value is None else str(value).strip() or None
+        for record in rows.records:
+            name = cell_at(record.fields, file_column).strip()
+            label = cell_at(record.fields, label_column).strip() or None
             meant = [file for file in files if _means(name, file)]
             if len(meant) != 1:
                 remedy = "Give more of its path." if meant else suggest(name, [file.name for file in files])

@@ -1,16 +1,13 @@
 """Telling from its columns what kind of task a file holds."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from spanwise.storage.errors import InputError
-from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import keyed
-from spanwise.storage.readers.formats.columns import INDEX_NAMES, column_names, first_column, named_column, value_at
 from spanwise.storage.readers.formats.options import MinusOne
-from spanwise.storage.readers.formats.values import as_number
+from spanwise.storage.readers.formats.table import Table, first_column
+from spanwise.storage.readers.formats.values import as_number, value_at
 
 Kind = Literal["classification", "regression", "choice", "generation", "text"]
 
@@ -44,7 +41,7 @@ _LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "acceptable
 _SCORES = ("score", "rating", "target")
 _ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
 _CHOICES = ("choices", "options")
-_IDS = ("id", "idx", "index", "uid", *INDEX_NAMES)
+_IDS = ("id", "idx", "index", "uid")
 _FRACTION = re.compile(r"\s*-?\d+,(0\d+|\d{3,})\s*")
 
 # With more whole numbers than this, a column such as `score` is a scale and not a set of classes.
@@ -74,33 +71,27 @@ class Layout:
     ignored: tuple[str, ...] = ()  # Other columns with sentences in them, where the text's was a guess.
 
 
-def recognise(records: Sequence[dict[str, Any]], stated: Stated, file: Location) -> Layout:
-    """Return the layout of a file's `records`."""
-    names = column_names(records)
-    target = first_column((*_LABELS, *_ANSWERS, *_SCORES, "answers"), names)
-    target = named_column(stated.label_column, names, file) if stated.label_column else target
-    choices = first_column(_CHOICES, names)
-    if value_at(records[0], "question.choices"):  # ARC's own files.
-        names = ["question.stem"]
-        choices = "question.choices"
-    others = [name for name in names if name not in (target, choices)]
-    texts = tuple(named_column(name, [*names, *records[0]], file) for name in stated.text_columns) or _texts(others)
-    listed = ", ".join(names[:20])
+def recognise(table: Table, stated: Stated) -> Layout:
+    """Return the layout of a file's records."""
+    target = table.find((*_LABELS, *_ANSWERS, *_SCORES, "answers"), stated.label_column)
+    is_arc = value_at(table.records[0].fields, "question.choices")  # ARC's own files.
+    choices = "question.choices" if is_arc else table.find(_CHOICES)
+    others = ["question.stem"] if is_arc else [n for n in table.others(target, choices) if not first_column(_IDS, [n])]
+    texts = tuple(map(table.named, stated.text_columns)) or _texts(others)
     if not texts:
-        raise InputError(f"{file}: the text could not be told from the columns {listed}.\nPass --text-columns.")
-    only_text = not target and not _unused(others, texts) and (stated.text_columns or first_column(_TEXTS, others))
+        raise table.unclear("the text", "Pass --text-columns.")
+    unused = [name for name in others if name not in texts]
+    only_text = not target and not unused and (stated.text_columns or first_column(_TEXTS, others))
     if stated.kind == "text" or (only_text and not stated.kind):
         return Layout("text", texts)
     if not target:
-        raise InputError(
-            f"{file}: the label could not be told from the columns {listed}.\n"
-            "Name it with --label-column. To learn the text itself, pass --kind text and a causal --model."
-        )
-    kind = stated.kind or ("choice" if choices else _kind(target, [value_at(fields, target) for fields in records]))
+        remedy = "Name it with --label-column. To learn the text itself, pass --kind text and a causal --model."
+        raise table.unclear("the label", remedy)
+    kind = stated.kind or ("choice" if choices else _kind(target, table.values(target)))
     if kind == "choice" and not choices:
-        raise InputError(f"{file} has no column of choices, only {listed}.\nAdd a list named `choices`.")
+        raise table.unclear("the choices", "Add a list named `choices`.")
     guessed = len(texts) == 1 and not stated.text_columns
-    ignored = tuple(name for name in _unused(others, texts) if guessed and _is_prose(name, records))
+    ignored = tuple(name for name in unused if guessed and _is_prose(table.values(name)))
     return Layout(kind, texts, target, choices if kind == "choice" else None, ignored)
 
 
@@ -109,18 +100,12 @@ def _texts(names: list[str]) -> tuple[str, ...]:
         first, second = (first_column([name], names) for name in pair)
         if first and second:
             return first, second
-    left = _unused(names, ())
-    column = first_column(_TEXTS, names) or (left[0] if len(left) == 1 else None)
+    column = first_column(_TEXTS, names) or (names[0] if len(names) == 1 else None)
     return (column,) if column else ()
 
 
-def _unused(names: list[str], used: tuple[str, ...]) -> list[str]:
-    return [name for name in names if name not in used and first_column(_IDS, [name]) is None]
-
-
-def _is_prose(name: str, records: Sequence[dict[str, Any]]) -> bool:
-    sentences = sum(isinstance(value := fields.get(name), str) and value.count(" ") > 1 for fields in records)
-    return 2 * sentences > len(records)
+def _is_prose(values: list[Any]) -> bool:
+    return 2 * sum(isinstance(value, str) and value.count(" ") > 1 for value in values) > len(values)
 
 
 def _kind(target: str, values: list[Any]) -> Kind:

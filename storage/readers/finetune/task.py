@@ -3,11 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from spanwise.storage.errors import InputError
-from spanwise.storage.readers.finetune.examples import Example, read_examples
+from spanwise.storage.readers.finetune.examples import Example, no_examples, read_examples
 from spanwise.storage.readers.finetune.layouts import Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
-from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.values import as_number
 from spanwise.storage.readers.labels import minus_one_is_missing, usual_spellings
 
@@ -33,7 +31,7 @@ def read_task(splits: Splits, stated: Stated) -> TaskExamples:
     training = read.examples
     scored = read_examples(splits.scored, replace(stated, kind=layout.kind), left_out).examples if splits.scored else []
     if splits.scored and not scored and not left_out["unlabelled"]:
-        raise _no_examples(splits.scored[0])
+        raise no_examples(splits.scored[0])
     if layout.kind in ("classification", "regression"):
         fills_split = {as_number(example.target) for example in scored} == {-1} and len(scored) > 1
         labels = {example.target for example in (*training, *scored)}
@@ -42,7 +40,7 @@ def read_task(splits: Splits, stated: Stated) -> TaskExamples:
             training = _labelled(training, left_out)
             scored = _labelled(scored, left_out)
     if not training:
-        raise _no_examples(splits.training[0])
+        raise no_examples(splits.training[0])
     if layout.kind == "classification":
         counts = Counter(dict.fromkeys((example.target for example in scored), 0))
         counts.update(example.target for example in training)
@@ -67,7 +65,3 @@ def _labelled(examples: list[Example], left_out: Counter[str]) -> list[Example]:
 
 def _respelled(examples: list[Example], usual: dict[str, str]) -> list[Example]:
     return [replace(each, target=usual[each.target]) if each.target in usual else each for each in examples]
-
-
-def _no_examples(file: InputFile) -> InputError:
-    return InputError(f"{file.location} holds no examples.\nCheck that it is the right file.")

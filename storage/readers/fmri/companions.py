@@ -14,32 +14,31 @@ from spanwise.storage.filesystem.arrays import Floats, Vectors
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES, read_scan
 from spanwise.storage.readers.fmri.spaces import Grayordinates, Space, Volume
-from spanwise.storage.readers.formats.columns import first_column
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.readers.formats.records import Record, convert
 from spanwise.storage.readers.formats.streams import open_plain, open_utf8
-from spanwise.storage.readers.formats.values import as_number
+from spanwise.storage.readers.formats.values import UNKNOWN, as_number, cell_at
 
 _PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"
 
 
 def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
     """Return (volumes, columns). A missing value, as a derivative has in its first row, is its column's mean."""
-    records = read_table(file, None).records
-    names = list(records[0].fields) if records else []
+    table = read_table(file, None)
+    names = table.names
     if absent := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
         raise InputError(f"{file.location} has no confound {absent[0]!r}.\n{suggest(absent[0], names)}")
     columns = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
     def value(record: Record, column: str) -> float | None:
-        text = str(record.fields[column]).strip()
+        text = cell_at(record.fields, column).strip()
         number = as_number(text, record.decimal_comma)
-        if text.lower() not in ("", "n/a", "na", "nan", "none") and number is None:
+        if text.lower() not in UNKNOWN and number is None:
             raise ValueError(f"the confound {column} is {text[:40]!r}, not a number")
         return number
 
-    values = np.array(convert(file, records, lambda record: [value(record, name) for name in columns]), float)
+    values = np.array(convert(file, table.records, lambda record: [value(record, name) for name in columns]), float)
     known = ~np.isnan(values)
     return np.where(known, values, np.nansum(values, axis=0) / known.sum(axis=0).clip(1))
 
@@ -98,16 +97,14 @@ def _table_beside(atlas: InputFile) -> Location:
 
 
 def _names_beside(atlas: InputFile) -> dict[int, str]:
-    if not (table := _table_beside(atlas)).is_file():
+    if not (location := _table_beside(atlas)).is_file():
         return {}
-    (file,) = find_files([table.uri])
-    records = read_table(file, None).records
-    columns = [name for record in records[:1] for name in record.fields]
-    index = first_column(("index", "id", "value"), columns)
-    name = first_column(("name", "label", "region"), columns)
+    table = read_table(find_files([location.uri])[0], None)
+    index = table.find(("index", "id", "value"))
+    name = table.find(("name", "label", "region"))
     if not index or not name:
-        raise InputError(f"{table} does not name the atlas's regions.\nGive it the columns index and name.")
-    return dict(convert(file, records, lambda record: (int(record.fields[index]), str(record.fields[name]))))
+        raise InputError(f"{location} does not name the atlas's regions.\nGive it the columns index and name.")
+    return dict(convert(table.file, table.records, lambda row: (int(row.fields[index]), str(row.fields[name]))))
 
 
 def _hdf5_vectors(file: InputFile) -> dict[str, NDArray[Any]]:

@@ -10,11 +10,10 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.fmri import names
 from spanwise.storage.readers.fmri.scans import SCAN_SUFFIXES
 from spanwise.storage.readers.fmri.words import WORD_SUFFIXES, Words
-from spanwise.storage.readers.formats.columns import first_column
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.readers.formats.records import Record, convert
-from spanwise.storage.readers.formats.values import as_number
+from spanwise.storage.readers.formats.values import as_number, cell_at
 
 _NOT_A_RESPONSE = re.compile(
     r"(^|[_.-])(mask|brainmask|atlas|dseg|probseg|boldref|dlabel|label)([_.-]|$)", re.IGNORECASE
@@ -116,9 +115,8 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
 
     Paths are relative to the table, or else to one of `folders`.
     """
-    records = read_table(table, encoding).records
-    header = [name for record in records[:1] for name in record.fields]
-    columns = {role: first_column(usual, header) for role, usual in _TABLE.items()}
+    rows = read_table(table, encoding)
+    columns = {role: rows.find(usual) for role, usual in _TABLE.items()}
     if absent := [role for role in ("story", "response", "words") if not columns[role]]:
         raise InputError(f"{table.location} has no column {absent[0]}.\nGive it {', '.join(_TABLE)}, or some of them.")
 
@@ -130,8 +128,8 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
         return find_files([existing.uri])[0]
 
     def recording(record: Record) -> Recording:
-        cells = {role: record.fields.get(column or "") for role, column in columns.items()}
-        given = {role: "" if cell is None or cell == "n/a" else str(cell).strip() for role, cell in cells.items()}
+        cells = {role: cell_at(record.fields, column) for role, column in columns.items()}
+        given = {role: "" if cell == "n/a" else cell.strip() for role, cell in cells.items()}
         onset = as_number(given["audio_onset"], record.decimal_comma)
         if not given["story"] or (given["audio_onset"] and onset is None):
             raise ValueError(
@@ -141,7 +139,7 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
         about = given["subject"] or names.stem(table.location), given["story"], given["repeat"]
         return Recording(*about, (path(given["response"]),), path(given["words"]), onset, *optional)
 
-    return _joined(convert(table, records, recording))
+    return _joined(convert(table, rows.records, recording))
 
 
 def find_masks(recordings: Sequence[Recording]) -> list[Location]:

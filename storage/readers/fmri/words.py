@@ -12,12 +12,11 @@ import numpy as np
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import content_key
-from spanwise.storage.readers.fmri.textgrid import read_word_tier
-from spanwise.storage.readers.formats.columns import column_names, first_column, named_column
+from spanwise.storage.readers.fmri.textgrid import Interval, read_word_tier
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import Record, Tally, convert
-from spanwise.storage.readers.formats.values import as_number
+from spanwise.storage.readers.formats.values import UNKNOWN, as_number, cell_at
 
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
@@ -80,13 +79,13 @@ def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) ->
     return words
 
 
-def spoken(label: object) -> list[str]:
+def spoken(label: str) -> list[str]:
     """Return the words of a label in lower case, less the marks for silence and noise."""
-    text = _ASIDE.sub(" ", "" if label is None else str(label).lower())
+    text = _ASIDE.sub(" ", label.lower())
     return [word for word in text.split() if not _NOT_SPEECH.fullmatch(word)]
 
 
-def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], unit: float, from_scan: bool) -> Words:
+def _timed(file: InputFile, intervals: Sequence[Interval], unit: float, from_scan: bool) -> Words:
     """Several words in one interval share it evenly."""
     timed = [
         ((start + (end - start) * (number + 0.5) / len(words)) * unit, word)
@@ -100,40 +99,36 @@ def _timed(file: InputFile, intervals: Sequence[tuple[float, float, object]], un
 
 
 def _read_table(file: InputFile, reading: WordReading, tally: Tally) -> Words:
-    records = read_table(file, reading.encoding, tally).records
-    names = column_names(record.fields for record in records)
-    text = named_column(reading.column, names, file.location) if reading.column else first_column(_TEXTS, names)
-    row, onset, end, duration = (first_column(usual, names) for usual in (_ROWS, _ONSETS, _ENDS, ["duration"]))
+    table = read_table(file, reading.encoding, tally)
+    text = table.find(_TEXTS, reading.column)
+    row, onset, end, duration = map(table.find, (_ROWS, _ONSETS, _ENDS, ["duration"]))
     if not text or not (row or onset):
-        raise InputError(
-            f"{file.location}: the words and their times could not be told from the columns {', '.join(names[:20])}.\n"
-            "Give it `word` (or pass --word-column), and either `onset` in seconds or `row`."
-        )
+        remedy = "Give it `word` (or pass --word-column), and either `onset` in seconds or `row`."
+        raise table.unclear("the words and their times", remedy)
     unit = 1e-3 if reading.milliseconds else 1
 
+    def label(record: Record) -> str:
+        return cell_at(record.fields, text)
+
     def number(record: Record, column: str | None, missing: float | None = None) -> float:
-        given = str(record.fields.get(column or "")).strip()
-        value = missing if given.lower() in ("", "n/a", "na", "none") else as_number(given, record.decimal_comma)
+        given = cell_at(record.fields, column).strip()
+        value = missing if given.lower() in UNKNOWN else as_number(given, record.decimal_comma)
         if value is None or (column == row and not value.is_integer()):
-            raise ValueError(
-                f"{str(record.fields.get(text))[:40]!r} has the {column} {given!r}, which places it nowhere"
-            )
+            raise ValueError(f"{label(record)[:40]!r} has the {column} {given!r}, which places it nowhere")
         return value
 
-    def interval(record: Record) -> tuple[float, float, object]:
+    def interval(record: Record) -> Interval:
         start = number(record, onset)
-        return start, number(record, end, start) if end else start + number(record, duration, 0.0), record.fields[text]
+        return start, number(record, end, start) if end else start + number(record, duration, 0.0), label(record)
 
     # Onsets that differ within a row say more than the rows do.
-    placed = {(str(record.fields.get(row or "")), str(record.fields.get(onset or ""))) for record in records}
+    placed = {(cell_at(record.fields, row), cell_at(record.fields, onset)) for record in table.records}
     if not row or len(placed) > len(dict(placed)):
-        with_words = [record for record in records if spoken(record.fields.get(text))]
+        with_words = [record for record in table.records if spoken(label(record))]
         return _timed(file, convert(file, with_words, interval, tally), unit, "_events." in file.name.lower())
-    lines = sorted(
-        convert(file, records, lambda r: (int(number(r, row)), number(r, onset, np.nan), r), tally),
-        key=lambda line: line[0],
-    )
-    pairs = [(at, word) for at, _, record in lines for word in spoken(record.fields.get(text))]
+    lines = convert(file, table.records, lambda r: (int(number(r, row)), number(r, onset, np.nan), label(r)), tally)
+    lines.sort(key=lambda line: line[0])
+    pairs = [(at, word) for at, _, words in lines for word in spoken(words)]
     timing = _implied_timing(np.array([line[:2] for line in lines]).reshape(-1, 2) * [1, unit])
     texts = tuple(word for _, word in pairs)
     rows = tuple(at for at, _ in pairs)

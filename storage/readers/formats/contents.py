@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 
 from spanwise.storage.errors import InputError
@@ -16,6 +16,7 @@ from spanwise.storage.readers.formats.options import MAX_RECORD_BYTES, Layout, R
 from spanwise.storage.readers.formats.plain import parse_lines, parse_paragraphs, parse_text
 from spanwise.storage.readers.formats.records import Record, Tally, convert
 from spanwise.storage.readers.formats.streams import PARQUET_MAGIC, open_plain, open_utf8
+from spanwise.storage.readers.formats.table import Table
 
 BLOCK_BYTES = 1 << 20
 
@@ -28,17 +29,6 @@ _TOO_LARGE = {
 }
 
 
-@dataclass(frozen=True)
-class Contents:
-    """A file's records, bad ones too: all of them if `complete`, and else its first. They take `size` bytes."""
-
-    layout: Layout
-    records: list[Record]
-    size: int
-    complete: bool
-    seekable: bool = True
-
-
 def read_contents(
     file: InputFile,
     options: ReadOptions,
@@ -47,7 +37,7 @@ def read_contents(
     whole: bool = False,
     most: int = MAX_RECORD_BYTES,
     header: Sequence[str] | None = None,
-) -> Contents:
+) -> Table:
     """Return the records of a file's first megabyte, or of the `whole` of it.
 
     otherwise: the layout of a file whose name and first bytes say nothing.
@@ -58,7 +48,7 @@ def read_contents(
         batches = parquet.batches(file.location)
         first = list(islice(batches, None if whole else 1))
         rows = list(chain.from_iterable(parquet.records(*batch) for batch in first))
-        return Contents("parquet", rows, sum(batch.nbytes for _, batch in first), next(batches, None) is None)
+        return Table(file, "parquet", rows, sum(batch.nbytes for _, batch in first), next(batches, None) is None)
     with open_utf8(file.location, options.encoding) as stream:
         data = read_block(stream, most)
         layout = _layout(file, options, data, otherwise)
@@ -69,10 +59,11 @@ def read_contents(
     if len(data) > MAX_RECORD_BYTES:
         raise too_large(file, None if whole else layout, 1)
     if layout == "csv":
-        return Contents(layout, parse_delimited(data, header, cut_short=not complete), len(data), complete, seekable)
-    records = list(parse(data, layout))
-    is_cut = not complete and (layout == "json" or not data.endswith(b"\n"))
-    return Contents(layout, records[:-1] if is_cut else records, len(data), complete, seekable)
+        records = parse_delimited(data, header, cut_short=not complete)
+    else:
+        is_cut = not complete and (layout == "json" or not data.endswith(b"\n"))
+        records = list(parse(data, layout))[: -1 if is_cut else None]
+    return Table(file, layout, records, len(data), complete, seekable)
 
 
 def parse(data: bytes, layout: Layout, first_line: int = 1) -> Iterable[Record]:
@@ -98,12 +89,12 @@ def read_table(
     *,
     header: Sequence[str] | None = None,
     whole: bool = True,
-) -> Contents:
+) -> Table:
     """Return the good records of a table that fits in memory, or only the first of them. `tally` counts the others."""
     most = MAX_RECORD_BYTES if whole else BLOCK_BYTES
-    contents = read_contents(file, ReadOptions(encoding=encoding), "csv", whole=whole, most=most, header=header)
+    table = read_contents(file, ReadOptions(encoding=encoding), "csv", whole=whole, most=most, header=header)
     file.require_unchanged()
-    return replace(contents, records=convert(file, contents.records, lambda record: record, tally))
+    return replace(table, records=convert(file, table.records, lambda record: record, tally))
 
 
 def read_text(file: InputFile, encoding: str | None) -> str:

@@ -1,16 +1,20 @@
-"""CSV and TSV as records. Every field stays text: `null` and `NA` are words like any other."""
+"""CSV and TSV as records. Every field stays text: `null` and `NA` are words like any other.
+
+The parser is the standard one. After an unclosed quotation mark, pyarrow's and DuckDB's lose rows without an error.
+"""
 
 import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from spanwise.storage.readers.formats.options import MAX_RECORD_BYTES
-from spanwise.storage.readers.formats.records import Record, decode, text_problem
+from spanwise.storage.readers.formats.plain import parse_text
+from spanwise.storage.readers.formats.records import Record
 from spanwise.storage.readers.formats.values import as_number, has_decimal_commas
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _QUOTED = re.compile(r'"[^"]*"')
 _ESCAPED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _SPACED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*')
@@ -22,7 +26,7 @@ _COLA_HEADER = ("source", "acceptable", "mark", "sentence")
 
 
 @dataclass(frozen=True)
-class _Table:
+class _Dialect:
     """The lines from the header on, and one way to read them."""
 
     lines: list[str]
@@ -39,9 +43,9 @@ def parse_delimited(data: bytes, header: Sequence[str] | None = None, *, cut_sho
     cut_short: whether the file goes on, so that the last row may not be whole. It is then left out.
     """
     csv.field_size_limit(MAX_RECORD_BYTES)
-    text = decode(data)
+    text = data.decode(errors="surrogateescape")  # A byte that is not UTF-8 spoils only its own row.
     header = _COLA_HEADER if _COLA.match(text) else header
-    lines = _LINE.findall(text)
+    lines = io.StringIO(text, newline="").readlines()
     skipped = next((n for n, line in enumerate(lines) if line.strip() and not _EXCEL_HINT.fullmatch(line)), len(lines))
     title = 0 if header else _title_lines(lines[skipped : skipped + _LINES_TO_TELL_BY])
     if title and _looks_like_data(lines[skipped + title : skipped + _LINES_TO_TELL_BY]):
@@ -50,7 +54,7 @@ def parse_delimited(data: bytes, header: Sequence[str] | None = None, *, cut_sho
     skipped += title
     first = "".join(lines[skipped : skipped + 1])
     separator = _separator(first)
-    usual = _Table(lines[skipped:], skipped, header, separator, separator != "\t" or first.startswith('"'))
+    usual = _Dialect(lines[skipped:], skipped, header, separator, separator != "\t" or first.startswith('"'))
     readings = (list(_records(table))[: -1 if cut_short else None] for table in _dialects(usual))
     records = next(readings)
     if any(record.problem for record in records):
@@ -61,7 +65,7 @@ def parse_delimited(data: bytes, header: Sequence[str] | None = None, *, cut_sho
     return records
 
 
-def _dialects(usual: _Table) -> Iterator[_Table]:
+def _dialects(usual: _Dialect) -> Iterator[_Dialect]:
     """Yield the ways to read a table. One after the first counts only if every row is whole in it.
 
     Between tabs a quotation mark is usually ordinary text, but pandas and Excel quote a field with a line break.
@@ -78,7 +82,7 @@ def _dialects(usual: _Table) -> Iterator[_Table]:
         yield replace(escaped, lines=['""' * usual.quoted + usual.separator + usual.lines[0], *escaped.lines[1:]])
 
 
-def _records(table: _Table) -> Iterator[Record]:
+def _records(table: _Dialect) -> Iterator[Record]:
     header = table.header
     for line, last_line, row in _rows(table):
         # Skipping a row that has swallowed other lines would drop those in silence.
@@ -87,10 +91,10 @@ def _records(table: _Table) -> Iterator[Record]:
             yield Record(line, {}, f"a quotation mark opens a field and does not close it ({row})", fatal=True)
         elif isinstance(row, csv.Error):
             yield Record(line, {}, f'a quoted field is malformed ({row}); inside one, write " as ""', fatal=not header)
-        elif not (content := "".join(row)).strip():
+        elif not (content := " ".join(row)).strip():
             continue
-        elif bad := text_problem(content, line):
-            yield replace(bad, fatal=not header)
+        elif (as_text := parse_text(content.encode(errors="surrogateescape"), line)).problem:
+            yield replace(as_text, fatal=not header)
         elif header is None:
             header = [name.strip() for name in row]
             while not header[-1]:
@@ -104,7 +108,7 @@ def _records(table: _Table) -> Iterator[Record]:
             yield Record(line, dict(zip(header, row, strict=False)))
 
 
-def _rows(table: _Table) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
+def _rows(table: _Dialect) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
     """Yield each row, or what is wrong with it, after its first line and its last."""
     spaced = table.quoted and f"{table.separator} " in _QUOTED.sub("", "".join(table.lines[:1]))
     quoting: Any = csv.QUOTE_MINIMAL if table.quoted else csv.QUOTE_NONE

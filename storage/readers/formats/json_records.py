@@ -1,13 +1,17 @@
-"""JSON as records: an object on each line, an array, indented objects, or a data frame as pandas writes it."""
+"""JSON as records: an object on each line, an array, indented objects, or a data frame as pandas writes it.
+
+The parser is the standard one. pyarrow's and DuckDB's change values to give a column one type, and name no line.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from spanwise.storage.readers.formats.options import MAX_DENSE_VALUES, MAX_NESTING
-from spanwise.storage.readers.formats.plain import parse_lines
-from spanwise.storage.readers.formats.records import Record, decode, text_problem
+from spanwise.storage.readers.formats.plain import parse_lines, parse_text
+from spanwise.storage.readers.formats.records import Record
 
 _ARRAY = r'\[\s*[\[\]{"]'
 _FRAME = r'\{\s*("[^"]*":\s*\{\s*"\d+":|"columns":\s*\[|"schema":\s*\{\s*"fields")'
@@ -17,6 +21,7 @@ _OPENING_LINE = re.compile(f"^{_INDENTED}".encode(), re.MULTILINE)
 _OBJECT_LINE = re.compile(rb"^\{.*\}\s*?$", re.MULTILINE)
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _SPACE = re.compile(r"[\s\ufeff]*")
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _DECODER = json.JSONDecoder()
 _TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} deep"
 
@@ -40,12 +45,16 @@ def parse_json_lines(data: bytes, first_line: int) -> Iterator[Record]:
 
 def parse_json(data: bytes) -> Iterator[Record]:
     """Yield the objects of an array or a data frame, or several objects that each span lines, numbered in order."""
+    not_text = parse_text(data, 1).problem
     try:
-        for number, item in enumerate(_items(_affordable(decode(data))), 1):
+        for number, item in enumerate(_items(_affordable(data.decode(errors="surrogateescape"))), 1):
             try:
-                yield Record(number, _object(item), unit="record")
+                record = Record(number, _object(item), unit="record")
+                if not_text and _UNDECODED_BYTE.search(json.dumps(item, ensure_ascii=False)):
+                    raise ValueError(not_text)
             except ValueError as error:
-                yield Record(number, {}, str(error), unit="record")
+                record = Record(number, {}, str(error), unit="record")
+            yield record
     except (ValueError, RecursionError) as error:
         yield Record(getattr(error, "lineno", 1), {}, _problem(error), fatal=True)
 
@@ -60,13 +69,8 @@ def _items(text: str) -> Iterator[Any]:
             if re.compile(_ARRAY).match(text, start):
                 raise
             position = _next_object(text, start)
-            yield ValueError(_problem(error) + (f" of line {error.lineno}" if hasattr(error, "lineno") else ""))
-            continue
-        items = value if isinstance(value, list) else _frame_rows(value) if not start else [value]
-        is_text = not text_problem(text[start:position], 1)
-        for item in items:
-            bad = None if is_text else text_problem(json.dumps(item, ensure_ascii=False), 1)
-            yield ValueError(bad.problem) if bad else item
+            value = ValueError(_problem(error) + (f" of line {error.lineno}" if hasattr(error, "lineno") else ""))
+        yield from value if isinstance(value, list) else _frame_rows(value) if not start else [value]
 
 
 def _next_object(text: str, start: int) -> int:
@@ -105,11 +109,11 @@ def _object(value: Any) -> dict[str, Any]:
         raise value
     if not isinstance(value, dict):
         raise ValueError(f"a record must be a JSON object, not {json.dumps(value)[:40]}")
-    level: list[Any] = [value]
+    children: Iterable[Any] = value.values()
     for _ in range(MAX_NESTING):
-        inner = (item.values() if isinstance(item, dict) else item for item in level)
-        if not (level := [child for children in inner for child in children if isinstance(child, dict | list)]):
+        if not (nested := [child for child in children if isinstance(child, (dict, list))]):
             return value
+        children = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in nested)
     raise ValueError(_TOO_DEEP)
 
 

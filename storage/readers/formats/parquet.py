@@ -22,7 +22,12 @@ _BATCH_ROWS = 1024
 def batches(file: Location, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Yield the rows from `start` to `stop`, each batch with the index of its first row."""
     with open_plain(file) as stream:
-        source = stream if stream.seekable() else pa.BufferReader(_whole(stream.read(MAX_RECORD_BYTES + 1), file))
+        source = stream if stream.seekable() else pa.BufferReader(stream.read(MAX_RECORD_BYTES))
+        if source is not stream and stream.peek(1):
+            raise InputError(
+                f"{file} is Parquet inside another compression, and over {MAX_RECORD_BYTES >> 20} MiB.\n"
+                "Decompress it; Parquet compresses its own columns."
+            )
         try:
             yield from _rows(file, source, start, stop)
         except (pa.ArrowException, OSError) as error:
@@ -34,16 +39,13 @@ def batches(file: Location, start: int = 0, stop: int | None = None) -> Iterator
 def records(first_row: int, batch: pa.RecordBatch) -> Iterator[Record]:
     """Yield a batch's rows as records. `first_row` is its place in the file, from 0."""
     try:
-        rows = batch.to_pylist()
+        yield from (Record(number, row, unit="row") for number, row in enumerate(batch.to_pylist(), first_row + 1))
     except (UnicodeDecodeError, OverflowError) as error:
         if len(batch) == 1:
             yield Record(first_row + 1, {}, f"a value cannot be read ({error})", unit="row")
-            return
-        for offset in range(len(batch)):
-            yield from records(first_row + offset, batch.slice(offset, 1))
-        return
-    for number, fields in enumerate(rows, first_row + 1):
-        yield Record(number, fields, unit="row")
+        else:
+            for offset in range(len(batch)):
+                yield from records(first_row + offset, batch.slice(offset, 1))
 
 
 def _rows(file: Location, source: Any, start: int, stop: int | None) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -96,12 +98,3 @@ def _longest_word(values: pa.Array) -> int:
         values.flatten() if pa.types.is_struct(values.type) else [values.values] if hasattr(values, "values") else []
     )
     return max(map(_longest_word, inner), default=0)
-
-
-def _whole(data: bytes, file: Location) -> bytes:
-    if len(data) > MAX_RECORD_BYTES:
-        raise InputError(
-            f"{file} is Parquet inside another compression, and over {MAX_RECORD_BYTES >> 20} MiB.\n"
-            "Decompress it; Parquet compresses its own columns."
-        )
-    return data

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
-from spanwise.storage.readers.formats.records import Record, decode, text_problem
+from spanwise.storage.readers.formats.records import Record
 
 BLANK_LINES = re.compile(rb"\r?\n(?:[ \t\r]*\n)+|\r(?:[ \t]*\r)+(?!\r*\n)")
 
 
 def parse_text(data: bytes, line: int) -> Record:
-    """Return all of `data`, which starts at `line`, as one record."""
-    if b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            return Record(line, {"text": data.decode()})
-    return text_problem(decode(data), line) or Record(line, {})
+    """Return all of `data`, which starts at `line`, as one record. It is bad if the bytes are not text."""
+    if (nul := data.find(b"\0")) >= 0:
+        return Record(line + count_lines(data, 0, nul), {}, "it holds NUL bytes, so it is not text")
+    try:
+        return Record(line, {"text": data.decode()})
+    except UnicodeDecodeError as error:
+        problem = f"byte 0x{data[error.start]:02x} is not UTF-8 (another encoding needs --encoding, such as cp1252)"
+        return Record(line + count_lines(data, 0, error.start), {}, problem)
 
 
 def parse_paragraphs(data: bytes, line: int) -> Iterator[Record]:

@@ -1,6 +1,5 @@
 """Records, and turning them into what a workflow reads, so that each is either kept or counted."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,8 +9,6 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.readers.formats.files import InputFile
 
 Item = TypeVar("Item")
-
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 @dataclass(slots=True)
@@ -87,19 +84,3 @@ def bad_record(place: str, problem: object, tally: Tally, what: str = "it", *, u
     if not usable:
         remedy = ". No record can be used, so check the file, and the settings that say how to read it"
     return InputError(f"{place}: {problem}.\nFix {what}{remedy}.")
-
-
-def decode(data: bytes) -> str:
-    """Return `data` as text, in which `text_problem` can still find a byte that is not UTF-8."""
-    return data.decode(errors="surrogateescape")
-
-
-def text_problem(text: str, line: int) -> Record | None:
-    """Return a bad record if `text`, which starts at `line`, came from bytes that are not text."""
-    if (text.isascii() and "\0" not in text) or not (found := _NOT_TEXT.search(text)):
-        return None
-    byte = ord(found[0]) & 0xFF
-    problem = f"byte 0x{byte:02x} is not UTF-8 (another encoding needs --encoding, such as cp1252)"
-    return Record(
-        line + text.count("\n", 0, found.start()), {}, problem if byte else "it holds NUL bytes, so it is not text"
-    )
