@@ -13,7 +13,6 @@ steps:
     command: index
     corpus: ${data}/openwebtext
     tokenizer: ${model}
-    shard_tokens: 1B
   matcher:
     command: distill
     corpus: ${data}/openwebtext

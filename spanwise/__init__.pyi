@@ -1,4 +1,5 @@
 from .commands import agreement as agreement
+from .commands import compact as compact
 from .commands import concepts as concepts
 from .commands import count as count
 from .commands import demo as demo

@@ -84,6 +84,32 @@ def agreement(
     """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
 
 @overload
+def compact(
+    index: str,
+    *,
+    unit_tokens: int | str = 10000000,
+    largest_shard: int | str = 4000000000,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[False] = False,
+    workspace: _Path | None = None,
+) -> Run:
+    """Merge an index's shards into as few as can be, as a new version. It needs no corpus, and changes no answer."""
+
+@overload
+def compact(
+    index: str,
+    *,
+    unit_tokens: int | str = 10000000,
+    largest_shard: int | str = 4000000000,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Merge an index's shards into as few as can be, as a new version. It needs no corpus, and changes no answer."""
+
+@overload
 def concepts(
     data: Sequence[_Path] | _Path,
     *more: _Path,
@@ -737,7 +763,9 @@ def index(
     name: str,
     tokenizer: _Path = "openai-community/gpt2",
     revision: str | None = None,
-    shard_tokens: int | str = 10000000,
+    unit_tokens: int | str = 10000000,
+    largest_shard: int | str = 4000000000,
+    shard_tokens: int | str | None = None,
     text_column: str | None = None,
     format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
@@ -758,7 +786,9 @@ def index(
     name: str,
     tokenizer: _Path = "openai-community/gpt2",
     revision: str | None = None,
-    shard_tokens: int | str = 10000000,
+    unit_tokens: int | str = 10000000,
+    largest_shard: int | str = 4000000000,
+    shard_tokens: int | str | None = None,
     text_column: str | None = None,
     format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
-from spanwise.storage.keys import Algorithm, content_key, unit_key
+from spanwise.storage.keys import Algorithm, UnitKey, content_key, unit_key
 from spanwise.storage.readers.corpus.pieces import Piece, stage
 from spanwise.storage.readers.corpus.structure import preview, require_same_guess
 from spanwise.storage.readers.corpus.survey import Survey, survey
@@ -115,6 +115,11 @@ def survey_files(
     return surveys
 
 
+def pack_key(settings: object, pieces: Sequence[Piece]) -> UnitKey:
+    """Return the key of the unit that `compute_packs` makes of a pack."""
+    return unit_key(READING, settings, pieces)
+
+
 def compute_packs(
     job: Job,
     stage_name: str,
@@ -139,7 +144,7 @@ def compute_packs(
     staged = {}
     for pack in packs:
         pieces = [replace(piece, staged=scratch / piece.key) if piece.needs_staging else piece for piece in pack]
-        key = unit_key(READING, settings(pieces), pieces)
+        key = pack_key(settings(pieces), pieces)
         units.append(Unit(key, partial(work, pieces), _tokens(pack) / tokens_a_second if tokens_a_second else math.inf))
         staged[key] = [piece for piece in pieces if piece.staged]
 

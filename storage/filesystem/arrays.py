@@ -1,6 +1,7 @@
 """NumPy files, and integers packed into as few bytes as they need."""
 
 import io
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,15 @@ _WORD_BYTES = 8
 _HEADER_BYTES = 128
 
 
-def npy_header(array: NDArray[Any]) -> bytes:
-    """Return the bytes that precede a C-ordered array's own in a `.npy` file."""
-    header = io.BytesIO()
-    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
-    return header.getvalue()
+def npy_bytes(rows: int, blocks: Iterable[NDArray[Any]]) -> Iterator[bytes | memoryview]:
+    """Yield the content of a `.npy` file of so many `rows`, a block of them at a time."""
+    for number, block in enumerate(map(np.ascontiguousarray, blocks)):
+        if not number:
+            header = io.BytesIO()
+            about = npy.header_data_from_array_1_0(block) | {"shape": (rows, *block.shape[1:])}
+            npy.write_array_header_1_0(header, about)
+            yield header.getvalue()
+        yield block.reshape(-1).view(np.uint8).data
 
 
 def map_array(path: Path) -> NDArray[Any]:
@@ -47,6 +52,8 @@ def pack(values: NDArray[np.integer[Any]], largest: int, *, big_endian: bool = F
     """Return (values, width) bytes, with the least width that holds `largest`."""
     width = max(1, (largest.bit_length() + 7) // 8)
     digits = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
+    if width == values.itemsize and not big_endian:
+        return digits
     packed = np.zeros((len(values), width), np.uint8)
     for digit in range(min(width, values.itemsize)):  # By column, this is several times faster than one copy.
         packed[:, width - 1 - digit if big_endian else digit] = digits[:, digit]

@@ -53,7 +53,7 @@ class ArtifactKind:
     """A kind of artifact, with the newest version of its format.
 
     extends: the kind that it adds to. It is then named as that artifact is, and is useless without it.
-    Its details give that artifact's version, as in `index_version`.
+    Its details give that artifact's `content_version`, as in `index_version`.
     """
 
     name: str
@@ -75,6 +75,11 @@ class Manifest:
     def reference(self) -> str:
         """The text that names exactly this version."""
         return f"{self.name}@{self.version}"
+
+    @property
+    def content_version(self) -> str:
+        """The version that it would have if none of its parts were merged."""
+        return str(self.details.get("content_version", self.version))
 
     @property
     def size_in_bytes(self) -> int:

@@ -17,12 +17,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
-import numpy as np
 import pyarrow as pa
 from typing_extensions import TypeVar
 
 from spanwise.storage.errors import VERIFY_REMEDY, SpanwiseError, require_readable
-from spanwise.storage.filesystem.arrays import npy_header
+from spanwise.storage.filesystem.arrays import npy_bytes
 from spanwise.storage.filesystem.cache import local_copy
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import UnitKey
@@ -131,13 +130,14 @@ class Attempt:
 
     def write(self, name: str, *parts: bytes | memoryview) -> None:
         """Write a file that holds `parts`, one after the other."""
-        self._write(name, parts)
+        self.stream(name, parts)
 
     def copy(self, file: Location) -> None:
         """Write a copy of `file` under its name, without holding all of it."""
-        self._write(file.name, file.blocks())
+        self.stream(file.name, file.blocks())
 
-    def _write(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
+    def stream(self, name: str, parts: Iterable[bytes | memoryview]) -> None:
+        """Like `write`, but each part is written as it comes."""
         digest = hashlib.sha256()
         with (self.folder / name).writer() as file:
             for part in parts:
@@ -152,8 +152,11 @@ class Attempt:
 
     def write_array(self, name: str, array: NDArray[Any]) -> None:
         """Write an array as a `.npy` file."""
-        array = np.ascontiguousarray(array)
-        self.write(name, npy_header(array), array.reshape(-1).view(np.uint8).data)
+        self.write_rows(name, len(array) if array.ndim else 1, [array])
+
+    def write_rows(self, name: str, rows: int, blocks: Iterable[NDArray[Any]]) -> None:
+        """Write a `.npy` file of so many `rows` from its blocks, of which there must be one at least."""
+        self.stream(name, npy_bytes(rows, blocks))
 
     def write_table(self, name: str, table: pa.Table, rows_per_group: int | None = None) -> None:
         """Write a table as a Parquet file."""

@@ -67,7 +67,8 @@ def _in_use(workspace: Workspace, artifacts: Artifacts, name: str) -> list[Manif
     """Return the current version, and each that extends the current version of another artifact."""
     current = artifacts.current_version(name)
     base = artifacts.kind.extends
-    extended = workspace.artifacts(base).current_version(name) if base else None
+    bases = workspace.artifacts(base) if base else None
+    extended = bases.open(name).content_version if bases and bases.current_version(name) else None
     return [
         each
         for each in artifacts.versions(name)

@@ -1,9 +1,16 @@
-"""`index`: build the exact index of a corpus."""
+"""`index` and `compact`: build the exact index of a corpus, and merge its shards."""
 
 from spanwise.storage.workspace.artifacts import ArtifactKind
-from spanwise.workflows.index.config import IndexConfig
+from spanwise.workflows.index.config import CompactConfig, IndexConfig
 from spanwise.workflows.spec import Reference, Workflow
 
 INDEX = ArtifactKind("index")
 
-SPEC = Workflow("index", IndexConfig, run="run:index", view="view:show", artifacts=[INDEX], makes=[Reference(INDEX)])
+_COMPACTED = [Reference(INDEX, ["index"])]
+
+SPEC = (
+    Workflow("index", IndexConfig, run="run:index", view="view:show", artifacts=[INDEX], makes=[Reference(INDEX)]),
+    Workflow(
+        "compact", CompactConfig, run="compact:compact", view="view:show_compact", needs=_COMPACTED, makes=_COMPACTED
+    ),
+)

@@ -1,4 +1,4 @@
-"""What a run of `index` records."""
+"""What a run of `index` or `compact` records."""
 
 from dataclasses import dataclass
 
@@ -10,5 +10,13 @@ class IndexSummary:
     files: int
     shards: int
     shards_reused: int
+    bytes: int
+    version: str
+
+
+@dataclass(frozen=True)
+class CompactSummary:
+    shards_before: int
+    shards: int
     bytes: int
     version: str

@@ -22,12 +22,17 @@ def build_shard(tokenizer: StoredTokenizer, pieces: Sequence[Piece], attempt: At
     """Write the shard of `pieces`, and return its counts."""
     written = write_texts(attempt, pieces, tokenizer.load())
     tokens = written.tokens
-    counts = np.zeros(tokenizer.identity.vocabulary + 1, np.int64)
-    for start in range(0, len(tokens), _BLOCK):
-        counts[1:] += np.bincount(tokens[start : start + _BLOCK], minlength=len(counts) - 1)
-    attempt.write_array("buckets.npy", pack(np.cumsum(counts), len(tokens)))
+    write_buckets(attempt, tokens, tokenizer.identity.vocabulary)
     attempt.write_array("suffixes.npy", pack(sort_suffixes(tokens), len(tokens)))
     return written.summary
+
+
+def write_buckets(attempt: Attempt, tokens: Tokens, vocabulary: int) -> None:
+    """Write the `buckets.npy` of a shard's tokens."""
+    counts = np.zeros(vocabulary + 1, np.int64)
+    for start in range(0, len(tokens), _BLOCK):
+        counts[1:] += np.bincount(tokens[start : start + _BLOCK], minlength=vocabulary)
+    attempt.write_array("buckets.npy", pack(np.cumsum(counts), len(tokens)))
 
 
 def sort_suffixes(tokens: Tokens) -> Tokens:

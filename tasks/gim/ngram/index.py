@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Tokens
-from spanwise.storage.workspace.artifacts import Artifacts, version_of
+from spanwise.storage.workspace.artifacts import Artifacts
 from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Hosts, Shards
@@ -57,6 +57,7 @@ class Index:
         self._parts = manifest.parts
         self.name = manifest.name
         self.version = manifest.version
+        self.text_version = manifest.content_version  # Merging leaves it as it is.
         self.reference = manifest.reference
         self.size_in_bytes = manifest.size_in_bytes
         self.token_count: int = manifest.details["tokens"]
@@ -82,11 +83,6 @@ class Index:
     def units(self) -> list[TextUnit]:
         """Its units in the order of the corpus's positions. Some may be empty."""
         return [unit for part in self._parts for unit in units_of(part)]
-
-    @property
-    def text_version(self) -> str:
-        """The version that it would have if no shard were merged, which merging therefore leaves as it is."""
-        return version_of([unit.key for unit in self.units])
 
     def __repr__(self) -> str:
         return f"<Index {self.reference}: {self.token_count:,} tokens, {self.document_count:,} documents>"

@@ -14,6 +14,8 @@ from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.ngram.texts import Texts, TextsSummary
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 
+_BLOCK = 1 << 20
+
 
 class SuffixArray(NamedTuple):
     """A shard as the compiled searches take it. An entry of `suffixes` or `buckets` is a word shifted by `shift`."""
@@ -50,8 +52,12 @@ class Shard(Texts):
 
     def first_positions(self, ranks: range, count: int) -> list[int]:
         """Return where in the corpus the first `count` of these suffixes start."""
-        starts = self.positions(slice(ranks.start, ranks.stop))
-        return list((self.offset + np.sort(np.partition(starts, count - 1)[:count])).tolist())
+        first = np.empty(0, np.int64)
+        step = max(_BLOCK, count)
+        for rank in ranks[::step]:
+            starts = np.concatenate([first, self.positions(slice(rank, min(rank + step, ranks.stop)))])
+            first = np.partition(starts, count - 1)[:count]
+        return list((self.offset + np.sort(first)).tolist())
 
     def place(self, position: int) -> tuple[int, int]:
         """Turn a position in the corpus into its document's number, and the position there."""
@@ -61,7 +67,7 @@ class Shard(Texts):
     def locate(self, positions: Ints) -> tuple[pa.Array, Ints]:
         """Turn positions in the corpus into the ids of their documents, and the positions there."""
         numbers = self.numbers(positions - self.offset)
-        return self.ids().take(numbers).combine_chunks(), positions - self.offset - self.starts[numbers]
+        return self.rows(numbers, ["id"])["id"].combine_chunks(), positions - self.offset - self.starts[numbers]
 
     def following(self, position: int, limit: int) -> list[int]:
         """Return up to `limit` stored tokens from a position in the corpus."""

@@ -7,8 +7,9 @@ documents.parquet    id, source and metadata; and the text, if the tokenizer can
 
 from __future__ import annotations
 
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Ints, Tokens, map_array
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.bulk import encode_texts
@@ -92,6 +94,23 @@ def write_texts(
     return WrittenTexts(tokens, summary)
 
 
+def write_documents(attempt: Attempt, tables: Iterable[pa.Table]) -> None:
+    """Write `documents.parquet` from several tables of its rows, holding one at a time."""
+    import pyarrow.parquet as pq
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Location.parse(folder) / "documents.parquet"
+        with pq.ParquetWriter(file.path, _SCHEMA, compression="zstd", write_statistics=False) as writer:
+            waiting = _SCHEMA.empty_table()
+            for table in tables:
+                waiting = pa.concat_tables([waiting, table])
+                if whole := len(waiting) // _DOCUMENTS_PER_GROUP * _DOCUMENTS_PER_GROUP:
+                    writer.write_table(waiting[:whole], _DOCUMENTS_PER_GROUP)
+                    waiting = waiting[whole:]
+            writer.write_table(waiting)
+        attempt.copy(file)
+
+
 def count_repeated_ids(outputs: Sequence[Output]) -> int:
     """Return how many of the documents in `outputs` have the id of an earlier one."""
     ids = pa.chunked_array([chunk for output in outputs for chunk in Texts(output).ids().chunks], pa.large_string())
@@ -103,6 +122,7 @@ class Texts:
 
     def __init__(self, output: Output) -> None:
         self.output = output
+        self._footer = None  # That of a large shard takes far longer to parse than a row group.
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -128,9 +148,16 @@ class Texts:
 
     def row(self, number: int) -> dict[str, Any]:
         """Return one document's row of `documents.parquet`."""
+        return dict(self.rows(np.array([number])).to_pylist()[0])
+
+    def rows(self, numbers: Ints, columns: list[str] | None = None) -> pa.Table:
+        """Return these documents' rows of `documents.parquet`. Only the row groups that hold them are read."""
         import pyarrow.parquet as pq
 
         self.output.require_intact("documents.parquet")
-        group, offset = divmod(number, _DOCUMENTS_PER_GROUP)
+        groups, ranks = np.unique(numbers // _DOCUMENTS_PER_GROUP, return_inverse=True)
         with (self.output.folder / "documents.parquet").open() as file:
-            return dict(pq.ParquetFile(file).read_row_group(group).slice(offset, 1).to_pylist()[0])
+            documents = pq.ParquetFile(file, metadata=self._footer)
+            self._footer = documents.metadata
+            read = documents.read_row_groups(groups.tolist(), columns)
+        return read.take(ranks * _DOCUMENTS_PER_GROUP + numbers % _DOCUMENTS_PER_GROUP)
