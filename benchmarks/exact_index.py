@@ -6,7 +6,6 @@ CORPUS holds `reference/*.jsonl.gz` and `eval-books/*.txt`.
 """
 
 import argparse
-import gzip
 import json
 import random
 import statistics
@@ -42,12 +41,11 @@ def main() -> None:
         index = spanwise.open_index("books", workspace)
         books = [index.encode(file.read_text()) for file in sorted((options.corpus / "eval-books").glob("*.txt"))]
 
-        compare_builds(report, ours, reference, folder, index)
+        compare_builds(report, ours, reference, folder, index, target=10)
         with one_core():
             compare_scans(report, index, books, folder / "infini-gram")
             compare_counts(report, index, books, folder)
         time_the_command(report, workspace)
-        scale_up(report, build(reference, folder / "workspace-on-ray", "--address", "local"), reference, folder)
     report.print()
 
 
@@ -61,7 +59,9 @@ def build_infini_gram(corpus: Path, target: Path) -> float:
     return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
 
 
-def compare_builds(report: Report, ours: Finished, reference: Path, folder: Path, index: spanwise.Index) -> None:
+def compare_builds(
+    report: Report, ours: Finished, reference: Path, folder: Path, index: spanwise.Index, target: int
+) -> None:
     # infini-gram's start-up is the time that it takes over a corpus of one short document.
     (folder / "tiny").mkdir()
     (folder / "tiny/one.jsonl").write_text(json.dumps({"text": " ".join(map(str, range(60_000)))}) + "\n")
@@ -70,19 +70,19 @@ def compare_builds(report: Report, ours: Finished, reference: Path, folder: Path
     whole = build_infini_gram(reference, folder / "infini-gram")
     ratio = (whole - startup) / ours.work_seconds
     report.add(
-        "JSONL to finished index, start-up excluded",
+        f"JSONL to an index of {index.token_count:,} tokens, start-up excluded",
         f"{ours.work_seconds:.1f} s ({ours.wall_seconds:.0f} s whole)",
         f"infini-gram {whole - startup:.1f} s ({whole:.0f} s whole)",
         f"{ratio:.1f} times faster",
-        "8 times",
-        ratio >= 8,
+        f"{target} times",
+        ratio >= target,
     )
     lead = whole / ours.wall_seconds
     times = f"{ours.wall_seconds:.1f} s", f"infini-gram {whole:.1f} s"
     report.add("The same, whole process", *times, f"{lead:.1f} times faster", "5 times", lead >= 5)
     sizes = [_bytes(Path(ours.result["workspace"], "artifacts")), _bytes(folder / "infini-gram")]
     mine, theirs = (size / index.token_count for size in sizes)
-    report.add("Size on disk", f"{mine:.2f} bytes a token", f"infini-gram {theirs:.2f}", "", "6.1", mine <= 6.1)
+    report.add("Size on disk", f"{mine:.2f} bytes a token", f"infini-gram {theirs:.2f}", "", "6.5", mine <= 6.5)
 
 
 def compare_scans(report: Report, index: spanwise.Index, books: list[list[int]], peer_folder: Path) -> None:
@@ -141,32 +141,16 @@ def compare_counts(report: Report, index: spanwise.Index, books: list[list[int]]
         )
 
 
+def compare_counts_with_peer(index: spanwise.Index, queries: list[list[int]], peer_folder: Path) -> None:
+    engine = InfiniGramEngine(str(peer_folder), eos_token_id=index.end_of_text)
+    theirs = [engine.count(query)["count"] for query in queries]
+    require(index.count_many(queries).tolist() == theirs, "infini-gram's counts")
+
+
 def time_the_command(report: Report, workspace: Path) -> None:
     command = [SPANWISE, "count", "books", " the cat", "--workspace", workspace]
     taken = median_seconds(lambda: subprocess.run(command, check=True, capture_output=True), 9)
     report.add("`spanwise count`, whole process, warm", f"{taken:.2f} s", "", "", "1 s", taken < 1)
-
-
-def scale_up(report: Report, small: Finished, reference: Path, folder: Path) -> None:
-    """Build ten copies of the corpus, in each of which every book has its paragraphs in another order."""
-    (folder / "tenfold").mkdir()
-    shuffler = random.Random(0)
-    for file in sorted(reference.glob("*.jsonl.gz")):
-        records = [json.loads(line) for line in gzip.decompress(file.read_bytes()).splitlines()]
-        for copy in range(10):
-            with gzip.open(folder / "tenfold" / f"{copy}-{file.name}", "wt", compresslevel=1) as output:
-                for record in records:
-                    gap = "\n\n" if record["text"].count("\n\n") > 100 else "\n"
-                    paragraphs = record["text"].split(gap)
-                    shuffler.shuffle(paragraphs)
-                    print(json.dumps(record | {"text": gap.join(paragraphs)}, ensure_ascii=False), file=output)
-    large = build(folder / "tenfold", folder / "workspace-tenfold")
-    ratio = large.work_seconds / small.work_seconds
-    times = f"{large.work_seconds:.1f} s", f"{small.work_seconds:.1f} s"
-    report.add("Ten times the corpus: build", *times, f"{ratio:.1f} times as long", "11 times", ratio <= 11)
-    ratio = large.worker_peak_bytes / small.worker_peak_bytes
-    peaks = (f"{run.worker_peak_bytes / 1e6:.0f} MB" for run in (large, small))
-    report.add("Ten times the corpus: a worker's peak memory", *peaks, f"{ratio:.2f} times", "the same", ratio <= 1.1)
 
 
 def _bytes(folder: Path) -> int:

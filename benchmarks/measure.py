@@ -48,6 +48,7 @@ class Finished:
     result: dict[str, Any]
     wall_seconds: float
     worker_peak_bytes: int
+    peak_bytes: int  # Of all its processes at once, with the files that they have mapped.
 
     @property
     def work_seconds(self) -> float:
@@ -58,18 +59,21 @@ def run_spanwise(*arguments: object) -> Finished:
     """Run a workflow as a user would, watching the most memory that any of its workers has held."""
     start = time.perf_counter()
     peak = 0
+    total = 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen([SPANWISE, *map(str, arguments), "--json"], stdout=output)
         while process.poll() is None:
             with suppress(psutil.Error, OSError):
-                workers = [child for child in process.children(recursive=True) if child.name().startswith("ray::")]
+                family = [process, *process.children(recursive=True)]
+                workers = [child for child in family if child.name().startswith("ray::")]
                 peak = max([peak, *map(peak_bytes, workers)])
+                total = max(total, sum(each.memory_info().rss for each in family))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.5)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, arguments)
         output.seek(0)
-        return Finished(json.load(output), time.perf_counter() - start, peak)
+        return Finished(json.load(output), time.perf_counter() - start, peak, total)
 
 
 def peak_bytes(process: psutil.Process) -> int:
