@@ -7,13 +7,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 
 import psutil
 
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.storage.results.mlflow_store import QUIET_MLFLOW, embedded_uri, server_uri
+from spanwise.storage.results.mlflow_store import QUIET_MLFLOW, artifacts_uri, embedded_uri, server_uri
 from spanwise.storage.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
@@ -26,20 +26,11 @@ def serve(workspace: Workspace, port: int) -> Iterator[subprocess.Popen[bytes]]:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
-        raise InputError(
-            f"port {port} cannot be used: {os.strerror(error.errno or 0)}.\nPass another --port."
-        ) from None
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--backend-store-uri",
-        server_uri() or embedded_uri(workspace),
-    ]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (workspace.databases / "mlruns").as_uri()]
+        reason = os.strerror(error.errno or 0)
+        raise InputError(f"port {port} cannot be used: {reason}.\nPass another --port.") from None
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--backend-store-uri", server_uri() or embedded_uri(workspace)]
+    command += ["--no-serve-artifacts", "--default-artifact-root", artifacts_uri(workspace)]
     environment = os.environ | QUIET_MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(command, env=environment, cwd=workspace.databases, stdout=log, stderr=log)
@@ -61,11 +52,7 @@ def serve(workspace: Workspace, port: int) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def _answers(port: int) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=5)
-    try:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
         connection.request("GET", "/health")
         return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
+    return False
