@@ -117,11 +117,9 @@ class Location:
 
     def entries(self) -> list[Entry]:
         """List a folder by name; a missing one is empty."""
-        return [
-            Entry(self / info.base_name, info.type == fs.FileType.Directory, info.size or 0)
-            for info in sorted(self._listing(recursive=False), key=lambda info: info.base_name)
-            if info.type in (fs.FileType.File, fs.FileType.Directory)
-        ]
+        infos = sorted(self._listing(recursive=False), key=lambda info: info.base_name)
+        listed = (info for info in infos if info.type in (fs.FileType.File, fs.FileType.Directory))
+        return [Entry(self / info.base_name, not info.is_file, info.size or 0) for info in listed]
 
     def names(self) -> list[str]:
         """Return the names in a folder, in any order. On a disk, this is several times quicker than `entries`."""
@@ -243,9 +241,7 @@ def _is_listed(info: fs.FileInfo) -> bool:
 @cache
 def _s3(endpoint: str | None, region: str | None, keys: tuple[str | None, ...], attempts: int) -> fs.FileSystem:
     # Given outright, the keys go with the filesystem to processes that lack the variables, such as Ray Train's own.
-    credentials = dict(zip(("access_key", "secret_key", "session_token"), keys, strict=True))
-    retries = fs.AwsStandardS3RetryStrategy(max_attempts=attempts)
+    options: dict[str, Any] = dict(zip(("access_key", "secret_key", "session_token"), keys, strict=True))
+    options["retry_strategy"] = fs.AwsStandardS3RetryStrategy(max_attempts=attempts)
     # With the region stated, the client does not ask a cloud's metadata address for one.
-    return fs.S3FileSystem(
-        endpoint_override=endpoint, region=region or "us-east-1", retry_strategy=retries, **credentials
-    )
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region or "us-east-1", **options)

@@ -38,9 +38,8 @@ def read_runs(results: Results, run_id: str | None = None) -> list[RecordedRun]:
     """Return every run, oldest first, or the one named."""
     columns = ", ".join(field.name for field in fields(RecordedRun))
     rows = query(results, f"select {columns} from runs order by started_at", run_id=run_id)
-    return [
-        RecordedRun(**row | {name: json.loads(row[name] or "{}") for name in _JSON_COLUMNS}) for row in rows.to_pylist()
-    ]
+    decoded = (row | {name: json.loads(row[name] or "{}") for name in _JSON_COLUMNS} for row in rows.to_pylist())
+    return [RecordedRun(**row) for row in decoded]
 
 
 def close_lost_runs(workspace: Workspace) -> dict[str, set[str]]:

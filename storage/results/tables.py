@@ -8,6 +8,8 @@ FLOAT = pa.float64()
 BOOL = pa.bool_()
 TIME = pa.timestamp("us")
 
+INTERVAL = {"ci_low": FLOAT, "ci_high": FLOAT}  # The columns of a 95% interval.
+
 
 class Table:
     """A result table. Its first column is `run_id`. Columns are only ever added, at the end."""

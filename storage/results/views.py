@@ -11,6 +11,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from spanwise.storage.errors import InputError, SpanwiseError, unreadable_result
 from spanwise.storage.filesystem.location import Location
@@ -133,7 +134,7 @@ def refresh_database(results: Results, changed: Sequence[Location] | None = None
     return database
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
+def _connect() -> DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "python_enable_replacements": False})
     connection.execute("set enable_progress_bar = false")
     return connection
@@ -153,9 +154,7 @@ def _may_use(sql: str, view: str) -> bool:
     return any(word in sql.lower() for word in (view, "show", "tables", "duckdb_", "_schema", "pg_", "sqlite_"))
 
 
-def _source(
-    connection: duckdb.DuckDBPyConnection, workspace: Workspace, table: Table, files: Sequence[Location]
-) -> str:
+def _source(connection: DuckDBPyConnection, workspace: Workspace, table: Table, files: Sequence[Location]) -> str:
     """An object store is read through pyarrow, so that DuckDB needs neither an extension nor credentials."""
     paths = [file.path for file in files]
     if workspace.root.is_local and paths:
@@ -180,11 +179,8 @@ def _copy_results(results: Results, copy: Location, changed: Sequence[Location] 
     workspace = results.workspace
     wanted = [*(schema_file(workspace, table) for table in results.stored_tables), *(changed or ())]
     if changed is None:
-        for table, files in zip(
-            results.stored_tables,
-            workspace.root.map(partial(table_files, workspace), results.stored_tables),
-            strict=True,
-        ):
+        listings = workspace.root.map(partial(table_files, workspace), results.stored_tables)
+        for table, files in zip(results.stored_tables, listings, strict=True):
             wanted += files
             for name in {*(copy / table.name).names()} - {file.name for file in files}:
                 if name.endswith(".parquet"):  # Its run has been removed.

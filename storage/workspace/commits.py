@@ -87,6 +87,10 @@ class Output(Generic[Summary]):
                 (self.folder / name).copy_to(Location.parse(folder) / name)
             yield Path(folder)
 
+    def read_array(self, name: str) -> NDArray[Any]:
+        """Return the array in one `.npy` file."""
+        return np.asarray(np.load(self.local(name)))
+
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """Return the `columns` of one Parquet file. Default: all."""
         import pyarrow.parquet as pq

@@ -1,7 +1,5 @@
 """Small trained modules that are added to a stock transformers model: finding, saving and loading them under peft."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import os
@@ -69,9 +67,8 @@ class Addition(nn.Module):
         name = f"{self.kind}_{len(earlier) + 1}" if earlier else self.kind
         setattr(backbone, name, self.to(backbone.get_input_embeddings().weight.device))
         if not earlier:  # Not a pre-hook, because peft calls `forward` directly.
-            backbone.forward = update_wrapper(
-                partial(_forward, backbone, self.kind, backbone.forward), backbone.forward
-            )
+            forward = backbone.forward
+            backbone.forward = update_wrapper(partial(_forward, backbone, self.kind, forward), forward)
         if not isinstance(model, PreTrainedModel):
             model.save_pretrained = partial(_save_with_adapter, model)
             model.load_adapter = partial(_load_with_adapter, model)
@@ -80,13 +77,11 @@ class Addition(nn.Module):
     def of(cls, model: Any, adapter: str | None = None) -> Self | None:
         """Return the addition of this kind that applies under `adapter`, if there is one. Default: the active one."""
         backbone = backbone_of(model)
-        owners = None, _owner(backbone, adapter)
-        applying = (
-            each
-            for each in _additions(backbone, cls.kind)
-            if each.adapter in owners or (owners[1] is None and each.is_active)
-        )
-        return cast(Self | None, next(applying, None))
+        owner = _owner(backbone, adapter)
+        for addition in _additions(backbone, cls.kind):
+            if addition.adapter in (None, owner) or (owner is None and addition.is_active):
+                return cast(Self, addition)
+        return None
 
     @classmethod
     def save_from(cls, model: Any, folder: Folder) -> None:

@@ -15,14 +15,10 @@ _PROGRESS = "progress.json"
 
 def save_state(folder: Path, tensors: Mapping[str, Tensor], optimiser: Optimizer, progress: Any) -> None:
     """Write `tensors`, the optimiser's moments for them, and `progress` as JSON."""
-    moments = {
-        f"{name}/{kind}": moment
-        for name, tensor in tensors.items()
-        for kind, moment in optimiser.state.get(tensor, {}).items()
-    }
-    save_file(
-        {name: each.detach().cpu().contiguous() for name, each in {**tensors, **moments}.items()}, folder / _TENSORS
-    )
+    state = dict(tensors)
+    for name, tensor in tensors.items():
+        state |= {f"{name}/{kind}": moment for kind, moment in optimiser.state.get(tensor, {}).items()}
+    save_file({name: each.detach().cpu().contiguous() for name, each in state.items()}, folder / _TENSORS)
     (folder / _PROGRESS).write_text(json.dumps(progress))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,6 +28,12 @@ def device() -> torch.device:
     import torch
 
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def as_inputs(network: Any, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Return `tensors` on a network's device, with those that are floats in its precision."""
+    weight = next(network.parameters())
+    return {name: each.to(weight if each.is_floating_point() else weight.device) for name, each in tensors.items()}
 
 
 def working_gpus() -> list[str]:
@@ -65,12 +71,8 @@ def free_bytes() -> int:
     """Return the memory that is free on the fullest of this process's GPUs, with what torch keeps and does not use."""
     from torch import cuda
 
-    return int(
-        min(
-            cuda.mem_get_info(number)[0] + cuda.memory_reserved(number) - cuda.memory_allocated(number)
-            for number in range(cuda.device_count())
-        )
-    )
+    gpus = range(cuda.device_count())
+    return int(min(cuda.mem_get_info(gpu)[0] + cuda.memory_reserved(gpu) - cuda.memory_allocated(gpu) for gpu in gpus))
 
 
 def bytes_a_token(network: Any, *, gradients: bool = False, logits: bool = False) -> int:

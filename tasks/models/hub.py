@@ -29,9 +29,8 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
         commit = None if path.is_dir() else _commit(name, revision)
         # Importing transformers takes seconds, so what it built from these exact files is remembered.
         files = [name, commit] if commit else {file.name: checksum(file.read_bytes()) for file in _files(path)}
-        memo = (
-            Location.parse(cache_folder()) / f"tokenizers/{content_key(files, metadata.version('transformers'))}.json"
-        )
+        key = content_key(files, metadata.version("transformers"))
+        memo = Location.parse(cache_folder()) / f"tokenizers/{key}.json"
         with suppress(OSError, ValueError):
             remembered = memo.read_json()
             return Tokenizer(TokenizerIdentity(**remembered["identity"] | {"name": name}), remembered["definition"])

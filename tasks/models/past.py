@@ -1,7 +1,5 @@
 """Telling an addition to a model which tokens it has read. Transformers caches keys and values, but no ids."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

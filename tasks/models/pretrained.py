@@ -1,7 +1,5 @@
 """Any transformers model, pinned to one version, and loading its weights."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -80,16 +78,12 @@ class Pretrained:
 
     def require_weights(self) -> None:
         """Download the weights' index if need be, and refuse a model that has no safetensors."""
-        from transformers.utils import cached_file
-
-        options = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False}
-        if not any(cached_file(self.source, file, **options) for file in _WEIGHTS):
+        if not any(map(self._file, _WEIGHTS)):
             raise self._no_safetensors()
 
     def weights_bytes(self) -> int:
         """Return the size of its weights as they are stored. None of them is downloaded."""
         from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-        from transformers.utils import cached_file
 
         index, single = _WEIGHTS
         if self.revision:
@@ -98,7 +92,7 @@ class Pretrained:
             cached = str(Path(self.source, single))
         if isinstance(cached, str) and Path(cached).is_file():
             return Path(cached).stat().st_size
-        if file := cached_file(self.source, index, revision=self.revision, _raise_exceptions_for_missing_entries=False):
+        if file := self._file(index):
             return int(json.loads(Path(file).read_bytes()).get("metadata", {}).get("total_size", 0))
         if not self.revision:
             raise self._no_safetensors()
@@ -113,18 +107,20 @@ class Pretrained:
             return WORKER_BYTES + int(self.weights_bytes() // stored.itemsize * getattr(torch, self.dtype).itemsize)
         return WORKER_BYTES
 
+    def _file(self, name: str) -> Any:
+        """Return the local path of one of its files, which is downloaded if need be, or None if it has no such file."""
+        from transformers.utils import cached_file
+
+        return cached_file(self.source, name, revision=self.revision, _raise_exceptions_for_missing_entries=False)
+
     def _load(self, loader: Any, config: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Return the model, over the GPUs that this process may use, and its weights that were left random by name."""
         import torch
 
         placement = "auto" if torch.cuda.device_count() > 1 else device()
+        usual = {"dtype": getattr(torch, self.dtype), "device_map": placement, "use_safetensors": True}
         # Kernels from the hub are remote code, and they bypass the modules that AttnLRP and TWiKers change.
-        usual = {
-            "dtype": getattr(torch, self.dtype),
-            "device_map": placement,
-            "use_safetensors": True,
-            "use_kernels": False,
-        }
+        usual["use_kernels"] = False
         network, report = self.pretrained(loader, config=config, output_loading_info=True, **usual | options)
         absent = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         return network, {name: weight for name, weight in network.named_parameters() if name in absent}

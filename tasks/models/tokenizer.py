@@ -104,7 +104,7 @@ class Tokenizer:
                 parts.append(window.between(start, seam))
                 window = following
                 start = seam
-                seam = seam + WINDOW_CHARS
+                seam += WINDOW_CHARS
             else:  # The seam fell in something very long, such as a run of one letter.
                 seam += seam - start
                 window = self._encode_part(text, max(0, start - OVERLAP_CHARS), seam + OVERLAP_CHARS)

@@ -20,12 +20,19 @@ class Estimates:
     high: Floats
 
 
-def resamples(blocks: int, seed: int) -> Iterator[Floats]:
-    """Yield (some resamples, blocks): how often each block is drawn, for `RESAMPLES` resamples in all."""
+def resamples(blocks: int, seed: int, count: int = RESAMPLES) -> Iterator[Floats]:
+    """Yield (some resamples, blocks): how often each block is drawn, for `count` resamples in all."""
     random = np.random.default_rng(seed)
     step = max(1, _WEIGHTS_AT_ONCE // blocks)
-    for done in range(0, RESAMPLES, step):
-        yield random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, RESAMPLES - done)).astype(float)
+    for done in range(0, count, step):
+        yield random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, count - done)).astype(float)
+
+
+def interval(drawn: Floats) -> dict[str, float | None]:
+    """Return `ci_low` and `ci_high`, the 95% percentile interval of the resamples that are not NaN; or else None."""
+    defined = drawn[~np.isnan(drawn)]
+    low, high = np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else (None, None)
+    return {"ci_low": low, "ci_high": high}
 
 
 def ratio_intervals(hits: Floats, totals: Floats, seed: int) -> Estimates:
