@@ -36,9 +36,7 @@ def invocation(context: click.Context) -> Invocation:
     typed = dict(context.params)
     file = typed.pop("config_file")
     as_json = typed.pop("as_json")
-    given = {
-        key: value for key, value in typed.items() if context.get_parameter_source(key) is ParameterSource.COMMANDLINE
-    }
+    given = {key: typed[key] for key in typed if context.get_parameter_source(key) is ParameterSource.COMMANDLINE}
     command = find_command(str(context.command.name))
     written = read_settings(file).with_underscores() if file else {}
     written = {key: value for key, value in written.items() if value != "" or key in command.config.may_be_empty}
@@ -59,24 +57,22 @@ def _parameters(config: type[Config]) -> list[click.Parameter]:
     parameters: list[click.Parameter] = []
     for key in config.arguments:
         many = config.takes_many(key)
-        parameters.append(
-            click.Argument([key], required=False, nargs=-1 if many else 1, metavar=key.upper() + "..." * many)
-        )
+        metavar = key.upper() + "..." * many
+        parameters.append(click.Argument([key], required=False, nargs=-1 if many else 1, metavar=metavar))
     for key in config.options():
         field = config.model_fields[key]
         default = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
         note = "Required." if field.is_required() else f"Default: {default}." if default or default == 0 else ""
         about = f"{field.description} {'' if 'Default' in str(field.description) else note}"
+        metavar = _placeholder(field.annotation)
         if field.annotation is bool:
             parameters.append(click.Option([flag(key)], is_flag=True, help=field.description))
+        elif VERBATIM in field.metadata:
+            parameters.append(click.Option([flag(key)], metavar="TEXT", help=about, multiple=True))
+        elif metavar.endswith("..."):
+            parameters.append(click.Option([flag(key)], metavar=metavar, help=about, multiple=True, callback=_joined))
         else:
-            metavar = _placeholder(field.annotation)
-            repeatable: dict[str, Any] = {"multiple": metavar.endswith("...")}
-            if VERBATIM in field.metadata:
-                metavar = "TEXT"
-            elif repeatable["multiple"]:
-                repeatable["callback"] = _joined
-            parameters.append(click.Option([flag(key)], metavar=metavar, help=about, **repeatable))
+            parameters.append(click.Option([flag(key)], metavar=metavar, help=about))
     return [
         *parameters,
         click.Option(["--config", "config_file"], metavar="FILE", help="Read settings from YAML. Flags win over it."),

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from spanwise.storage.errors import InputError, suggest
 
+Item = TypeVar("Item")
 Record = TypeVar("Record")
 
 _WITH_SCALE = re.compile(r"(\d+(?:\.\d+)?)([kmbg]|e\d{1,2})", re.IGNORECASE)
@@ -56,6 +57,13 @@ COMMA_SEPARATED = BeforeValidator(_split)
 VERBATIM = BeforeValidator(_listed)  # For a list whose items may hold commas or end in spaces.
 ADDED = "added"  # For a setting that came after a release. At its default, it leaves a run's `config_key` as it was.
 WITHOUT_REPEATS = AfterValidator(lambda items: list(dict.fromkeys(items)))
+Listed = Annotated[list[Item], COMMA_SEPARATED]
+Distinct = Annotated[list[Item], COMMA_SEPARATED, WITHOUT_REPEATS]
+
+Names = Distinct[Text]
+Rates = Annotated[Distinct[Annotated[float, Field(gt=0)]], Field(min_length=1)]
+
+CLUSTER = "A Ray cluster, as HOST:PORT or auto"
 
 
 class Config(BaseModel):
@@ -102,10 +110,8 @@ class Config(BaseModel):
             field = type(self).model_fields[key]
             marks = [*field.metadata, *_parts(field.annotation)]
             if PATH in marks and key != "workspace":
-                is_data = _DATA in marks
-                values[key] = (
-                    [place(each, is_data) for each in value] if isinstance(value, list) else place(value, is_data)
-                )
+                paths = [place(path, _DATA in marks) for path in _listed(value)]
+                values[key] = paths if isinstance(value, list) else paths[0]
         return values
 
     @classmethod
@@ -130,9 +136,7 @@ class Config(BaseModel):
 class WorkflowConfig(Config):
     """The settings of any command that runs on Ray."""
 
-    address: Text | None = Field(
-        None, description="A Ray cluster, as HOST:PORT or auto. Default: RAY_ADDRESS, else an embedded one."
-    )
+    address: Text | None = Field(None, description=f"{CLUSTER}. Default: RAY_ADDRESS, else an embedded one.")
     workers: int | None = Field(None, gt=0, description="How many units run at once. Default: one for each CPU.")
     dry_run: bool = Field(False, description="Show how the input is read and what is left to do, and write nothing.")
 

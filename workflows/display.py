@@ -1,12 +1,10 @@
 """What the views in the terminal share: safe text, numbers, tables, and a run's last line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from rich import box
@@ -14,8 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.result import Run
 
 _STYLES = dict.fromkeys(("finished", "succeeded", "done", "valid"), "green") | {"running": "cyan", "failed": "red"}
 
@@ -47,12 +44,16 @@ def interval_text(row: Mapping[str, Any], form: str = ".3f") -> str:
     return "" if row.get("ci_low") is None else f"{row['ci_low']:{form}} to {row['ci_high']:{form}}"
 
 
+def estimate_texts(row: Mapping[str, Any], column: str, form: str = ".3f") -> tuple[str, str]:
+    """Return a row's `column` and its interval, as two cells."""
+    return number_text(row.get(column), form), interval_text(row, form)
+
+
 def footer(console: Console, run: Run, tables: str = "") -> None:
     """Print the records that a run left out, its id, its time and its `tables`."""
     if left_out := run.summary.get("left_out"):
-        console.print(
-            "Left out: " + ", ".join(counted(count, f"{reason} record") for reason, count in left_out.items())
-        )
+        records = (counted(count, f"{reason} record") for reason, count in left_out.items())
+        console.print(f"Left out: {', '.join(records)}")
     total = sum(run.timings.values())
     startup = run.timings["startup"]
     where = f" Tables: {tables}." if tables else ""

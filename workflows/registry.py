@@ -82,3 +82,8 @@ def _tables_of(commands: Mapping[str, Command]) -> list[Table]:
 def results_in(workspace: Workspace) -> Results:
     """Return a workspace's results, with every table."""
     return Results(workspace, all_tables())
+
+
+def existing_results(where: str | None) -> Results:
+    """Return the results of a workspace. One that does not exist is refused."""
+    return results_in(Workspace.at(where).require())

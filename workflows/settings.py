@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.readers.formats.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Config, PathText, Text, WorkflowConfig
+from spanwise.workflows.config import CLUSTER, Config, PathText, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -19,8 +19,6 @@ def _known_encoding(name: str) -> str:
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Seed = Annotated[int, Field(ge=0, lt=1 << 32)]
-Names = Annotated[list[Text], COMMA_SEPARATED, WITHOUT_REPEATS]
-Rates = Annotated[list[Annotated[float, Field(gt=0)]], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)]
 Dtype = Literal["float32", "bfloat16", "float16"]
 
 GPT2 = "openai-community/gpt2"
@@ -103,8 +101,7 @@ class HostedConfig(Config):
     """A command that runs on this machine, unless it is given a cluster's address."""
 
     address: Text | None = Field(
-        None,
-        description="A Ray cluster, as HOST:PORT or auto, whose nodes hold the shards. Default: this machine does.",
+        None, description=f"{CLUSTER}, whose nodes hold the shards. Default: this machine does."
     )
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.config import VERBATIM, Config, PathText, Text
+from spanwise.workflows.config import CLUSTER, VERBATIM, Config, PathText, Text
 from spanwise.workflows.settings import HostedConfig
 
 
@@ -67,6 +67,5 @@ class VerifyConfig(HostedConfig):
     """
 
     address: Text | None = Field(
-        None,
-        description="A Ray cluster, as HOST:PORT or auto, whose workers read the files. Default: this machine does.",
+        None, description=f"{CLUSTER}, whose workers read the files. Default: this machine does."
     )

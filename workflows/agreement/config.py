@@ -1,11 +1,13 @@
 """The settings of `agreement`."""
 
-from typing import Annotated, Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
-from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Paths, PathText, Text
+from spanwise.workflows.config import Distinct, Paths, PathText, Text
 from spanwise.workflows.settings import DEFAULT_THRESHOLD, FILES, MODEL, DeviceConfig, Seed, TextsConfig
+
+Attribution = Literal["attnlrp", "integrated-gradients", "occlusion"]
 
 
 class AgreementConfig(DeviceConfig, TextsConfig):
@@ -14,9 +16,7 @@ class AgreementConfig(DeviceConfig, TextsConfig):
     arguments = ("texts",)
     texts: Paths = Field(description=FILES)
     model: PathText = Field(description=f"A causal language model: {MODEL}.")
-    methods: Annotated[
-        list[Literal["attnlrp", "integrated-gradients", "occlusion"]], COMMA_SEPARATED, WITHOUT_REPEATS
-    ] = Field(["attnlrp", "integrated-gradients", "occlusion"], min_length=1, description="The attributions.")
+    methods: Distinct[Attribution] = Field(list(get_args(Attribution)), min_length=1, description="The attributions.")
     positions: int = Field(25, gt=0, le=10_000, description="How many positions to explain, at each length of match.")
     context_length: int = Field(128, ge=8, description="The tokens before a position that GIM and the model read.")
     matcher: PathText | None = Field(None, description="A matcher, or a model. Without one, all matches are exact.")

@@ -6,16 +6,8 @@ from pydantic import Field, model_validator
 
 from spanwise.storage.readers.formats.options import MinusOne, OffsetUnit
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, DetectorName, Explainer, Vector
-from spanwise.workflows.config import (
-    ADDED,
-    COMMA_SEPARATED,
-    WITHOUT_REPEATS,
-    Amount,
-    Paths,
-    PathText,
-    Text,
-)
-from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Names, Seed
+from spanwise.workflows.config import ADDED, Amount, Distinct, Listed, Names, Paths, PathText, Text
+from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Seed
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -32,16 +24,16 @@ class ConceptsConfig(DeviceConfig):
     model: PathText = Field(description=f"A text model or a vision tower: {MODEL}.")
     name: Text = Field(description="What to call the saved detector.")
     concepts: Names = Field([], description="The concepts to fit. Default: all.")
-    layers: Annotated[list[int | Literal["all"]], COMMA_SEPARATED] = Field(
+    layers: Listed[int | Literal["all"]] = Field(
         [], description="The blocks whose outputs to try; 0 is the embeddings. Default: up to six, evenly spread."
     )
-    vectors: Annotated[list[Vector], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)] = Field(
+    vectors: Annotated[Distinct[Vector], Field(min_length=1)] = Field(
         ["linear"], description="The kinds of concept vector. Figures and localisation use the first."
     )
-    detectors: Annotated[list[DetectorName], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+    detectors: Distinct[DetectorName] = Field(
         _FITTED, description="The detectors to score. Default: all, and prompt if there is a --prompt-model."
     )
-    sparsities: Annotated[list[Share], COMMA_SEPARATED, WITHOUT_REPEATS, Field(min_length=1)] = Field(
+    sparsities: Annotated[Distinct[Share], Field(min_length=1)] = Field(
         list(SPARSITIES), description="The shares of in-concept tokens to try. Default: 14, from 0.005 to 0.95."
     )
     alpha: Share = Field(0.05, description=ALPHA_HELP)
@@ -54,9 +46,7 @@ class ConceptsConfig(DeviceConfig):
     prompt_model: PathText | None = Field(None, description=f"An instruction-tuned model to ask: {MODEL}.")
     question: Text | None = Field(None, description="What to ask it, with {concept} for the concept's name.")
     prompt_samples: Amount | None = Field(None, description="Ask about only so many test samples, drawn at random.")
-    explainers: Annotated[list[Literal[Explainer, "all"]], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
-        [], description="Localise the concepts with these."
-    )
+    explainers: Distinct[Literal[Explainer, "all"]] = Field([], description="Localise the concepts with these.")
     explain_samples: Amount = Field(20, description="The samples to explain for each concept, in each of two splits.")
     perturbations: int = Field(256, ge=4, description="The masks that LIME, KernelSHAP and RISE try on a sample.")
     preamble: Text = Field(

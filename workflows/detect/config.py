@@ -1,13 +1,11 @@
 """The settings of `detect`, and of `load_detector`."""
 
-from typing import Annotated
-
 from pydantic import Field
 
 from spanwise.tasks.concepts.fitting.recipe import TailDetector, Vector
 from spanwise.workflows.concepts.config import ALPHA_HELP, Share
-from spanwise.workflows.config import COMMA_SEPARATED, Config, DataPath, Paths, PathText, Text
-from spanwise.workflows.settings import DeviceConfig, Dtype, Names, TextsConfig
+from spanwise.workflows.config import Config, DataPath, Listed, Names, Paths, PathText, Text
+from spanwise.workflows.settings import DeviceConfig, Dtype, TextsConfig
 
 
 class SavedConfig(Config):
@@ -28,7 +26,7 @@ class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):
 
     arguments = ("saved", "data")
     data: Paths = Field(description="Text, JSONL, Parquet, CSV, CoNLL or images: files, folders or globs.")
-    negatives: Annotated[list[DataPath], COMMA_SEPARATED] = Field(
+    negatives: Listed[DataPath] = Field(
         [], description="Documents like yours that have none of the concepts, to choose new thresholds on."
     )
     alpha: Share = Field(0.05, description=ALPHA_HELP)

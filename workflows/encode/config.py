@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, DataPath, PathText, Text
+from spanwise.workflows.config import WITHOUT_REPEATS, Amount, DataPath, Distinct, Listed, Names, PathText, Rates, Text
 from spanwise.workflows.settings import (
     DEFAULT_THRESHOLD,
     ENCODING,
@@ -13,13 +13,11 @@ from spanwise.workflows.settings import (
     MODEL,
     DeviceConfig,
     Encoding,
-    Names,
     PrecisionConfig,
-    Rates,
     Seed,
 )
 
-Counts = Annotated[list[Annotated[int, Field(ge=0, le=1000)]], COMMA_SEPARATED]
+Counts = Listed[Annotated[int, Field(ge=0, le=1000)]]
 
 # The TR, and the audio's onset. LeBel's files lack their first 20 s, and the audio began 10 s into those.
 _PRESETS = {"lebel": (2.0, -10.0)}
@@ -28,9 +26,9 @@ _PRESETS = {"lebel": (2.0, -10.0)}
 class FeaturesConfig(PrecisionConfig):
     """How words become features. A saved model keeps these."""
 
-    features: Annotated[
-        list[Literal["rate", "embedding", "llm", "induction", "concepts"]], COMMA_SEPARATED, WITHOUT_REPEATS
-    ] = Field(["rate", "embedding"], description="The groups of features. Each has a penalty of its own.")
+    features: Distinct[Literal["rate", "embedding", "llm", "induction", "concepts"]] = Field(
+        ["rate", "embedding"], description="The groups of features. Each has a penalty of its own."
+    )
     embeddings: PathText = Field(GPT2, description="For embedding: a model, or a table of vectors such as Eng1000.")
     llm: PathText = Field(GPT2, description=f"For llm: a causal model, as {MODEL}.")
     layer: int | None = Field(None, ge=0, description="The block whose output llm takes. Default: two thirds up.")
@@ -84,19 +82,18 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        for wrong, message in (
-            (not (self.responses or self.pairs), "there are no responses.\nPass --responses, or a table as --pairs."),
-            (not self.groups, "there are no features.\nPass --features or --arrays."),
-            ("concepts" in self.features and not self.detector, "concepts needs a detector.\nPass --detector."),
-            (
-                self.forecast and 0 in self.delays,
-                "a forecast with no delay would read its own answer.\nStart --delays at 1.",
-            ),
-            (len(self.user_arrays) < len(self.arrays), "--arrays has one name twice.\nGive each its own."),
-            (not all("=" in each.strip("=") for each in self.arrays), "--arrays lacks a name.\nWrite NAME=FOLDER."),
-        ):
-            if wrong:
-                raise ValueError(message)
+        if not (self.responses or self.pairs):
+            raise ValueError("there are no responses.\nPass --responses, or a table as --pairs.")
+        if not self.groups:
+            raise ValueError("there are no features.\nPass --features or --arrays.")
+        if "concepts" in self.features and not self.detector:
+            raise ValueError("concepts needs a detector.\nPass --detector.")
+        if self.forecast and 0 in self.delays:
+            raise ValueError("a forecast with no delay would read its own answer.\nStart --delays at 1.")
+        if len(self.user_arrays) < len(self.arrays):
+            raise ValueError("--arrays has one name twice.\nGive each its own.")
+        if not all("=" in each.strip("=") for each in self.arrays):
+            raise ValueError("--arrays lacks a name.\nWrite NAME=FOLDER.")
         return self
 
     def relocated(self, place: Callable[[str, bool], str]) -> dict[str, Any]:
@@ -134,6 +131,5 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
     @property
     def word_reading(self) -> dict[str, Any]:
         """The fields of a `WordReading`, which a saved model keeps."""
-        return self.model_dump(include={"encoding", "tier", "milliseconds", "skip_bad_records"}) | {
-            "column": self.word_column
-        }
+        shared = self.model_dump(include={"encoding", "tier", "milliseconds", "skip_bad_records"})
+        return shared | {"column": self.word_column}

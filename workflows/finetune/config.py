@@ -7,8 +7,8 @@ from pydantic import Field
 from spanwise.storage.readers.finetune.layouts import Kind
 from spanwise.storage.readers.formats.options import MinusOne
 from spanwise.tasks.twikers.kernels.design import Causal
-from spanwise.workflows.config import ADDED, COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, PathText, Text
-from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Rates, Seed
+from spanwise.workflows.config import ADDED, Amount, Distinct, Listed, Paths, PathText, Rates, Text
+from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Seed
 
 Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
 
@@ -23,7 +23,7 @@ class TrialsConfig(DeviceConfig):
     epochs: float = Field(2, gt=0, description="How often a trial reads its examples.")
     steps: Amount | None = Field(None, description="A number of steps, in place of --epochs.")
     batch_size: int = Field(16, gt=0, description="The examples in a step, over all of a trial's workers.")
-    lora_targets: Annotated[list[Text], COMMA_SEPARATED] = Field(
+    lora_targets: Listed[Text] = Field(
         [], description="The layers that get LoRA, by name, or all. Default: peft's choice for the model."
     )
     gradient_checkpointing: bool = Field(False, description="Recompute activations, to save memory.")
@@ -40,15 +40,15 @@ class FinetuneConfig(TrialsConfig):
     arguments = ("tasks",)
     tasks: Paths = Field(description="For each task, a folder with its train and dev files, or a single file.")
     model: PathText = Field(description=f"A causal language model or a text encoder: {MODEL}.")
-    variants: Annotated[list[Variant], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+    variants: Distinct[Variant] = Field(
         ["off", "small", "large"], min_length=1, description="What to compare: kernels, a GIM head, or both."
     )
-    seeds: Annotated[list[Seed], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+    seeds: Distinct[Seed] = Field(
         [0], min_length=1, description="Each seeds a head, LoRA and the order of the examples."
     )
     learning_rate: Rates = Field([1e-3], description="LoRA's and the head's, at its peak; or several.")
     kernel_learning_rate: Rates = Field([0.1], description="The kernels', at its peak; or several.")
-    rank: Annotated[list[Annotated[int, Field(gt=0, le=4096)]], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+    rank: Distinct[Annotated[int, Field(gt=0, le=4096)]] = Field(
         [16], min_length=1, description="LoRA's rank, or several. Its alpha is twice that."
     )
     max_examples: Amount | None = Field(None, description="Use a random sample of at most so many from each split.")
@@ -57,14 +57,12 @@ class FinetuneConfig(TrialsConfig):
         None, description="The tokens kept of an input. Default: 128 for classification and regression, else 256."
     )
     max_new_tokens: Amount = Field(256, description="The most tokens in an answer.")
-    kernel_layers: Annotated[list[int | Literal["all"]], COMMA_SEPARATED] = Field(
-        [0], description="The layers with kernels, or all."
-    )
+    kernel_layers: Listed[int | Literal["all"]] = Field([0], description="The layers with kernels, or all.")
     kernel_size: int | None = Field(None, le=63, description="An odd size, in place of each variant's own.")
     share_kernels: bool = Field(False, description="Give all those layers one table.")
     causal: Causal | None = Field(None, description="What a token near the query reads. Default: shrink, or none.")
     kind: Kind | None = Field(None, description="The kind of task. Default: told from the columns.")
-    text_columns: Annotated[list[Text], COMMA_SEPARATED] = Field([], description="The input's columns. Default: found.")
+    text_columns: Listed[Text] = Field([], description="The input's columns. Default: found.")
     label_column: Text | None = Field(None, description="The column to predict. Default: found.")
     split: Text | None = Field(
         None, description="The split to score, such as dev_mismatched. Default: dev or the like."

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from spanwise.workflows.config import VERBATIM, PathText, Text, WorkflowConfig
-from spanwise.workflows.settings import Names
+from spanwise.workflows.config import VERBATIM, Names, PathText, Text, WorkflowConfig
 
 
 class StudyConfig(WorkflowConfig):

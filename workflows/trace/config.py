@@ -1,10 +1,8 @@
 """The settings of `trace`."""
 
-from typing import Annotated
-
 from pydantic import Field
 
-from spanwise.workflows.config import COMMA_SEPARATED, WITHOUT_REPEATS, Amount, Paths, Text
+from spanwise.workflows.config import Amount, Names, Paths, Text
 from spanwise.workflows.settings import FILES, INDEX_HELP, RecordsConfig
 
 
@@ -15,7 +13,7 @@ class TraceConfig(RecordsConfig):
     texts: Paths = Field(description=FILES)
     index: Text = Field(description=INDEX_HELP)
     min_length: Amount = Field(8, description="The fewest tokens that count as a span.")
-    fields: Annotated[list[Text], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+    fields: Names = Field(
         [], description="The fields of each record to trace, such as question,choices.text. Default: its text."
     )
     name: Text | None = Field(None, description="What to call the run. Default: after its data sets.")

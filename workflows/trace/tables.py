@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from spanwise.storage.results.tables import FLOAT, INT, TEXT, Table
 from spanwise.tasks.rows import Row
 
+_ITEM = {"dataset": TEXT, "item": TEXT}
+
 TRACES = Table(
     "traces",
-    dataset=TEXT,
-    item=TEXT,
+    **_ITEM,
     field=TEXT,
     char_start=INT,
     char_end=INT,
@@ -20,9 +21,7 @@ TRACES = Table(
     index_name=TEXT,
 )
 
-TRACE_SCORES = Table(
-    "trace_scores", dataset=TEXT, item=TEXT, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT
-)
+TRACE_SCORES = Table("trace_scores", **_ITEM, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT)
 
 
 @dataclass(frozen=True)
