@@ -26,11 +26,6 @@ from .commands import trace as trace
 from .commands import ui as ui
 from .commands import usage as usage
 from .commands import verify as verify
-from .loading import load_adapter as load_adapter
-from .loading import load_detector as load_detector
-from .loading import load_encoding as load_encoding
-from .loading import open_index as open_index
-from .loading import speculate as speculate
 from .storage.errors import InputError as InputError
 from .storage.errors import SpanwiseError as SpanwiseError
 from .tasks.concepts.inference.detector import Detector as Detector
@@ -44,8 +39,13 @@ from .tasks.twikers.finetune.adapter import Adapter as Adapter
 from .tasks.twikers.kernels.attach import add_twikers as add_twikers
 from .tasks.twikers.kernels.attach import load_twikers as load_twikers
 from .tasks.twikers.kernels.attach import save_twikers as save_twikers
+from .workflows.detect.run import load_detector as load_detector
+from .workflows.encode.sources import load_encoding as load_encoding
 from .workflows.engine.connecting import connect as connect
 from .workflows.engine.dry_run import Plan as Plan
 from .workflows.engine.result import Run as Run
+from .workflows.finetune.loaded import load_adapter as load_adapter
+from .workflows.generate.loaded import speculate as speculate
+from .workflows.queries.lookup import open_index as open_index
 
 __version__: str

@@ -1,9 +1,11 @@
 """`detect`: apply a saved detector to new texts or images."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,8 @@ from spanwise.storage.workspace.commits import Output
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.concepts.encoders.activations import cut_shards
 from spanwise.tasks.concepts.inference import detection
+from spanwise.tasks.concepts.inference.detection import DetectionCounts
+from spanwise.tasks.concepts.inference.detector import Detector
 from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.models.causal import tokenizer_of
 from spanwise.workflows.concepts import DETECTOR
@@ -50,7 +54,7 @@ class _Documents:
 
 def detect(job: Job, config: DetectConfig) -> DetectSummary:
     """Scan every document, and return in how many each concept was detected."""
-    scanner = open_scanner(config)
+    scanner = _open_scanner(config)
     documents = _open(job, config, config.data, scanner)
     negatives = _open(job, config, config.negatives, scanner) if config.negatives else None
 
@@ -67,7 +71,15 @@ def detect(job: Job, config: DetectConfig) -> DetectSummary:
     return _summarise(job, scanner, outputs)
 
 
-def open_scanner(config: SavedConfig) -> Scanner:
+def load_detector(name: str, workspace: str | os.PathLike[str] | None = None, **settings: Any) -> Detector:
+    """Load the detector `name`, or `name@version`. It needs no Ray.
+
+    settings: `concepts`, `vector`, `detector`, `model` and `dtype`, as the command `detect` takes them.
+    """
+    return Detector(_open_scanner(SavedConfig.parse({"saved": name, "workspace": workspace, **settings})))
+
+
+def _open_scanner(config: SavedConfig) -> Scanner:
     """Return the parts of a saved detector that `config` chooses, ready to apply."""
     manifest = Workspace.at(config.workspace).artifacts(DETECTOR).open(config.saved).require_valid()
     return Scanner(manifest, **config.model_dump(include={"concepts", "vector", "detector", "model", "dtype"}))
@@ -97,24 +109,18 @@ def _find(job: Job, arguments: Sequence[str], scanner: Scanner) -> list[InputFil
     return records if records and all(file.suffix not in (".txt", ".md") for file in records) else files
 
 
-def _scan(
-    job: Job, config: DetectConfig, scanner: Scanner, documents: _Documents
-) -> list[Output[detection.DetectionCounts]]:
+def _scan(job: Job, config: DetectConfig, scanner: Scanner, documents: _Documents) -> list[Output[DetectionCounts]]:
     settings = detection.DETECTION, scanner
     needs = vars(Needs(config.gpus, scanner.encoder.model.memory(), actors=True))
+    units = []
     if scanner.reads_images:
-        units = [
-            Unit(
-                unit_key(settings, config.skip_bad_records, [(f.location.uri, f.name, f.fingerprint) for f in batch]),
-                partial(detection.detect_images, scanner, batch, config.skip_bad_records),
-            )
-            for batch in file_batches(documents.files, _IMAGES_IN_A_UNIT)
-        ]
+        for batch in file_batches(documents.files, _IMAGES_IN_A_UNIT):
+            key = unit_key(settings, config.skip_bad_records, [(f.location.uri, f.name, f.fingerprint) for f in batch])
+            units.append(Unit(key, partial(detection.detect_images, scanner, batch, config.skip_bad_records)))
         outputs = job.compute(STAGE, units, **needs)
         job.leave_out(*(output.summary.left_out for output in outputs))
         return outputs
 
-    units = []
     for file, samples in documents.samples.items():
         for shard in cut_shards(samples, scanner.encoder):
             items = [(sample.id, sample.text) for sample in shard]
@@ -124,15 +130,14 @@ def _scan(
     if corpus := documents.corpus:
         tokenizer = job.store_tokenizer(tokenizer_of(scanner.encoder.model))
         packs = pack_by_content(find_pieces(job, corpus, config.reading, tokenizer, _UNIT_TOKENS), _UNIT_TOKENS)
-        outputs += compute_packs(
-            job, STAGE, packs, partial(detection.detect_pieces, scanner), lambda _: settings, **needs
-        )
+        work = partial(detection.detect_pieces, scanner)
+        outputs += compute_packs(job, STAGE, packs, work, lambda _: settings, **needs)
     if not any(output.summary.lengths for output in outputs):
         raise InputError(f"there is no text in {documents.files[0].location}.\nCheck the paths and --text-column.")
     return outputs
 
 
-def _summarise(job: Job, scanner: Scanner, outputs: Sequence[Output[detection.DetectionCounts]]) -> DetectSummary:
+def _summarise(job: Job, scanner: Scanner, outputs: Sequence[Output[DetectionCounts]]) -> DetectSummary:
     detected = Counter[str]()
     lengths = Counter[int]()
     for output in outputs:
@@ -142,11 +147,10 @@ def _summarise(job: Job, scanner: Scanner, outputs: Sequence[Output[detection.De
         raise InputError("no image could be read.\nRun without --skip-bad-records to see the first fault.")
     if shift := scanner.length_shift(np.repeat(list(lengths), list(lengths.values()))):
         job.warn(shift)
-    concepts = [
-        {"concept": choice.concept, "threshold": choice.threshold, "detected": detected[choice.concept]}
-        for choice in scanner.choices
-    ]
+    concepts = []
     job.metric("documents", value=lengths.total())
     for choice in scanner.choices:
-        job.metric("detected_share", choice.concept, value=detected[choice.concept] / lengths.total())
+        count = detected[choice.concept]
+        concepts.append({"concept": choice.concept, "threshold": choice.threshold, "detected": count})
+        job.metric("detected_share", choice.concept, value=count / lengths.total())
     return DetectSummary(scanner.reference, lengths.total(), concepts)

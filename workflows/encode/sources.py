@@ -15,6 +15,7 @@ from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES
 from spanwise.storage.readers.fmri.words import Words
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.fmri import features
 from spanwise.tasks.fmri.expectations import Expectations
 from spanwise.tasks.fmri.features import Feature, Story
@@ -41,12 +42,16 @@ class Opened:
     pinned: dict[str, Any]  # The settings that open exactly these again.
 
     @property
+    def sources(self) -> dict[str, Feature | Expectations]:
+        """Each feature, and last what induction matches by."""
+        return {**self.features, INDUCTION: self.expectations} if self.expectations else {**self.features}
+
+    @property
     def versions(self) -> dict[str, str]:
         """A key for each feature that changes with its model or its table."""
         nothing = Story("", Words(()), Timing(None, 0, 0))
-        sources = {**self.features, INDUCTION: self.expectations}
         known = ("embedding", "llm", "concepts", INDUCTION)
-        return {name: content_key(source.key(nothing)) for name in known if (source := sources.get(name))}
+        return {name: content_key(source.key(nothing)) for name in known if (source := self.sources.get(name))}
 
 
 def open_features(
@@ -71,8 +76,6 @@ def open_features(
         by_name["llm"] = features.HiddenState(model, layer, min(config.context, model.max_positions - 1))
         pinned["llm"] = model.locator
     if "concepts" in groups:
-        from spanwise.tasks.concepts.inference.scanner import Scanner
-
         scanner = Scanner(workspace.artifacts(DETECTOR).open(str(config.detector)).require_valid())
         if scanner.reads_images:
             raise InputError(f"{config.detector!r} reads images.\nPass a detector of texts.")
@@ -93,24 +96,23 @@ def open_arrays(config: EncodeConfig, stories: Collection[str]) -> Mapping[str, 
     for name, folder in config.user_arrays.items():
         if name in ("rate", "embedding", "llm", "concepts", INDUCTION, *CONTROLS) or "+" in name:
             raise InputError(f"your own feature cannot be called {name!r}.\nChoose another name, with no plus sign.")
-        files = {
-            stem(file.location).casefold(): file
-            for file in find_files([folder])
-            if file.suffix in (".npy", *HDF5_SUFFIXES)
-        }
+        arrays = [file for file in find_files([folder]) if file.suffix in (".npy", *HDF5_SUFFIXES)]
+        files = {stem(file.location).casefold(): file for file in arrays}
         if absent := [story for story in stories if story.casefold() not in files]:
             raise InputError(f"{folder} has no {absent[0]}.npy.\nGive it an array for every story.")
         by_name[name] = features.UserArrays({story: files[story.casefold()] for story in stories})
     return by_name
 
 
-def open_saved(name: str, where: str | os.PathLike[str] | None, moved: Mapping[str, Any]) -> EncodingModel:
-    """Return a saved encoding model with its features' sources. `moved` says where any of those is now."""
-    workspace = Workspace.at(where)
-    manifest = workspace.artifacts(ENCODING_MODEL).open(name).require_valid()
-    config = FeaturesConfig.parse(manifest.details["sources"] | dict(moved))
-    store = partial(Tokenizer.save, folder=workspace.tokenizers)
-    opened = open_features(workspace, config, manifest.details["features"], store)
+def load_encoding(name: str, workspace: str | os.PathLike[str] | None = None, **moved: Any) -> EncodingModel:
+    """Load the encoding model `name`, or `name@version`. It needs no Ray.
+
+    moved: `embeddings`, `llm` or `matcher`, if that file or folder is no longer where it was.
+    """
+    home = Workspace.at(workspace)
+    manifest = home.artifacts(ENCODING_MODEL).open(name).require_valid()
+    config = FeaturesConfig.parse(manifest.details["sources"] | moved)
+    opened = open_features(home, config, manifest.details["features"], partial(Tokenizer.save, folder=home.tokenizers))
     for changed in (group for group, key in opened.versions.items() if key != manifest.details["versions"][group]):
         log.warning("what %s is computed from has been changed, moved or copied since %s was fitted.", changed, name)
     return EncodingModel(manifest, opened.features, opened.expectations)

@@ -1,7 +1,6 @@
 """Speculative decoding with a model that the user has loaded."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from spanwise.storage.errors import InputError
@@ -19,13 +18,20 @@ def speculate(
     model: Any,
     tokenizer: Any,
     prompt: str | Conversation,
-    index: str | Index | None,
-    matcher: str | None,
-    chat: bool | None,
-    workspace: str | os.PathLike[str] | None,
-    options: Mapping[str, Any],
+    *,
+    index: str | Index | None = None,
+    matcher: str | None = None,
+    chat: bool | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Generation:
-    """Return the continuation of a prompt, once the model, the index and the matcher are known to fit together."""
+    """Return the continuation of a text, or of messages, as `model.generate` would give it, with GIM's drafts.
+
+    It needs no Ray.
+    index, matcher: what GIM draws on besides exact matches in the context.
+    chat: whether a text is put as a user's message. Default: if the tokenizer has a chat template.
+    options: those of transformers' `generate`, such as `max_new_tokens`, `do_sample`, `stop_strings` and `streamer`.
+    """
     if model.config.is_encoder_decoder or not model.can_generate():
         raise InputError(
             f"a {type(model).__name__} is not a causal language model.\nLoad it with AutoModelForCausalLM."
