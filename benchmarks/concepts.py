@@ -26,7 +26,7 @@ from spanwise.storage.workspace.commits import UnitStore
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.encoders.activations import write_activations
 from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
-from spanwise.tasks.concepts.fitting.fitted import Fitted
+from spanwise.tasks.concepts.fitting.fitted import Fitted, bundle
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Recipe, best_layers
 from spanwise.tasks.concepts.fitting.selection import fit_layer
 from spanwise.tasks.concepts.fitting.thresholds import conformal_rank, conformal_threshold
@@ -113,7 +113,7 @@ def fitting_speed(report, name, embedding, layers, store):
     for layer in layers:
         attempt = store.attempt(f"fit-{layer}")
         recipe = Recipe("linear", ("superactivator",))
-        arguments = parts["train"], parts["calibration"], layer, concepts, recipe, attempt
+        arguments = Stream(parts["train"], layer), Stream(parts["calibration"], layer), concepts, recipe, attempt
         first += seconds(lambda: fits.append(attempt.commit(fit_layer(*arguments))))  # noqa: B023
         splits = []  # The loop is given its arrays in memory, and that is not timed.
         for stream in (Stream(parts[split], layer) for split in SPLITS):
@@ -123,7 +123,9 @@ def fitting_speed(report, name, embedding, layers, store):
             labels = (labels, stream.sample_labels() == 1) if splits else labels
             splits.append((states, labels, np.cumsum(stream.lengths()) - stream.lengths()))
         second += seconds(lambda: theirs.append(list(scikit_learn_layer(splits))))  # noqa: B023
-    fitted = Fitted.read(fits, best_layers(choice for fit in fits for choice in fit.summary.choices))
+    choices = best_layers(choice for fit in fits for choice in fit.summary.choices)
+    attempt = store.attempt("detector")
+    fitted = Fitted(attempt.commit(bundle(fits, choices, attempt)), choices)
     truth = Stream(parts["test"], layers[0]).sample_labels() == 1
     chosen = np.array([min(own, key=lambda each: each[:2])[2] for own in zip(*theirs, strict=True)]).T
     f1 = [

@@ -208,7 +208,7 @@ def concept_fitting(setup):
         recipe = Recipe(vector, ("superactivator",))
         fitted = fit_vectors(Stream([part], 1), concepts, recipe).probe.vectors
         results[vector] = torch.nn.functional.normalize(fitted, dim=0)[:2].cpu()
-        fit_layer([part], [part], 1, concepts, recipe, setup.attempt(vector))
+        fit_layer(Stream([part], 1), Stream([part], 1), concepts, recipe, setup.attempt(vector))
     points = Stream([part], 1).draw(2000, 0)
     centroids, members = lloyd(points, points[:10])
     return results | {"inertia": (points - centroids[members]).square().mean().cpu()}

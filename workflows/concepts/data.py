@@ -11,14 +11,12 @@ from spanwise.storage.readers.concepts.datasets import Dataset
 from spanwise.storage.readers.concepts.folders import inspect_image, inspected
 from spanwise.storage.readers.concepts.sample import SPLITS, Reading, Sample, Split
 from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.concepts.datasets import labels
-from spanwise.tasks.concepts.datasets.labels import Concept, Part
+from spanwise.tasks.concepts.datasets.labels import LABELLING, Concept, Part, describe, write_labels
 from spanwise.tasks.concepts.datasets.splitting import assign_splits, identity
-from spanwise.tasks.concepts.encoders import activations
-from spanwise.tasks.concepts.encoders.activations import cut_shards
+from spanwise.tasks.concepts.encoders.activations import ACTIVATIONS, cut_shards, write_activations
 from spanwise.tasks.concepts.encoders.encoder import Encoder
 from spanwise.tasks.concepts.encoders.vision import ImageEncoder
-from spanwise.tasks.rows import Row
+from spanwise.tasks.rows import Row, batches
 from spanwise.workflows.concepts.tables import CONCEPT_SPLITS
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
@@ -59,18 +57,13 @@ class _Inspected:
 def inspect_images(job: Job, dataset: Dataset, reading: Reading) -> Files:
     """Return the samples with each image's checksum and size, and with each mask file's concepts."""
     samples = [sample for file in dataset.files for sample in file]
-    batches = [samples[start : start + _IMAGES_TO_INSPECT] for start in range(0, len(samples), _IMAGES_TO_INSPECT)]
-    units = [
-        Unit(
-            unit_key(INSPECTION, reading.skip_bad_records, list(map(_file_versions, batch))),
-            partial(_inspect, batch, reading.skip_bad_records),
-        )
-        for batch in batches
-    ]
+    units = []
+    for batch in batches(samples, _IMAGES_TO_INSPECT):
+        key = unit_key(INSPECTION, reading.skip_bad_records, list(map(_file_versions, batch)))
+        units.append(Unit(key, partial(_inspect, batch, reading.skip_bad_records)))
     results = iter(each for output in job.compute("images", units) for each in output.summary.images)
-    files = [
-        [inspected(s, read, dataset.mask_names) for s in file if (read := next(results))] for file in dataset.files
-    ]
+    names = dataset.mask_names
+    files = [[inspected(each, read, names) for each in file if (read := next(results))] for file in dataset.files]
     reading.left_out.update(["bad"] * (len(samples) - sum(map(len, files))))
     return files
 
@@ -82,23 +75,18 @@ def make_splits(job: Job, files: Files, seed: int) -> Files:
     given = {sample.split for sample in samples}
     counts = Counter(splits)
     if empty := [split for split in SPLITS if not counts[split]]:
-        raise InputError(
-            f"{len(samples)} samples leave the {empty[0]} split empty.\nPass more, with distinct contents."
-        )
+        remedy = "Pass more, with distinct contents."
+        raise InputError(f"{len(samples)} samples leave the {empty[0]} split empty.\n{remedy}")
     if None in given and len(given) > 1:
-        unsplit = [sample.id for sample in samples if not sample.split]
-        job.warn(
-            f"{len(unsplit):,} samples, such as {unsplit[0]}, are in no split, so they train or fill missing ones."
-        )
+        ids = [sample.id for sample in samples if not sample.split]
+        job.warn(f"{len(ids):,} samples, such as {ids[0]}, are in no split, so they train or fill missing ones.")
     if given == {"test"}:
         job.warn("every file is named as a test split, so all three splits were cut from them.")
-    seen = {identity(sample) for sample, split in zip(samples, splits, strict=True) if split != "test"}
-    if copies := sum(identity(s) in seen for s, split in zip(samples, splits, strict=True) if split == "test"):
+    pairs = list(zip(samples, splits, strict=True))
+    seen = {identity(sample) for sample, split in pairs if split != "test"}
+    if copies := sum(identity(sample) in seen for sample, split in pairs if split == "test"):
         job.warn(f"{copies:,} test samples are also in another split, as the files have them.")
-    rows = (
-        {"document": s.id, "split": split, "given": split == s.split} for s, split in zip(samples, splits, strict=True)
-    )
-    job.publish(CONCEPT_SPLITS, rows)
+    job.publish(CONCEPT_SPLITS, ({"document": s.id, "split": split, "given": split == s.split} for s, split in pairs))
     assigned = iter(splits)
     return [[replace(sample, split=next(assigned)) for sample in file] for file in files]
 
@@ -138,19 +126,17 @@ def embed(
 ) -> Embedding:
     """Return the samples' states at `layers`, with their labels. Only what no earlier run has is embedded."""
     shards = [shard for file in files for shard in cut_shards(file, encoder)]
-    keys = [unit_key(activations.ACTIVATIONS, encoder, [s.content for s in shard]) for shard in shards]
-    units = []
-    splits = []
+    keys = [unit_key(ACTIVATIONS, encoder, [s.content for s in shard]) for shard in shards]
     sources = _activations(job, encoder, dict(zip(keys, shards, strict=True)), layers, gpus)
+    planned = []
     for key, shard in zip(keys, shards, strict=True):
         for split in SPLITS:
             if members := {number: sample for number, sample in enumerate(shard) if sample.split == split}:
-                described = [(number, labels.describe(sample)) for number, sample in members.items()]
-                work = partial(labels.write_labels, encoder, members, concepts, sources[key][layers[0]])
-                units.append(Unit(unit_key(labels.LABELLING, key, described, concepts), work))
-                splits.append((split, key))
+                described = [(number, describe(sample)) for number, sample in members.items()]
+                work = partial(write_labels, encoder, members, concepts, sources[key][layers[0]])
+                planned.append((split, key, Unit(unit_key(LABELLING, key, described, concepts), work)))
     parts: dict[Split, list[Part]] = {split: [] for split in SPLITS}
-    for (split, key), output in zip(splits, job.compute("labels", units), strict=True):
+    for (split, key, _), output in zip(planned, job.compute("labels", [unit for *_, unit in planned]), strict=True):
         parts[split].append(Part(sources[key], output))
     return Embedding(encoder, files, concepts, parts, gpus)
 
@@ -161,9 +147,9 @@ def _activations(
     """A unit's key is its shard's, and then a bit for each of its layers. So a listing shows what there is."""
     store = job.workspace.units(STAGE)
     stored: dict[str, list[int]] = {}
-    for entry in store.root.entries():
-        key, _, bits = entry.location.name.partition("-")
-        if key in shards and store.valid_output(entry.location.name):
+    for name in sorted(store.root.names()):
+        key, _, bits = name.partition("-")
+        if key in shards and store.valid_output(name):
             stored.setdefault(key, []).append(int(bits, 16))
     units = []
     owners = []
@@ -173,12 +159,8 @@ def _activations(
             stored_layers = stored_layers or needed
             if stored_layers & needed:
                 embedded = [layer for layer in range(stored_layers.bit_length()) if stored_layers >> layer & 1]
-                units.append(
-                    Unit(
-                        UnitKey(f"{key}-{stored_layers:x}"),
-                        partial(activations.write_activations, encoder, shard, embedded),
-                    )
-                )
+                work = partial(write_activations, encoder, shard, embedded)
+                units.append(Unit(UnitKey(f"{key}-{stored_layers:x}"), work))
                 owners.append((key, embedded))
                 needed &= ~stored_layers
     by_layer: dict[str, dict[int, Output]] = {key: {} for key in shards}

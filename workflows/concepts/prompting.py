@@ -9,7 +9,8 @@ from spanwise.tasks.concepts.diagnostics.assessment import score_rows
 from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
 from spanwise.tasks.concepts.inference import prompt, scoring
 from spanwise.tasks.concepts.inference.metrics import Verdicts
-from spanwise.tasks.models.pretrained import Pretrained, pin
+from spanwise.tasks.models.pretrained import Pretrained
+from spanwise.tasks.rows import batches
 from spanwise.workflows.concepts.data import Embedding
 from spanwise.workflows.concepts.tables import CONCEPT_PREDICTIONS
 from spanwise.workflows.engine.job import Job
@@ -18,13 +19,6 @@ from spanwise.workflows.engine.units import Unit
 _TEXT_QUESTION = "Does the text mention or express this: {concept}? Answer yes or no."
 _IMAGE_QUESTION = "Does the image show this: {concept}? Answer yes or no."
 _SAMPLES_IN_A_UNIT = 16
-
-
-def resolve_chat_model(reference: str, dtype: str, images: bool) -> Pretrained:
-    """Return the model to ask, once it is known to read this kind of sample."""
-    model = pin(reference, dtype)[0]
-    prompt.check_chat_model(model, images)
-    return model
 
 
 def ask(
@@ -37,16 +31,15 @@ def ask(
     job.inputs["prompt_model"] = model.reference
     names = [concept.name for concept in concepts]
     units = []
-    for start in range(0, len(samples), _SAMPLES_IN_A_UNIT):
-        batch = samples[start : start + _SAMPLES_IN_A_UNIT]
+    for batch in batches(samples, _SAMPLES_IN_A_UNIT):
         contents = [(sample.id, sample.content, list(map(sample.label, names))) for sample in batch]
         key = unit_key((prompt.PROMPTING, model, question, names), contents)
         units.append(Unit(key, partial(prompt.ask_samples, model, question, batch, concepts)))
     outputs = job.compute("prompt", units, gpus=embedding.gpus, memory=model.memory(), actors=True)
     job.publish_outputs(CONCEPT_PREDICTIONS, outputs, scoring.PREDICTIONS)
 
-    scores = np.concatenate([np.load(output.local(scoring.SCORES)) for output in outputs])
-    labels = np.concatenate([np.load(output.local(prompt.LABELS)) for output in outputs])
+    scores = np.concatenate([output.read_array(scoring.SCORES) for output in outputs])
+    labels = np.concatenate([output.read_array(prompt.LABELS) for output in outputs])
     shared = {"vector": None, "detector": "prompt", "threshold": 0.0}
     about = [{"concept": concept.name, "supervision": concept.supervision} | shared for concept in concepts]
     rows = score_rows(about, Verdicts(scores > 0, labels), seed)

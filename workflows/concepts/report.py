@@ -78,11 +78,8 @@ def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
 
     def shown(all_rows: Rows) -> Rows:
         """Return the rows of `vector`, and of a transferred detector, the most frequent concept first."""
-        kept = [
-            row
-            for row in all_rows
-            if row["vector"] == vector or row.get("condition") not in (None, "plain", "preamble")
-        ]
+        of_this_run = None, "plain", "preamble"
+        kept = [row for row in all_rows if row["vector"] == vector or row.get("condition") not in of_this_run]
         return sorted(kept, key=lambda row: rank[row["concept"]])
 
     drawings: list[tuple[str, Callable[[Rows], Figure], Rows]] = [
@@ -103,11 +100,10 @@ def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
 
 def _mean_over_concepts(rows: Rows) -> list[Row]:
     means = []
-    for explainer, of_explainer in grouped(rows, "explainer").items():
-        for target, of_target in grouped(of_explainer, "target").items():
-            mean: Row = {"explainer": explainer, "target": target}
-            for measure in ("f1", "insertion", "deletion"):
-                known = [row[measure] for row in of_target if row[measure] is not None]
-                mean[measure] = fmean(known) if known else None
-            means.append(mean)
+    for (explainer, target), of_pair in grouped(rows, "explainer", "target").items():
+        mean: Row = {"explainer": explainer, "target": target}
+        for measure in ("f1", "insertion", "deletion"):
+            known = [row[measure] for row in of_pair if row[measure] is not None]
+            mean[measure] = fmean(known) if known else None
+        means.append(mean)
     return means

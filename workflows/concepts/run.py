@@ -6,15 +6,14 @@ from spanwise.storage.readers.concepts.datasets import read_dataset
 from spanwise.storage.readers.concepts.sample import SPLITS, Reading
 from spanwise.storage.readers.formats.contents import describe_file
 from spanwise.storage.results.tables import INPUT_FILES
-from spanwise.storage.workspace.artifacts import check_name
+from spanwise.storage.workspace.artifacts import check_name, version_of
 from spanwise.tasks.concepts.diagnostics.localisation import Explainers
 from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
 from spanwise.tasks.concepts.fitting.recipe import Explainer, Recipe
 from spanwise.tasks.concepts.fitting.sae import find_sae
-from spanwise.workflows.concepts import data, diagnostics, fitting
+from spanwise.tasks.concepts.inference.prompt import resolve_chat_model
+from spanwise.workflows.concepts import data, diagnostics, fitting, prompting
 from spanwise.workflows.concepts.config import ConceptsConfig
-from spanwise.workflows.concepts.localisation import localise
-from spanwise.workflows.concepts.prompting import ask, resolve_chat_model
 from spanwise.workflows.concepts.report import report
 from spanwise.workflows.concepts.tables import ConceptsSummary
 from spanwise.workflows.engine.job import Job
@@ -32,7 +31,7 @@ def concepts(job: Job, config: ConceptsConfig) -> ConceptsSummary:
     tried = encoder.choose_layers(config.layers)
     layers = {vector: [sae.layer] if sae and vector == "sae" else tried for vector in config.vectors}
     chat = resolve_chat_model(config.prompt_model, config.dtype, dataset.has_images) if config.prompt_model else None
-    transferred = diagnostics.open_transferred(job, config.transfer, encoder) if config.transfer else None
+    transferred = diagnostics.open_transferred(job, config.transfer, encoder.model) if config.transfer else None
 
     job.start(config.name)
     job.inputs["model"] = encoder.model.reference
@@ -49,18 +48,20 @@ def concepts(job: Job, config: ConceptsConfig) -> ConceptsSummary:
     fits = fitting.fit(job, embedding, recipe, config.detectors, layers)
     settings = config.model_dump(include={"dtype", "window", "whole_image", "vectors"})
     saved = fitting.save(job, config.name, embedding, fits, settings)
+    leaders = saved.leaders()
+    vector = config.vectors[0]
 
-    rows = fitting.assess_detectors(job, embedding, saved, config.vectors, config.seed)
-    rows += diagnostics.describe_layers(job, embedding, fits, saved, recipe.sparsities)
-    rows += diagnostics.measure_shifts(job, embedding, saved, config.preamble, transferred, recipe)
+    rows = fitting.assess_detectors(job, embedding.parts["test"], saved, config.vectors, config.seed)
+    if leaders.choices:
+        rows += diagnostics.describe_layers(job, embedding, fits, recipe.sparsities)
+    rows += diagnostics.measure_shifts(job, embedding, leaders, config.preamble, transferred, recipe)
     if chat:
-        rows += ask(job, embedding, chat, config.question, config.prompt_samples, config.seed)
+        rows += prompting.ask(job, embedding, chat, config.question, config.prompt_samples, config.seed)
     if config.explainers:
         names = get_args(Explainer) if "all" in config.explainers else tuple(config.explainers)
         explainers = Explainers(names, config.perturbations, config.seed)
-        rows += localise(job, embedding, saved, config.vectors[0], explainers, config.explain_samples)
-    averages, localisation = report(job, embedding, saved.choices, unfit, rows, config.vectors[0])
+        rows += diagnostics.localise(job, embedding, leaders.of_vector(vector), explainers, config.explain_samples)
+    averages, localisation = report(job, embedding, saved.choices, unfit, rows, vector)
     samples: dict[str, int] = {split: len(embedding.samples(split)) for split in SPLITS}
-    return ConceptsSummary(
-        samples, [concept.name for concept in fittable], fitted_layers, saved.version, averages, localisation
-    )
+    fitted = [concept.name for concept in fittable]
+    return ConceptsSummary(samples, fitted, fitted_layers, version_of([saved.output]), averages, localisation)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from spanwise.storage.results.tables import BOOL, FLOAT, INT, TEXT, Table
+from spanwise.storage.results.tables import BOOL, FLOAT, INT, INTERVAL, TEXT, Table
 from spanwise.tasks.concepts.inference.columns import PLACE_COLUMNS
 from spanwise.tasks.rows import Row
 
 _CONCEPT = {"concept": TEXT, "vector": TEXT}
 
-_F1 = {"f1": FLOAT, "ci_low": FLOAT, "ci_high": FLOAT}
+_F1 = {"f1": FLOAT, **INTERVAL}
 
 _RATES = {"precision": FLOAT, "recall": FLOAT, "false_positive_rate": FLOAT, "positives": INT, "samples": INT}
 

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from spanwise.workflows.concepts.tables import ConceptsSummary
-from spanwise.workflows.display import counted, footer, interval_text, number_text, text_table
+from spanwise.workflows.display import counted, estimate_texts, footer, number_text, text_table
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.evidence import Evidence, Exhibit, StoredRun, marked
 
@@ -13,18 +13,10 @@ def show(console: Console, run: Run) -> None:
     summary = run.summary_as(ConceptsSummary)
     sizes = ", ".join(f"{count:,} {split}" for split, count in summary.samples.items())
     layers = ", ".join(map(str, summary.layers))
-    console.print(
-        f"{run.name}@{summary.version}: {counted(len(summary.concepts), 'concept')}; {sizes}; layers {layers}"
-    )
+    concepts = counted(len(summary.concepts), "concept")
+    console.print(f"{run.name}@{summary.version}: {concepts}; {sizes}; layers {layers}")
     rows = [
-        [
-            row["supervision"],
-            row["vector"] or "",
-            row["detector"],
-            row["concepts"],
-            number_text(row["f1"]),
-            interval_text(row),
-        ]
+        [row["supervision"], row["vector"] or "", row["detector"], row["concepts"], *estimate_texts(row, "f1")]
         for row in summary.averages
     ]
     console.print("", text_table(["labels on", "vector", "detector", "concepts", "weighted F1", "95% interval"], rows))

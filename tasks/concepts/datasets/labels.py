@@ -22,6 +22,8 @@ from spanwise.tasks.concepts.encoders.encoder import Encoder
 
 LABELLING = Algorithm("labelling tokens", 1)
 
+Labels = NDArray[np.int8]
+
 UNKNOWN = -1
 MEMBERS = "members.npy"
 SAMPLES = "samples.npy"
@@ -66,17 +68,11 @@ def describe(sample: Sample) -> object:
     masks = [(mask.concept, mask.segmentation, mask.digest, mask.value) for mask in sample.masks]
     spans = [(span.concept, span.start, span.end) for span in sample.spans]
     path = sample.image and sample.image.location.uri
-    return (
-        sample.id,
-        path,
-        sorted(sample.labels),
-        spans,
-        masks,
-        None if sample.judged is None else sorted(sample.judged),
-    )
+    judged = None if sample.judged is None else sorted(sample.judged)
+    return sample.id, path, sorted(sample.labels), spans, masks, judged
 
 
-def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> NDArray[np.int8]:
+def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> Labels:
     """Return (samples, concepts)."""
     values = {True: 1, False: 0, None: UNKNOWN}
     return np.array([[values[sample.label(concept.name)] for concept in concepts] for sample in samples], np.int8)
@@ -95,12 +91,11 @@ def write_labels(
         where = places[starts[number] : starts[number + 1]]
         tokens.append(np.tile(of_sample, (len(where), 1)))
         for column in np.flatnonzero(of_sample == 1).tolist():
-            name = concepts[column].name
-            located = concepts[column].located
-            if located and name in sample.located:
-                tokens[-1][:, column] = encoder.token_labels(sample, where, name)
+            concept = concepts[column]
+            if concept.located and concept.name in sample.located:
+                tokens[-1][:, column] = encoder.token_labels(sample, where, concept.name)
                 unseen += not tokens[-1][:, column].any()
-            elif located:
+            elif concept.located:
                 tokens[-1][:, column] = UNKNOWN
     attempt.write_array(MEMBERS, np.array(list(members)))
     attempt.write_array(SAMPLES, labels)

@@ -1,10 +1,11 @@
 """Making the splits that a data set lacks."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from spanwise.storage.keys import content_key
 from spanwise.storage.readers.concepts.sample import SPLITS, Sample, Split
+from spanwise.tasks.rows import grouped_by
 
 SHARES: dict[Split, float] = {"train": 0.6, "calibration": 0.2, "test": 0.2}
 
@@ -22,10 +23,7 @@ def assign_splits(samples: Sequence[Sample], seed: int) -> list[Split]:
 
     # A copy of a sample whose split is fixed joins it if it can, and otherwise stays out of the splits that are made.
     fixed = {identity(sample): sample.split for sample in samples if sample.split and sample.split != source}
-    groups = defaultdict(list)
-    for sample in samples:
-        if sample.split == source and identity(sample) not in fixed:
-            groups[identity(sample)].append(sample)
+    groups = grouped_by((each for each in samples if each.split == source and identity(each) not in fixed), identity)
     assigned = _stratify(groups, {split: share / total for split, share in shares.items()}, seed)
     return [
         sample.split
@@ -47,17 +45,13 @@ def _stratify(groups: Mapping[str, Sequence[Sample]], shares: Mapping[Split, flo
     """
     if len(shares) == 1:
         return dict.fromkeys(groups, *shares)
-    counts = {
-        key: Counter(name for sample in group for name in ("", *sample.concepts)) for key, group in groups.items()
-    }
-    totals = Counter[str]()
-    for of_group in counts.values():
-        totals.update(of_group)
-    rarest = {key: min(of_group, key=lambda name: (totals[name], not name, name)) for key, of_group in counts.items()}
+    names = {key: [name for sample in group for name in ("", *sample.concepts)] for key, group in groups.items()}
+    totals = Counter(name for of_group in names.values() for name in of_group)
+    rarest = {key: min(of_group, key=lambda name: (totals[name], not name, name)) for key, of_group in names.items()}
     dealt = {split: Counter[str]() for split in shares}
     assigned = {}
     for key in sorted(groups, key=lambda key: (totals[rarest[key]], rarest[key], content_key(seed, key))):
         needs = {split: [dealt[split][name] / share for name in (rarest[key], "")] for split, share in shares.items()}
         assigned[key] = min(needs, key=needs.__getitem__)
-        dealt[assigned[key]].update(counts[key])
+        dealt[assigned[key]].update(names[key])
     return assigned

@@ -1,21 +1,16 @@
 """Streaming one split's states at one layer, a few thousand tokens at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from spanwise.storage.filesystem.arrays import Ints, map_array
-from spanwise.tasks.concepts.datasets import labels
-from spanwise.tasks.concepts.datasets.labels import Part
+from spanwise.tasks.concepts.datasets.labels import ABOUT, MEMBERS, SAMPLES, TOKENS, Labels, Part
 from spanwise.tasks.concepts.encoders import activations
 from spanwise.tasks.models.devices import device
 
@@ -70,16 +65,12 @@ class Stream:
         """The number of tokens."""
         return self.samples if self.pooled else sum(part.labels.summary.tokens for part in self.parts)
 
-    def whole_samples(self) -> Stream:
-        """Return the same stream, with each sample as one token."""
-        return replace(self, pooled=True)
-
     def __iter__(self) -> Iterator[Block]:
         for part in self.parts:
             directions, norms = self._mapped(part)
             rows, lengths = self._rows(part)
-            samples = np.load(part.labels.local(labels.SAMPLES))
-            tokens = samples if self.pooled else np.load(part.labels.local(labels.TOKENS))
+            samples = part.labels.read_array(SAMPLES)
+            tokens = samples if self.pooled else part.labels.read_array(TOKENS)
             starts = np.cumsum([0, *lengths])
             step = max(256, _VALUES_IN_A_BLOCK[device().type] // directions.shape[1])
             bounds = np.unique([*np.searchsorted(starts, np.arange(0, starts[-1], step)), len(lengths)])
@@ -93,9 +84,9 @@ class Stream:
                     _tensor(lengths[first:last]),
                 )
 
-    def sample_labels(self) -> NDArray[np.int8]:
+    def sample_labels(self) -> Labels:
         """Return (samples, concepts): 1, 0 or `UNKNOWN`."""
-        return np.concatenate([np.load(part.labels.local(labels.SAMPLES)) for part in self.parts])
+        return np.concatenate([part.labels.read_array(SAMPLES) for part in self.parts])
 
     def lengths(self) -> Ints:
         """Return the number of tokens in each sample."""
@@ -103,31 +94,27 @@ class Stream:
 
     def counts(self) -> tuple[Ints, Ints]:
         """Return how many tokens have each concept, and how many are known not to."""
-        files = (part.labels.local(labels.SAMPLES if self.pooled else labels.TOKENS) for part in self.parts)
-        inside, outside = np.sum(
-            [[(values == v).sum(axis=0) for v in (1, 0)] for values in map(np.load, files)], axis=0
-        )
+        of_parts = (part.labels.read_array(SAMPLES if self.pooled else TOKENS) for part in self.parts)
+        inside, outside = np.sum([[(each == 1).sum(axis=0), (each == 0).sum(axis=0)] for each in of_parts], axis=0)
         return inside, outside
 
     def about(self) -> pa.Table:
         """Return each sample's `id`, and its text or its image's path as `content`."""
-        return pa.concat_tables(part.labels.read_table(labels.ABOUT) for part in self.parts)
+        return pa.concat_tables(part.labels.read_table(ABOUT) for part in self.parts)
 
     def places(self) -> Ints:
         """Return the characters or the pixels of every token."""
-        files = (part.shards[self.layer].local(activations.PLACES) for part in self.parts)
-        return np.concatenate(
-            [np.load(file)[self._rows(part)[0]] for file, part in zip(files, self.parts, strict=True)]
-        )
+        places = [part.shards[self.layer].read_array(activations.PLACES)[self._rows(part)[0]] for part in self.parts]
+        return np.concatenate(places)
 
-    def sample(self, number: int) -> tuple[Tensor, Ints, NDArray[np.int8]]:
+    def sample(self, number: int) -> tuple[Tensor, Ints, Labels]:
         """Return one sample's states, places and token labels."""
         for part in self.parts:
             rows, lengths = self._rows(part)
             if number < len(lengths):
                 in_sample = slice(lengths[:number].sum(), lengths[: number + 1].sum())
                 places = map_array(part.shards[self.layer].local(activations.PLACES))[rows[in_sample]]
-                return self._states(part, rows[in_sample]), places, np.load(part.labels.local(labels.TOKENS))[in_sample]
+                return self._states(part, rows[in_sample]), places, part.labels.read_array(TOKENS)[in_sample]
             number -= len(lengths)
         raise IndexError(number)
 
@@ -143,7 +130,7 @@ class Stream:
             start += len(rows)
         return torch.cat(states)
 
-    def _mapped(self, part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _mapped(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         shard = part.shards[self.layer]
         directions = map_array(shard.local(activations.directions_file(self.layer)))
         return directions, map_array(shard.local(activations.norms_file(self.layer)))
@@ -154,19 +141,19 @@ class Stream:
 
     def _rows(self, part: Part) -> tuple[Ints, Ints]:
         """Return the part's rows in its shard's files, and how many each of its samples has."""
-        starts = np.load(part.shards[self.layer].local(activations.STARTS))
-        members = np.load(part.labels.local(labels.MEMBERS))
+        starts = part.shards[self.layer].read_array(activations.STARTS)
+        members = part.labels.read_array(MEMBERS)
         if self.pooled:
             return starts[-1] + members, np.ones_like(members)
         lengths = np.diff(starts)[members]
         return np.repeat(starts[members] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()), lengths
 
 
-def _rows_of(mapped: NDArray[Any], rows: Ints) -> Tensor:
+def _rows_of(mapped: np.ndarray, rows: Ints) -> Tensor:
     """Rows that are neighbours, as they are wherever the files give the splits, are converted with no copy first."""
     selected = mapped[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else mapped.take(rows, axis=0)
     return torch.from_dlpack(selected).to(device()).float()
 
 
-def _tensor(array: NDArray[Any]) -> Tensor:
+def _tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array).to(device())

@@ -52,10 +52,8 @@ class Perturbable:
             return kept * states + (1 - kept) * self._blank
 
         by_layer = self._encoder.forward([self._window] * len(masks), layers, fade)
-        scalings = self._scalings
-        return {
-            n: scalings[n](each[:, rows].float().to(scalings[n].centre.device)).cpu() for n, each in by_layer.items()
-        }
+        states = {layer: each[:, rows].float() for layer, each in by_layer.items()}
+        return {layer: self._scalings[layer](each).cpu() for layer, each in states.items()}
 
     def mean_directions(self, masks: Tensor, layer: int) -> Tensor:
         """Return (batch, width), which gives the alignment with any target. So no mask is ever run twice."""

@@ -1,18 +1,13 @@
 """Figures of concept detectors, each drawn from the rows of a table."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from spanwise.tasks.plotting import blank, label, panels, tidy
 from spanwise.tasks.rows import Rows, grouped
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 
 _MOST_ROWS = 6
 _MOST_LAYERS = 8
@@ -23,9 +18,8 @@ def detectors(averages: Rows) -> Figure:
     groups = grouped([row for row in averages if row["f1"] is not None], "supervision")
     figure, axes = panels(list(groups), "Test F1, weighted over concepts, with 95% intervals", 3.8)
     for name, panel in axes.items():
-        _bars(
-            panel, [row | {"vector": row["vector"] or "no vector"} for row in groups[name]], "detector", "vector", "f1"
-        )
+        rows = [row | {"vector": row["vector"] or "no vector"} for row in groups[name]]
+        _bars(panel, rows, "detector", "vector", "f1")
         panel.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1))
     return figure
 
@@ -110,13 +104,10 @@ def errors(rows: Rows) -> Figure:
     for measure, panel in axes.items():
         buckets = dict(sorted(grouped(groups[measure], "at_least").items()))
         for part, whole in (("missed", "positives"), ("false_alarms", "negatives"))[: 1 + (measure == "length")]:
-            rates = [
-                sum(_of(in_bucket, part)) / (sum(_of(in_bucket, whole)) or np.nan) for in_bucket in buckets.values()
-            ]
+            rates = [sum(_of(bucket, part)) / (sum(_of(bucket, whole)) or np.nan) for bucket in buckets.values()]
             panel.plot(list(map(str, buckets)), rates, marker="o", label=f"{part.replace('_', ' ')}, of the {whole}")
-        panel.set(
-            xlabel=f"{'Labelled tokens' if measure == 'size' else 'Tokens'} in the sample, at least", ylim=(0, 1.02)
-        )
+        counted = "Labelled tokens" if measure == "size" else "Tokens"
+        panel.set(xlabel=f"{counted} in the sample, at least", ylim=(0, 1.02))
         panel.legend(frameon=False)
     return figure
 
@@ -142,18 +133,14 @@ def localisation(rows: Rows) -> Figure:
 
 def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str) -> None:
     rows = [row for row in rows if row[value] is not None]
-    names = list(grouped(rows, across))
+    places = {name: list(grouped(of_place, colour)) for name, of_place in grouped(rows, across).items()}
+    names = list(places)
     series = grouped(rows, colour)
     for number, (name, of_series) in enumerate(series.items()):
-        beside = [
-            [other for other, other_rows in series.items() if row[across] in _of(other_rows, across)]
-            for row in of_series
-        ]
+        beside = [[other for other in series if other in places[row[across]]] for row in of_series]
         width = 0.8 / max(map(len, beside))
-        at = [
-            names.index(row[across]) + (neighbours.index(name) - (len(neighbours) - 1) / 2) * width
-            for row, neighbours in zip(of_series, beside, strict=True)
-        ]
+        shifts = [(neighbours.index(name) - (len(neighbours) - 1) / 2) * width for neighbours in beside]
+        at = np.add([names.index(row[across]) for row in of_series], shifts)
         axes.bar(at, _of(of_series, value), width, color=f"C{number}", label=label(name))
         if "ci_low" in of_series[0]:
             axes.vlines(at, _of(of_series, "ci_low"), _of(of_series, "ci_high"), color="black", linewidth=1)

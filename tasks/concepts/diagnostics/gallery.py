@@ -1,29 +1,23 @@
 """Test samples with their token scores drawn on them: for each concept a hit, a miss and a false alarm."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import cm, colors
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
 
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.concepts.images import as_rgb, open_image
 from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, write_shaded
-from spanwise.tasks.rows import Rows, grouped
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from spanwise.tasks.rows import Row, Rows, grouped
 
 _OUTCOMES = ("hit", "miss", "false alarm")
 
 
 def sentences(examples: Rows) -> Figure:
     """Return the example texts, with each token shaded by its score."""
-    from matplotlib import cm, colors
-
     figure = blank(11, 2, "Dark tokens are SuperActivators, and underlined ones are labelled")
     axes = figure.add_subplot()
     line = 0.0
@@ -35,10 +29,8 @@ def sentences(examples: Rows) -> Figure:
             ends = [example["places"][0][0], *(end for _, end in example["places"])]
             pieces = [text[start:end][:24] for start, end in pairwise(ends)]
             axes.text(-13, line + 1, example["outcome"], color="grey", va="center")
-            line = write_shaded(
-                axes, list(zip(pieces, _heat(example), strict=True)), shade, line + 1, example["inside"]
-            )
-            line += 0.2
+            tokens = list(zip(pieces, _heat(example), strict=True))
+            line = write_shaded(axes, tokens, shade, line + 1, example["inside"]) + 0.2
         line += 1.4
     axes.set(xlim=(-13, LINE_CHARACTERS), ylim=(line - 0.8, -0.6))
     axes.set_axis_off()
@@ -49,9 +41,8 @@ def sentences(examples: Rows) -> Figure:
 def photos(examples: Rows) -> Figure:
     """Return the example images, each under a heat map of its patches' scores."""
     groups = grouped(examples, "concept")
-    figure = blank(
-        max(7.5, 2.6 * len(groups)), 7.4, "Patch scores: red boxes are SuperActivators, white dots are labelled"
-    )
+    title = "Patch scores: red boxes are SuperActivators, white dots are labelled"
+    figure = blank(max(7.5, 2.6 * len(groups)), 7.4, title)
     grid = figure.subplots(len(_OUTCOMES), len(groups), squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
@@ -61,9 +52,7 @@ def photos(examples: Rows) -> Figure:
     return figure
 
 
-def _photo(axes: Axes, example: Mapping[str, Any]) -> None:
-    from matplotlib.collections import PolyCollection
-
+def _photo(axes: Axes, example: Row) -> None:
     boxes = np.array(example["places"])
     heat = _heat(example)
     image = as_rgb(open_image(Location(example["content"])))
@@ -71,16 +60,15 @@ def _photo(axes: Axes, example: Mapping[str, Any]) -> None:
     image.thumbnail((480, 480))
     axes.imshow(image, extent=(0, size[0], size[1], 0))
     corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-    axes.add_collection(
-        PolyCollection(list(corners), array=heat, cmap="inferno", clim=(0, 0.8), alpha=0.45, linewidths=0)
-    )
+    shading = PolyCollection(list(corners), array=heat, cmap="inferno", clim=(0, 0.8), alpha=0.45, linewidths=0)
+    axes.add_collection(shading)
     axes.add_collection(PolyCollection(list(corners[heat == 1]), facecolors="none", edgecolors="red", linewidths=0.9))
     x, y = corners[example["inside"]].mean(axis=1).T
     axes.scatter(x, y, s=2, color="white", linewidths=0)
     axes.set_title(f"{label(example['concept'])}: {example['outcome']}", fontsize=10)
 
 
-def _heat(example: Mapping[str, Any]) -> np.ndarray:
+def _heat(example: Row) -> np.ndarray:
     """Rise from 0 at a sample's lowest score to 0.55 just under the threshold, and jump to 1 at it."""
     scores = np.array(example["scores"])
     threshold = scores.max() + 1e-6 if example["threshold"] is None else example["threshold"]

@@ -12,14 +12,13 @@ from torch.nn import functional
 from spanwise.storage.keys import Algorithm, content_key, keyed
 from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.concepts.datasets.labels import Concept, Part
+from spanwise.tasks.concepts.datasets.labels import Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.encoders.encoder import Encoder
 from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.recipe import Choice
 from spanwise.tasks.concepts.fitting.thresholds import f1_at, sweep
-from spanwise.tasks.concepts.inference.scoring import columns_of
-from spanwise.tasks.rows import Row, rows_table
+from spanwise.tasks.rows import Row, grouped, rows_table
 
 LOCALISATION = Algorithm("localising concepts", 1)
 
@@ -34,50 +33,41 @@ class Explainers:
     seed: int
 
 
-def pick_samples(
-    parts: Sequence[Part], saved: Output, choices: Sequence[Choice], concepts: Sequence[Concept], most: int, seed: int
-) -> dict[str, list[Choice]]:
+def pick_samples(parts: Sequence[Part], fitted: Fitted, most: int, seed: int) -> dict[str, list[Choice]]:
     """Draw up to `most` rightly detected samples for each concept. Return each one's choices, by its id."""
-    fitted = Fitted.read([saved], choices)
-    stream = Stream(parts, 0)
     scores = fitted.sample_scores(parts)
     # A threshold may be a sample's own score, which another processor rounds otherwise.
     fired = (scores >= fitted.cutoffs) | np.isclose(scores, fitted.cutoffs, rtol=1e-6, atol=1e-6)
-    hits = fired & (stream.sample_labels()[:, columns_of(choices, concepts)] == 1)
-    ids = stream.about()["id"].to_pylist()
+    hits = fired & (fitted.sample_labels(parts) == 1)
+    ids = Stream(parts, 0).about()["id"].to_pylist()
     picked = defaultdict(list)
-    for choice, is_hit in zip(choices, hits.T, strict=True):
+    for choice, is_hit in zip(fitted.choices, hits.T, strict=True):
         # One order for all the concepts, so that they share samples, and with those their perturbations.
         for name in sorted((ids[n] for n in np.flatnonzero(is_hit)), key=lambda name: content_key(seed, name))[:most]:
             picked[name].append(choice)
     return dict(picked)
 
 
-def explain_sample(
-    encoder: Encoder, sample: Sample, saved: Output, choices: Sequence[Choice], explainers: Explainers, attempt: Attempt
-) -> None:
+def explain_sample(encoder: Encoder, sample: Sample, fitted: Fitted, explainers: Explainers, attempt: Attempt) -> None:
     """Explain each concept in the window that has its highest token. Calibration samples need no curves."""
     from spanwise.tasks.concepts.diagnostics.explainers import Alignment, Perturbable
 
-    probes = Fitted.read([saved], choices).probes
     tokenised = encoder.tokenise(sample)
-    scalings = {choice.layer: probes[choice.probe].scaling for choice in choices}
+    scalings = {choice.layer: fitted.probes[choice.probe].scaling for choice in fitted.choices}
     windows = [Perturbable(encoder, window, tokenised.grid, scalings) for window in tokenised.windows]
     starts = np.cumsum([0, *(window.tokens for window in windows)])
     seed = int(content_key(explainers.seed, sample.id)[:8], 16)
     rows = []
-    for choice in choices:
-        probe = probes[choice.probe].take([choice.column])
-        states = [
-            window.whole[choice.layer].to(probe.centre.device) * probe.radius + probe.centre for window in windows
-        ]
+    for choice in fitted.choices:
+        probe = fitted.probe_of(choice)
+        states = [each.whole[choice.layer].to(probe.centre.device) * probe.radius + probe.centre for each in windows]
         number, scores = max(enumerate(probe(each)[:, 0].cpu() for each in states), key=lambda pair: pair[1].max())
         window = windows[number]
         places = tokenised.places[starts[number] : starts[number + 1]]
         superactivators = window.whole[choice.layer][scores >= min(choice.cutoff, float(scores.max()))]
         targets = {"global": probe.direction(0).cpu(), "local": functional.normalize(superactivators.mean(0), dim=0)}
         inside = encoder.token_labels(sample, places, choice.concept) if choice.concept in sample.located else None
-        about = {"document": sample.id, "split": sample.split, "concept": choice.concept, "vector": choice.vector}
+        about = {"document": sample.id, "split": sample.split} | choice.row()
         about |= {"labels": None if inside is None else inside.tolist(), "places": places.tolist()}
         for explainer, (name, target) in product(explainers.names, targets.items()):
             alignment = Alignment(window, choice.layer, target)
@@ -91,11 +81,8 @@ def explain_sample(
 def score_localisation(explained: Sequence[Output]) -> Iterator[Row]:
     """Yield the rows of `localisation_scores`. Each sample's attributions are first scaled to run from 0 to 1."""
     keys = ("concept", "vector", "explainer", "target")
-    groups = defaultdict(list)
-    for output in explained:
-        for row in output.read_table(ATTRIBUTIONS).drop_columns("places").to_pylist():
-            groups[tuple(row[key] for key in keys)].append(row)
-    for key, rows in sorted(groups.items()):
+    tables = (output.read_table(ATTRIBUTIONS).drop_columns("places") for output in explained)
+    for key, rows in sorted(grouped((row for table in tables for row in table.to_pylist()), *keys).items()):
         if not (tested := [row for row in rows if row["split"] == "test"]):
             continue
         scores = {name: float(np.mean([row[name] for row in tested])) for name in ("insertion", "deletion")}
@@ -108,10 +95,7 @@ def score_localisation(explained: Sequence[Output]) -> Iterator[Row]:
 
 def _tokens(rows: Sequence[Row], split: str) -> tuple[np.ndarray, np.ndarray]:
     labelled = [row for row in rows if row["split"] == split and row["labels"] is not None]
-    scaled = [
-        (values - values.min()) / (np.ptp(values) or 1)
-        for values in (np.array(row["attributions"]) for row in labelled)
-    ]
-    return np.concatenate([[], *scaled])[:, None], np.array(
-        [label for row in labelled for label in row["labels"]], bool
-    )
+    attributions = [np.array(row["attributions"]) for row in labelled]
+    scaled = [(values - values.min()) / (np.ptp(values) or 1) for values in attributions]
+    labels = [label for row in labelled for label in row["labels"]]
+    return np.concatenate([[], *scaled])[:, None], np.array(labels, bool)

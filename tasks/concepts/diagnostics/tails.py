@@ -7,16 +7,14 @@ from scipy.stats import norm
 
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.keys import Algorithm
-from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
+from spanwise.storage.workspace.commits import Attempt
+from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
 from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.probe import Probe
-from spanwise.tasks.concepts.fitting.recipe import Choices, leading
 from spanwise.tasks.concepts.fitting.reductions import reduce_scores
 from spanwise.tasks.concepts.fitting.thresholds import Scores, f1_at, tail_thresholds
-from spanwise.tasks.concepts.inference.scoring import columns_of
 from spanwise.tasks.rows import Row
 
 TAILS = Algorithm("describing tails", 0)
@@ -28,34 +26,27 @@ _TAIL = 0.01
 
 
 def describe_layer(
-    calibration: Sequence[Part],
-    test: Sequence[Part],
-    fit: Output[Choices],
-    concepts: Sequence[Concept],
-    sparsities: Sequence[float],
-    _: Attempt,
+    calibration: Sequence[Part], test: Sequence[Part], leaders: Fitted, sparsities: Sequence[float], _: Attempt
 ) -> ConceptRows:
     """Return rows of `concept_tails`, `concept_histograms` and `concept_curves`. Every threshold is calibration's."""
-    choices = leading(fit.summary.choices)
-    ((_numbers, probe),) = Fitted.read([fit], choices).by_probe()
-    columns = columns_of(choices, concepts)
-    streams = [Stream(parts, choices[0].layer) for parts in (calibration, test)]
-    located = {column: [number] for number, column in enumerate(columns) if concepts[column].located}
+    ((_numbers, probe),) = leaders.by_probe()
+    columns = leaders.columns
+    streams = [Stream(parts, leaders.choices[0].layer) for parts in (calibration, test)]
+    located = {column: [number] for number, column in enumerate(columns) if leaders.concepts[column].located}
     reduced = reduce_scores(streams[0], probe, inside=located), reduce_scores(streams[1], probe)
     labels = [stream.sample_labels() for stream in streams]
-    (_calibration_inside, calibration_outside), (inside, outside) = (
-        _token_scores(stream, probe, columns) for stream in streams
-    )
+    calibration_outside = _token_scores(streams[0], probe, columns)[1]
+    inside, outside = _token_scores(streams[1], probe, columns)
     sizes = np.concatenate([block.total((block.labels == 1).float()).cpu() for block in streams[1]])
     lengths = streams[1].lengths()
     rows = ConceptRows()
 
-    for number, (choice, column) in enumerate(zip(choices, columns, strict=True)):
+    for number, (choice, column) in enumerate(zip(leaders.choices, columns, strict=True)):
         highest = [each.samples["max"][:, [number]] for each in reduced]
         truth = [each[:, column] for each in labels]
         if not (len(inside[number]) and len(outside[number]) and len(calibration_outside[number])):
             continue
-        about = {"concept": choice.concept, "vector": choice.vector, "layer": choice.layer}
+        about = choice.row("layer")
         positive = truth[1] == 1
         tokens = reduced[0].inside.get(column, np.empty(0))
         thresholds = tail_thresholds(tokens if len(tokens) else highest[0][truth[0] == 1], sparsities)
@@ -70,13 +61,11 @@ def describe_layer(
             for sparsity, first, second in zip(sparsities, calibration_f1, test_f1, strict=False)
         )
         rows.histograms.extend(about | row for row in _histogram(inside[number], outside[number]))
-        rows.tails.append(
-            about
-            | _against_gaussians(inside[number], outside[number], sizes[positive, column], lengths[positive])
-            | {"outside_p99": p99, "f1_at_p99": test_f1[-1], "token_share": float(np.mean(inside[number] > p99))}
-            | {"sample_share": float(np.mean(highest[1][positive] > p99))}
-            | {"threshold_percentile": 100 * float(np.mean(calibration_outside[number] < choice.cutoff))}
-        )
+        tail = _against_gaussians(inside[number], outside[number], sizes[positive, column], lengths[positive])
+        tail |= {"outside_p99": p99, "f1_at_p99": test_f1[-1], "token_share": float(np.mean(inside[number] > p99))}
+        tail["sample_share"] = float(np.mean(highest[1][positive] > p99))
+        tail["threshold_percentile"] = 100 * float(np.mean(calibration_outside[number] < choice.cutoff))
+        rows.tails.append(about | tail)
     return rows
 
 

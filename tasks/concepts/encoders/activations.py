@@ -17,6 +17,7 @@ from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.encoders.encoder import Encoder
 from spanwise.tasks.concepts.encoders.vision import ImageEncoder
+from spanwise.tasks.rows import batches
 
 ACTIVATIONS = Algorithm("embedding samples", 1)
 
@@ -68,10 +69,8 @@ def write_activations(
     for batch in encoder.embed(tokenised, layers):
         for layer, states in batch.states.items():
             keep(layer, batch.tokens, states)
-            sample_numbers, summed = (
-                (batch.samples, batch.first[layer]) if encoder.has_cls else (owners[batch.tokens], states)
-            )
-            totals[layer].index_add_(0, torch.from_numpy(sample_numbers), summed.cpu())
+            rows, summed = (batch.samples, batch.first[layer]) if encoder.has_cls else (owners[batch.tokens], states)
+            totals[layer].index_add_(0, torch.from_numpy(rows), summed.cpu())
     counts = torch.tensor([len(each.windows) for each in tokenised] if encoder.has_cls else lengths)
     for layer in layers:
         keep(layer, tokens + np.arange(len(samples)), totals[layer] / counts[:, None])
@@ -84,16 +83,6 @@ def write_activations(
 
 def cut_shards(samples: Sequence[Sample], encoder: Encoder) -> Iterator[list[Sample]]:
     """Yield runs of `samples` that each have about a shard's tokens."""
-    shard: list[Sample] = []
-    size = 0.0
-    for sample in samples:
-        shard.append(sample)
-        size += (
-            encoder.most_patches if isinstance(encoder, ImageEncoder) else 1 + len(sample.text) / _CHARACTERS_IN_A_TOKEN
-        )
-        if size >= _SHARD_TOKENS:
-            yield shard
-            shard = []
-            size = 0
-    if shard:
-        yield shard
+    if isinstance(encoder, ImageEncoder):
+        return batches(samples, _SHARD_TOKENS, lambda _: encoder.most_patches)
+    return batches(samples, _SHARD_TOKENS, lambda sample: 1 + len(sample.text) / _CHARACTERS_IN_A_TOKEN)

@@ -9,13 +9,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.keys import key_fields
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.tasks.models.devices import PassSize
+from spanwise.tasks.models.devices import PassSize, as_inputs
 from spanwise.tasks.models.pretrained import Pretrained
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ _POSITIONS_ON_A_CPU = 640
 class Window:
     """One sequence for the model. `rows` are the positions in it of the sample's own tokens."""
 
-    inputs: dict[str, NDArray[Any]]
+    inputs: dict[str, np.ndarray]
     rows: Ints
     length: int
 
@@ -74,7 +73,7 @@ class Encoder(ABC):
         """Return a sample's windows, and where each of its tokens lies."""
 
     @abstractmethod
-    def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
+    def token_labels(self, sample: Sample, places: Ints, concept: str) -> np.ndarray:
         """Return whether each token touches one of the sample's spans or masks of `concept`."""
 
     @abstractmethod
@@ -82,7 +81,7 @@ class Encoder(ABC):
         """Return the window with each of the sample's tokens replaced by one that says nothing."""
 
     @abstractmethod
-    def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+    def collate(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """Return the model's inputs for one batch of windows."""
 
     @abstractmethod
@@ -94,10 +93,8 @@ class Encoder(ABC):
         import torch
 
         blocks = _blocks(self)
-        weight = next(blocks.network.parameters())
-        inputs = {name: torch.from_numpy(array).to(weight.device) for name, array in self.collate(windows).items()}
-        inputs = {name: each.to(weight.dtype) if each.is_floating_point() else each for name, each in inputs.items()}
-        return blocks.states(inputs, layers, edit)
+        inputs = {name: torch.from_numpy(array) for name, array in self.collate(windows).items()}
+        return blocks.states(as_inputs(blocks.network, inputs), layers, edit)
 
     def embed(self, samples: Sequence[Tokenised], layers: Sequence[int]) -> Iterator[Embedded]:
         """Yield the states of all the windows of `samples`. Windows of like length share a batch, in any order."""

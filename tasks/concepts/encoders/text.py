@@ -1,15 +1,12 @@
 """Texts as a model's tokens, in windows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
@@ -32,7 +29,7 @@ class TextEncoder(Encoder):
     window: int  # The most of a sample's own tokens in a window.
 
     @classmethod
-    def of(cls, model: Pretrained, config: Any, window: int) -> TextEncoder:
+    def of(cls, model: Pretrained, config: Any, window: int) -> Self:
         """Return the encoder of a model, with windows of at most `window` tokens."""
         from transformers import AutoTokenizer
 
@@ -57,7 +54,7 @@ class TextEncoder(Encoder):
         window = min(window, text_positions(config) - len(before) - len(after))
         return cls(model, depth, text.hidden_size, has_cls, tuple(before), tuple(after), filler, window)
 
-    def behind(self, preamble: str) -> TextEncoder:
+    def behind(self, preamble: str) -> Self:
         """Return an encoder that reads `preamble` before each window, and gives states for the same tokens."""
         ids = self.encode(preamble).ids[: self.window // 2].tolist()
         return replace(self, before=(*self.before, *ids), window=self.window - len(ids))
@@ -82,7 +79,7 @@ class TextEncoder(Encoder):
             windows.append(Window({"input_ids": ids}, len(self.before) + np.arange(stop - start), len(ids)))
         return Tokenised(windows, np.column_stack([tokens.starts, tokens.ends]))
 
-    def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
+    def token_labels(self, sample: Sample, places: Ints, concept: str) -> np.ndarray:
         """Return whether each token overlaps one of the sample's spans of `concept`."""
         inside = np.zeros(len(places), bool)
         for span in (span for span in sample.spans if span.concept == concept):
@@ -95,7 +92,7 @@ class TextEncoder(Encoder):
         ids[window.rows] = self.filler
         return replace(window, inputs={"input_ids": ids})
 
-    def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+    def collate(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """Return `input_ids` and `attention_mask`, padded to the longest window."""
         lengths = np.array([window.length for window in windows])
         mask = np.arange(lengths.max()) < lengths[:, None]

@@ -1,14 +1,12 @@
 """Images as a vision tower's patches, and where each patch lies in the original."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
@@ -17,9 +15,6 @@ from spanwise.storage.readers.concepts.images import as_rgb, mask_pixels, open_i
 from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.tasks.concepts.encoders.encoder import Encoder, Tokenised, Window
 from spanwise.tasks.models.pretrained import Pretrained
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 # The tokens before the patches, registers aside.
 _LEADING = {"vit": 1, "deit": 2, "dinov2": 1, "dinov2_with_registers": 1, "clip": 1, "siglip": 0, "mllama": 1}
@@ -48,7 +43,7 @@ class ImageEncoder(Encoder):
     tiles: int  # 0 unless the model lays an image over several tiles, as Llama-3.2-Vision does.
 
     @classmethod
-    def of(cls, model: Pretrained, config: Any, whole: bool) -> ImageEncoder:
+    def of(cls, model: Pretrained, config: Any, whole: bool) -> Self:
         """Return the encoder of a model's vision tower.
 
         whole: squeeze each image to the model's size, where its processor would crop it.
@@ -98,7 +93,7 @@ class ImageEncoder(Encoder):
         assert sample.image
         return self.tokenise_image(open_image(sample.image.location))
 
-    def tokenise_image(self, image: Image) -> Tokenised:
+    def tokenise_image(self, image: Image.Image) -> Tokenised:
         """Return an image's window, and the pixels of each patch."""
         frame = self.frame(*image.size)
         sides = dict(zip(("height", "width"), self.resize, strict=False))
@@ -119,10 +114,8 @@ class ImageEncoder(Encoder):
         boxes = np.clip(np.rint(corners * scale), 0, image.size * 2).astype(np.int64)
         return Tokenised([Window(inputs, rows, length)], boxes, (frame.rows, frame.columns))
 
-    def token_labels(self, sample: Sample, places: Ints, concept: str) -> NDArray[Any]:
+    def token_labels(self, sample: Sample, places: Ints, concept: str) -> np.ndarray:
         """Return whether each patch has a pixel in one of the sample's masks of `concept`."""
-        from PIL import Image
-
         assert sample.size
         frame = self.frame(*sample.size)
         mask = Image.fromarray(mask_pixels([mask for mask in sample.masks if mask.concept == concept], sample.size))
@@ -134,7 +127,7 @@ class ImageEncoder(Encoder):
         """Return the window of an image in the mean colour, which the processor normalises to zero."""
         return replace(window, inputs=window.inputs | {"pixel_values": np.zeros_like(window.inputs["pixel_values"])})
 
-    def collate(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
+    def collate(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """Return the processor's outputs for all of `windows`, as one batch."""
         return {name: np.concatenate([window.inputs[name] for window in windows]) for name in windows[0].inputs}
 

@@ -75,12 +75,11 @@ class Regression:
             offsets = centre @ weights
             total, along, shift, bias = (points.new_zeros(size, len(columns)) for size in (1, len(axes), 1, 1))
             for block in self.blocks:
-                losses, slopes, bias_slopes = loss(
-                    block, skinny_product(block.directions, weights).mul_(block.norms).sub_(offsets), columns, biases
-                )
-                total = total + losses
-                shift = shift + slopes.sum(0)
-                bias = bias + bias_slopes
+                scores = skinny_product(block.directions, weights).mul_(block.norms).sub_(offsets)
+                losses, slopes, bias_slopes = loss(block, scores, columns, biases)
+                total += losses
+                shift += slopes.sum(0)
+                bias += bias_slopes
                 along += (slopes.mul_(block.norms).T @ block.directions).T
             return total[0], torch.cat([axes.T @ (along - centre[:, None] * shift) / radius, bias])
 

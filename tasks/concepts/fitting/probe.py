@@ -1,9 +1,8 @@
 """Concept vectors at one layer, and the scores that they give to states."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from safetensors.torch import load_file, save
@@ -24,7 +23,7 @@ class Scaling:
     radius: Tensor
 
     def __call__(self, states: Tensor) -> Tensor:
-        return (states - self.centre).div_(self.radius)
+        return (states.to(self.centre.device) - self.centre).div_(self.radius)
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Probe:
 
     def __call__(self, states: Tensor) -> Tensor:
         """(tokens, width) -> (tokens, scores)"""
-        scaled = self.scaling(states.to(self.centre.device))
+        scaled = self.scaling(states)
         scores = skinny_product(functional.normalize(scaled, dim=1) if self.cosine else scaled, self.vectors)
         if self.gate is not None:
             scores += self.bias
@@ -62,7 +61,7 @@ class Probe:
             scores = torch.where((scores > self.gate) & (scores >= least), scores, 0)
         return scores if self.columns is None else scores[:, self.columns]
 
-    def take(self, columns: Sequence[int]) -> Probe:
+    def take(self, columns: Sequence[int]) -> Self:
         """Return the probe that gives only these columns of scores."""
         index = torch.tensor(list(columns), dtype=torch.long, device=self.vectors.device)
         if self.top:
@@ -82,12 +81,10 @@ def skinny_product(states: Tensor, vectors: Tensor) -> Tensor:
 
 def write_probes(attempt: Attempt, probes: Mapping[str, Probe]) -> None:
     """Write probes to one file, by their names."""
-    tensors = {
-        f"{name}/{field.name}": torch.as_tensor(value).cpu().contiguous().clone()
-        for name, probe in probes.items()
-        for field in fields(probe)
-        if (value := getattr(probe, field.name)) is not None
-    }
+    tensors: dict[str, Tensor] = {}
+    for name, probe in probes.items():
+        given = {field: value for field, value in vars(probe).items() if value is not None}
+        tensors |= {f"{name}/{field}": torch.as_tensor(given[field]).cpu().contiguous().clone() for field in given}
     attempt.write(FILE, save(tensors))
 
 

@@ -1,16 +1,13 @@
 """What to fit, and what was chosen."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import Algorithm, key_fields, keyed
-
-if TYPE_CHECKING:
-    from spanwise.tasks.concepts.fitting.sae import Autoencoder
+from spanwise.tasks.rows import Row, grouped_by
 
 Vector = Literal["mean", "linear", "kmeans", "kmeans-linear", "sae"]
 TailDetector = Literal["superactivator", "sweep", "conformal", "max"]
@@ -22,6 +19,14 @@ FITTING = Algorithm("fitting detectors", 1)
 SPARSITIES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 # The detectors that score a sample by its highest token, in the order in which one leads a concept's diagnostics.
 TAIL_DETECTORS = ("superactivator", "sweep", "max", "conformal")
+
+
+@dataclass(frozen=True)
+class Autoencoder:
+    weights: Location
+    layer: int
+    key: str
+    config: dict[str, Any] = field(compare=False)
 
 
 @keyed("vector detectors sparsities alpha penalty clusters seed sae")
@@ -57,6 +62,10 @@ class Choice:
     threshold: float | None  # None never fires.
     merit: float
 
+    def row(self, *others: str) -> Row:
+        """Return the columns that name its concept and its vector, and those for the fields `others`."""
+        return {name: getattr(self, name) for name in ("concept", "vector", *others)}
+
     @property
     def probe(self) -> str:
         """The name of the probe that has its column."""
@@ -84,10 +93,8 @@ def probe_name(vector: str, layer: int, pooled: bool) -> str:
 
 def best_layers(choices: Iterable[Choice]) -> list[Choice]:
     """Keep the best of each concept, vector and detector. Ties go to the smaller sparsity, then the earlier layer."""
-    grouped: dict[tuple[str, str, str], list[Choice]] = {}
-    for choice in choices:
-        grouped.setdefault((choice.concept, choice.vector, choice.detector), []).append(choice)
-    return [min(group, key=lambda each: (-each.merit, each.sparsity or 0, each.layer)) for group in grouped.values()]
+    groups = grouped_by(choices, lambda choice: (choice.concept, choice.vector, choice.detector))
+    return [min(group, key=lambda each: (-each.merit, each.sparsity or 0, each.layer)) for group in groups.values()]
 
 
 def leading(choices: Iterable[Choice]) -> list[Choice]:

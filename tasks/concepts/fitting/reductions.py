@@ -11,6 +11,8 @@ from spanwise.tasks.concepts.fitting.probe import Probe
 from spanwise.tasks.concepts.fitting.recipe import TAIL_DETECTORS
 from spanwise.tasks.concepts.fitting.thresholds import Scores
 
+_Columns = Mapping[int, Sequence[int]]  # For each concept, its columns in a probe.
+
 
 @dataclass(frozen=True)
 class Reduced:
@@ -24,11 +26,7 @@ def reduction_of(detector: str) -> str:
 
 
 def reduce_scores(
-    stream: Stream,
-    probe: Probe,
-    reductions: Collection[str] = ("max",),
-    seed: int = 0,
-    inside: Mapping[int, Sequence[int]] | None = None,
+    stream: Stream, probe: Probe, reductions: Collection[str] = ("max",), seed: int = 0, inside: _Columns | None = None
 ) -> Reduced:
     """Return each sample's score under each of `reductions`.
 

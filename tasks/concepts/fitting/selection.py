@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from spanwise.storage.workspace.commits import Attempt
-from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
+from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.probe import Probe, write_probes
 from spanwise.tasks.concepts.fitting.recipe import Choice, Choices, Recipe, best_layers, probe_name
@@ -16,14 +16,11 @@ from spanwise.tasks.concepts.fitting.vectors import Candidates, fit_vectors
 
 _SCORES_AT_ONCE = 1 << 23
 
+_Best = tuple[int, float | None, float | None, float]  # A column, its sparsity, its threshold and its F1.
+
 
 def fit_layer(
-    train: Sequence[Part],
-    calibration: Sequence[Part],
-    layer: int,
-    concepts: Sequence[Concept],
-    recipe: Recipe,
-    attempt: Attempt,
+    train: Stream, calibration: Stream, concepts: Sequence[Concept], recipe: Recipe, attempt: Attempt
 ) -> Choices:
     """Write the probes, cut down to the columns that were chosen, and return each concept's choices."""
     probes: dict[str, Probe] = {}
@@ -32,11 +29,11 @@ def fit_layer(
         detectors = tuple(name for name in recipe.detectors if (name == "cls") == pooled)
         if not detectors:
             continue
-        streams = Stream(train, layer, pooled), Stream(calibration, layer, pooled)
+        streams = replace(train, pooled=pooled), replace(calibration, pooled=pooled)
         candidates = fit_vectors(streams[0], concepts, recipe)
         best = best_layers(choose(*streams, candidates, concepts, replace(recipe, detectors=detectors)))
         columns = sorted({choice.column for choice in best})
-        probes[probe_name(recipe.vector, layer, pooled)] = candidates.probe.take(columns)
+        probes[probe_name(recipe.vector, train.layer, pooled)] = candidates.probe.take(columns)
         choices += [replace(choice, column=columns.index(choice.column)) for choice in best]
     write_probes(attempt, probes)
     return Choices(choices)
@@ -56,10 +53,10 @@ def choose(
     for first in range(0, len(candidates.probe), step):
         columns = range(first, min(first + step, len(candidates.probe)))
         probe = candidates.probe.take(columns)
-        columns_by_concept = {number: range(len(columns)) for number in range(len(concepts))}
-        columns_by_concept = (
-            {owners[column]: range(at, at + 1) for at, column in enumerate(columns)} if owners else columns_by_concept
-        )
+        if owners:
+            columns_by_concept = {owners[column]: range(at, at + 1) for at, column in enumerate(columns)}
+        else:
+            columns_by_concept = dict.fromkeys(range(len(concepts)), range(len(columns)))
         inside = {number: candidates_at for number, candidates_at in columns_by_concept.items() if tokens[number]}
         reduced = reduce_scores(calibration, probe, set(map(reduction_of, recipe.detectors)), recipe.seed, inside)
         train_scores = reduce_scores(train, probe).samples["max"] if "conformal" in recipe.detectors else None
@@ -71,12 +68,8 @@ def choose(
             usable = ("sweep" if d == "superactivator" and number not in inside else d for d in recipe.detectors)
             for detector in dict.fromkeys(usable):
                 if detector == "conformal" and train_scores is not None:
-                    chosen = _conformal(
-                        train_scores[:, part],
-                        train_labels[:, number],
-                        samples["max"][labels[known, number] == 0],
-                        recipe,
-                    )
+                    negatives = samples["max"][labels[known, number] == 0]
+                    chosen = _conformal(train_scores[:, part], train_labels[:, number], negatives, recipe)
                 else:
                     chosen = _best(detector, samples, labels[known, number] == 1, reduced.inside.get(number), recipe)
                 column = first + candidates_at[chosen[0]]
@@ -86,7 +79,7 @@ def choose(
 
 def _best(
     detector: str, samples: Mapping[str, Scores], labels: np.ndarray, tokens: Scores | None, recipe: Recipe
-) -> tuple[int, float | None, float | None, float]:
+) -> _Best:
     """Return the column, the sparsity, the threshold and the F1 that do best on calibration."""
     scores = samples[reduction_of(detector)]
     if detector == "sweep":
@@ -99,9 +92,7 @@ def _best(
     return column, recipe.sparsities[row], float(thresholds[row, column]), float(f1.max())
 
 
-def _conformal(
-    train: Scores, labels: np.ndarray, negatives: Scores, recipe: Recipe
-) -> tuple[int, float | None, float | None, float]:
+def _conformal(train: Scores, labels: np.ndarray, negatives: Scores, recipe: Recipe) -> _Best:
     """Choose on the training split, so that the calibration negatives stay as fresh as any new one."""
     tried = np.nextafter(conformal_threshold(train[labels == 0], recipe.alpha), np.inf)
     f1 = f1_at(train[labels != UNKNOWN], labels[labels != UNKNOWN] == 1, tried[None])[0]

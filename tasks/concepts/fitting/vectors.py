@@ -1,7 +1,7 @@
 """Fitting concept vectors on the training split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -86,7 +86,7 @@ def _separators(train: Stream, scaling: Scaling, located: Tensor, recipe: Recipe
             lambda block, columns: block.labels[:, on_tokens[columns]], *counts(train, on_tokens)
         )
     if len(on_samples := (~located).nonzero()[:, 0]):
-        vectors[:, on_samples] = regression.on_samples(on_samples, *counts(train.whole_samples(), on_samples))
+        vectors[:, on_samples] = regression.on_samples(on_samples, *counts(replace(train, pooled=True), on_samples))
     return vectors
 
 
@@ -103,6 +103,5 @@ def _clusters(train: Stream, scaling: Scaling, recipe: Recipe) -> Tensor:
         for states, clusters in zip(drawn.split(_ROWS_IN_A_BLOCK), members.split(_ROWS_IN_A_BLOCK), strict=True)
     ]
     regression = Regression(blocks, scaling, drawn, recipe.penalty)
-    return regression.on_tokens(
-        lambda block, columns: block.labels == columns, sizes.float(), len(drawn) - sizes.float()
-    )
+    inside = sizes.float()
+    return regression.on_tokens(lambda block, columns: block.labels == columns, inside, len(drawn) - inside)

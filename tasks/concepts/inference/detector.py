@@ -1,7 +1,5 @@
 """A saved detector, as a program uses it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -36,7 +34,7 @@ class Detector:
         """Return a row for each input and concept, detected or not, with the columns of `detection_scores`."""
         return self._tables(inputs)[1]
 
-    def recalibrate(self, negatives: Any, alpha: float = 0.05) -> Detector:
+    def recalibrate(self, negatives: Any, alpha: float = 0.05) -> "Detector":
         """Return a detector in which each concept fires on at most the share `alpha` of inputs like `negatives`."""
         return Detector(self._scanner.recalibrated(self._scanner.tables(_named(negatives))[1], alpha))
 

@@ -1,6 +1,5 @@
 """F1 and its relatives, with intervals from resampling the samples."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from spanwise.storage.filesystem.arrays import Floats
 from spanwise.tasks.concepts.fitting.thresholds import ratio
 from spanwise.tasks.rows import Row
-from spanwise.tasks.stats.intervals import resamples
+from spanwise.tasks.stats.intervals import interval, resamples
 
 
 @dataclass(frozen=True)
@@ -21,15 +20,21 @@ class Verdicts:
     detected: NDArray[np.bool_]
     labels: NDArray[np.int8]
 
+    def outcomes(self, column: int) -> dict[str, NDArray[np.bool_]]:
+        """Return which samples a column has as `positives`, `missed`, `negatives` and `false_alarms`."""
+        truth = self.labels[:, column]
+        detected = self.detected[:, column]
+        outcomes = {"positives": truth == 1, "missed": (truth == 1) & ~detected}
+        return outcomes | {"negatives": truth == 0, "false_alarms": (truth == 0) & detected}
+
     def describe(self, groups: Mapping[Any, Sequence[int]], seed: int) -> tuple[list[Row], dict[Any, Row]]:
         """Return a row for each column, and for each group of columns its F1, weighted by their positives."""
         positive = self.labels == 1
         negative = self.labels == 0
         outcomes = [self.detected & positive, self.detected & negative, positive]
         hits, alarms, positives = (each.sum(axis=0) for each in outcomes)
-        drawn = np.concatenate(
-            [[_weighted_sums(weights, each) for each in outcomes] for weights in resamples(len(positive), seed)], axis=1
-        )
+        sums = [[_weighted_sums(weights, each) for each in outcomes] for weights in resamples(len(positive), seed)]
+        drawn = np.concatenate(sums, axis=1)
         f1 = _f1(hits, alarms, positives)
         drawn_f1 = _f1(*drawn)
         columns = {
@@ -43,13 +48,11 @@ class Verdicts:
             _estimate(f1[n], drawn_f1[:, n]) | {name: _plain(values[n]) for name, values in columns.items()}
             for n in range(len(f1))
         ]
-        averages = {
-            name: _estimate(
-                _average(f1[members], positives[members]), _average(drawn_f1[:, members], drawn[2][:, members])
-            )
-            | {"concepts": int((positives[members] > 0).sum()), "positives": int(positives[members].sum())}
-            for name, members in groups.items()
-        }
+        averages = {}
+        for name, members in groups.items():
+            counts = positives[members]
+            estimate = _estimate(_average(f1[members], counts), _average(drawn_f1[:, members], drawn[2][:, members]))
+            averages[name] = estimate | {"concepts": int((counts > 0).sum()), "positives": int(counts.sum())}
         return rows, averages
 
 
@@ -68,9 +71,7 @@ def _average(f1: Floats, positives: Any) -> Floats:
 
 
 def _estimate(value: Any, drawn: Floats) -> Row:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # With no positives, all are NaN.
-        low, high = np.nanquantile(drawn, [0.025, 0.975])
-    return {"f1": _plain(value), "ci_low": _plain(low), "ci_high": _plain(high)}
+    return {"f1": _plain(value), **interval(drawn)}
 
 
 def _plain(value: Any) -> Any:

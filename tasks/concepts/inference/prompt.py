@@ -1,6 +1,7 @@
 """The `prompt` detector: an instruction-tuned model's yes or no."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -15,8 +16,10 @@ from spanwise.storage.readers.concepts.images import as_rgb, open_image
 from spanwise.storage.readers.concepts.sample import Sample
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, sample_labels
-from spanwise.tasks.concepts.inference.scoring import PREDICTIONS, SCORES, predictions
-from spanwise.tasks.models.pretrained import Pretrained, text_positions
+from spanwise.tasks.concepts.inference.metrics import Verdicts
+from spanwise.tasks.concepts.inference.scoring import write_predictions
+from spanwise.tasks.models.devices import as_inputs
+from spanwise.tasks.models.pretrained import Pretrained, pin, text_positions
 
 PROMPTING = Algorithm("asking a chat model", 1)
 
@@ -27,21 +30,20 @@ _ROOM_FOR_THE_QUESTION = 256
 _LONGEST_TEXT = 2048
 
 
-def check_chat_model(model: Pretrained, images: bool) -> None:
-    """Refuse a model that has no chat template, or that cannot read `images`."""
-    try:
-        template = _reader(model, images).chat_template
-        sees = hasattr(_reader(model, images), "image_processor")
-    except (OSError, ValueError, ImportError):
-        template = None
-        sees = False
-    if not template or (images and not sees):
+def resolve_chat_model(reference: str, dtype: str, images: bool) -> Pretrained:
+    """Return the model to ask. Refuse one that has no chat template, or that cannot read `images`."""
+    model = pin(reference, dtype)[0]
+    reader = None
+    with suppress(OSError, ValueError, ImportError):
+        reader = _reader(model, images)
+    if not getattr(reader, "chat_template", None) or (images and not hasattr(reader, "image_processor")):
         example = "SmolVLM-256M-Instruct" if images else "SmolLM2-135M-Instruct"
         raise InputError(
             f"{model.name!r} is not an instruction-tuned model{' that reads images' * images}.\n"
             f"Pass one with a chat template as --prompt-model, such as HuggingFaceTB/{example}."
         )
     model.require_weights()
+    return model
 
 
 def ask_samples(
@@ -57,10 +59,7 @@ def ask_samples(
         names = [concept.name.replace("_", " ") for concept, is_known in zip(concepts, known, strict=True) if is_known]
         of_sample[known] = log_odds(model, sample, [question.replace("{concept}", name) for name in names])
     about = [{"concept": concept.name, "detector": "prompt", "threshold": 0.0} for concept in concepts]
-    attempt.write_table(
-        PREDICTIONS, predictions(pa.array([each.id for each in samples]), about, scores, scores > 0, truth)
-    )
-    attempt.write_array(SCORES, scores)
+    write_predictions(attempt, pa.array([each.id for each in samples]), about, scores, Verdicts(scores > 0, truth))
     attempt.write_array(LABELS, truth)
 
 
@@ -89,13 +88,10 @@ def log_odds(model: Pretrained, sample: Sample, questions: Sequence[str]) -> lis
 
 def next_logits(network: Any, chats: Sequence[dict[str, Tensor]]) -> Tensor:
     """Return (chats, vocabulary). What the chats begin with, an image included, is read once for all of them."""
-    chats = [{name: each.to(network.device) for name, each in chat.items()} for chat in chats]
-    chats = [{name: t.to(network.dtype) if t.is_floating_point() else t for name, t in chat.items()} for chat in chats]
+    chats = [as_inputs(network, chat) for chat in chats]
     # Any other input, such as Llama-3.2-Vision's mask of cross-attention, runs along the tokens in a way of its own.
-    if (
-        not chats[0].keys() <= {"input_ids", "attention_mask", "pixel_values", "pixel_attention_mask"}
-        or len(chats) == 1
-    ):
+    usual = {"input_ids", "attention_mask", "pixel_values", "pixel_attention_mask"}
+    if chats[0].keys() - usual or len(chats) == 1:
         return torch.cat([network(**chat, logits_to_keep=1).logits[:, -1] for chat in chats])
     ids = [chat["input_ids"][0] for chat in chats]
     shortest = torch.stack([each[: min(map(len, ids)) - 1] for each in ids])
@@ -104,9 +100,8 @@ def next_logits(network: Any, chats: Sequence[dict[str, Tensor]]) -> Tensor:
     cache = network(input_ids=ids[0][None, :shared], **start, use_cache=True, logits_to_keep=1).cache
     cache.batch_repeat_interleave(len(ids))
     rests = torch.nn.utils.rnn.pad_sequence([each[shared:] for each in ids], batch_first=True)
-    last, which = torch.tensor([len(each) - shared - 1 for each in ids], device=rests.device).unique(
-        return_inverse=True
-    )
+    ends = torch.tensor([len(each) - shared - 1 for each in ids], device=rests.device)
+    last, which = ends.unique(return_inverse=True)
     return network(input_ids=rests, cache=cache, logits_to_keep=last).logits[torch.arange(len(ids)), which]
 
 

@@ -1,13 +1,11 @@
 """Applying a saved detector to new texts or images."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +22,7 @@ from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.recipe import TAIL_DETECTORS, Choice, Choices, leading
 from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_rank, conformal_threshold
 from spanwise.tasks.concepts.inference.columns import DETECTION_COLUMNS, SCORE_COLUMNS, place_columns
+from spanwise.tasks.rows import batches
 
 _TOKENS_AT_ONCE = 16384
 
@@ -74,7 +73,7 @@ class Scanner:
         """All that decides what it detects."""
         return self._saved, self.encoder, self.choices, self._lengths
 
-    def recalibrated(self, scored: pa.Table, alpha: float) -> Scanner:
+    def recalibrated(self, scored: pa.Table, alpha: float) -> Self:
         """Return a scanner with conformal thresholds, from the `detection_scores` of documents without the concepts."""
         if not 0 < alpha < 1:
             raise InputError(f"alpha cannot be {alpha}.\nPass a share between 0 and 1, such as 0.05.")
@@ -112,7 +111,7 @@ class Scanner:
 
     def tables(self, items: Iterable[tuple[str, Any]]) -> tuple[pa.Table, pa.Table]:
         """Return the `detections` and the `detection_scores` of (id, text or image) pairs."""
-        cutoffs = np.array([choice.cutoff for choice in self.choices])
+        cutoffs = Fitted(self._saved, self.choices).cutoffs
         spans = []
         rows = []
         for document in self.scan(items):
@@ -125,23 +124,15 @@ class Scanner:
                 rows.append(sizes | about | verdict)
                 if windows[column]:
                     spans += [about | row for row in _runs(document, document.scores[:, column], fired[:, column])]
-        return pa.Table.from_pylist(spans, pa.schema(DETECTION_COLUMNS)), pa.Table.from_pylist(
-            rows, pa.schema(SCORE_COLUMNS)
-        )
+        detections = pa.Table.from_pylist(spans, pa.schema(DETECTION_COLUMNS))
+        return detections, pa.Table.from_pylist(rows, pa.schema(SCORE_COLUMNS))
 
     def scan(self, items: Iterable[tuple[str, Any]]) -> Iterator[Scanned]:
         """Yield the token scores of each pair of an id and a text or an image."""
-        fitted = Fitted.read([self._saved], self.choices)
-        batch = []
-        size = 0
-        for name, content in items:
-            batch.append((name, content, self._windows(name, content)))
-            size += sum(len(window.places) for window in batch[-1][2])
-            if size >= _TOKENS_AT_ONCE:
-                yield from self._score(fitted, batch)
-                batch = []
-                size = 0
-        yield from self._score(fitted, batch)
+        fitted = Fitted(self._saved, self.choices)
+        documents = ((name, content, self._windows(name, content)) for name, content in items)
+        for batch in batches(documents, _TOKENS_AT_ONCE, lambda each: sum(len(window.places) for window in each[2])):
+            yield from self._score(fitted, batch)
 
     def _windows(self, name: str, content: Any) -> list[Tokenised]:
         """A text longer than every calibration sample is cut into windows of their mean length."""
@@ -178,9 +169,8 @@ def _select(
 ) -> list[Choice]:
     usable = [choice for choice in stored if choice.detector in TAIL_DETECTORS]
     if not usable:
-        raise InputError(
-            f"{name!r} has no detector that points to tokens.\nFit it with one of {', '.join(TAIL_DETECTORS)}."
-        )
+        tails = ", ".join(TAIL_DETECTORS)
+        raise InputError(f"{name!r} has no detector that points to tokens.\nFit it with one of {tails}.")
     for field, wanted in (("vector", [vector]), ("detector", [detector] if detector else []), ("concept", concepts)):
         available = {getattr(choice, field) for choice in usable}
         if absent := [each for each in wanted if each not in available]:

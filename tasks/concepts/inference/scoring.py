@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.keys import Algorithm
-from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.concepts.datasets import labels
-from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept, Part
+from spanwise.storage.workspace.commits import Attempt
+from spanwise.tasks.concepts.datasets.labels import TOKENS, UNKNOWN, Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.fitted import Fitted
-from spanwise.tasks.concepts.fitting.recipe import Choice, leading
+from spanwise.tasks.concepts.fitting.recipe import Choice
 from spanwise.tasks.concepts.fitting.thresholds import Scores
 from spanwise.tasks.concepts.inference.columns import place_columns
+from spanwise.tasks.concepts.inference.metrics import Verdicts
+from spanwise.tasks.rows import Row
 
 SCORING = Algorithm("scoring test samples", 0)
 
@@ -34,47 +34,27 @@ _TEXT_POSITIONS = ("first", "early", "middle", "late", "last")
 _IMAGE_POSITIONS = ("interior", "edge", "corner")
 
 
-def score_part(
-    part: Part,
-    fits: Sequence[Output],
-    choices: Sequence[Choice],
-    concepts: Sequence[Concept],
-    seed: int,
-    attempt: Attempt,
-) -> None:
+def score_part(part: Part, fitted: Fitted, seed: int, attempt: Attempt) -> None:
     """Write each sample's verdicts, its SuperActivators, and the counts that the diagnostics add up."""
-    fitted = Fitted.read(fits, choices)
-    stream = Stream([part], choices[0].layer)
     scores = fitted.sample_scores([part], seed)
-    truth = stream.sample_labels()[:, columns_of(choices, concepts)]
-    about = [{name: getattr(c, name) for name in ("concept", "vector", "detector", "threshold")} for c in choices]
+    ids = Stream([part], 0).about()["id"]
+    about = [choice.row("detector", "threshold") for choice in fitted.choices]
+    write_predictions(attempt, ids, about, scores, Verdicts(scores >= fitted.cutoffs, fitted.sample_labels([part])))
+    if (leaders := fitted.leaders()).choices:
+        _write_tokens(part, leaders, attempt)
+
+
+def write_predictions(attempt: Attempt, ids: Any, about: Sequence[Row], scores: Scores, verdicts: Verdicts) -> None:
+    """Write `scores` (samples, columns), and a row for each known label. `about` describes each column."""
+    samples, columns = np.nonzero(verdicts.labels != UNKNOWN)
+    table = pa.Table.from_pylist(about).take(columns).add_column(0, "document", ids.take(samples))
+    for name, values in {"score": scores, "detected": verdicts.detected, "label": verdicts.labels == 1}.items():
+        table = table.append_column(name, pa.array(values[samples, columns]))
     attempt.write_array(SCORES, scores)
-    attempt.write_table(PREDICTIONS, predictions(stream.about()["id"], about, scores, scores >= fitted.cutoffs, truth))
-    if leaders := leading(choices):
-        _write_tokens(part, fitted.only(leaders), concepts, attempt)
+    attempt.write_table(PREDICTIONS, table)
 
 
-def columns_of(choices: Sequence[Choice], concepts: Sequence[Concept]) -> list[int]:
-    """Return the place of each choice's concept among `concepts`."""
-    numbers = {concept.name: number for number, concept in enumerate(concepts)}
-    return [numbers[choice.concept] for choice in choices]
-
-
-def predictions(
-    ids: Any, about: Sequence[dict[str, Any]], scores: Scores, detected: NDArray[np.bool_], truth: NDArray[np.int8]
-) -> pa.Table:
-    """Return a row for each known label. `about` describes each column of the (samples, columns) arrays."""
-    samples, columns = np.nonzero(truth != UNKNOWN)
-    described = pa.Table.from_pylist(about).take(columns)
-    arrays = {"score": scores, "detected": detected, "label": truth == 1}
-    return pa.table(
-        {"document": ids.take(samples)}
-        | dict(zip(described.column_names, described.columns, strict=True))
-        | {name: values[samples, columns] for name, values in arrays.items()}
-    )
-
-
-def _write_tokens(part: Part, leaders: Fitted, concepts: Sequence[Concept], attempt: Attempt) -> None:
+def _write_tokens(part: Part, leaders: Fitted, attempt: Attempt) -> None:
     choices = leaders.choices
     stream = Stream([part], leaders.choices[0].layer)
     lengths = stream.lengths()
@@ -82,14 +62,12 @@ def _write_tokens(part: Part, leaders: Fitted, concepts: Sequence[Concept], atte
     about = stream.about()
     owners = np.repeat(np.arange(len(lengths)), lengths)
     starts = np.cumsum(lengths) - lengths
-    label_columns = columns_of(choices, concepts)
-    truth = np.load(part.labels.local(labels.TOKENS))[:, label_columns]
+    truth = part.labels.read_array(TOKENS)[:, leaders.columns]
     scores = np.empty(truth.shape, np.float32)
     norms = np.empty(truth.shape, np.int8)
     for numbers, probe in leaders.by_probe():
-        by_block = [
-            (probe(block.states).cpu(), block.norms.cpu()) for block in Stream([part], choices[numbers[0]].layer)
-        ]
+        blocks = Stream([part], choices[numbers[0]].layer)
+        by_block = [(probe(block.states).cpu(), block.norms.cpu()) for block in blocks]
         scores[:, numbers], length = (np.concatenate(each) for each in zip(*by_block, strict=True))
         medians = np.array([np.median(each) for each in np.split(length, starts[1:])])
         norms[:, numbers] = np.digitize(length / medians[owners, None].clip(1e-30), _NORM_BOUNDS)
@@ -97,15 +75,13 @@ def _write_tokens(part: Part, leaders: Fitted, concepts: Sequence[Concept], atte
 
     tokens, columns = np.nonzero(fired)
     contents = about["content"].to_pylist()
-    located = np.array([concepts[number].located for number in label_columns])
+    located = np.array([leaders.concepts[number].located for number in leaders.columns])
     described = {name: pa.array([getattr(c, name) for c in choices]) for name in ("concept", "vector", "threshold")}
     unlabelled = (truth[tokens, columns] == UNKNOWN) | ~located[columns]
-    table = (
-        {"document": about["id"].take(owners[tokens]), "token": tokens - starts[owners[tokens]]}
-        | {name: values.take(columns) for name, values in described.items()}
-        | {"score": scores[tokens, columns], "label": pa.array(truth[tokens, columns] == 1, mask=unlabelled)}
-        | place_columns(places[tokens], [contents[owner] for owner in owners[tokens]])
-    )
+    table = {"document": about["id"].take(owners[tokens]), "token": tokens - starts[owners[tokens]]}
+    table |= {name: values.take(columns) for name, values in described.items()}
+    table |= {"score": scores[tokens, columns], "label": pa.array(truth[tokens, columns] == 1, mask=unlabelled)}
+    table |= place_columns(places[tokens], [contents[owner] for owner in owners[tokens]])
     attempt.write_table(SUPERACTIVATORS, pa.table(table))
     positions = _positions(places, starts, owners)
     attempt.write_table(SINKS, pa.Table.from_pylist(list(_sinks(choices, fired, norms, *positions))))
@@ -125,13 +101,12 @@ def _positions(places: Ints, starts: Ints, owners: Ints) -> tuple[Ints, Sequence
 
 
 def _sinks(
-    choices: Sequence[Choice], fired: NDArray[np.bool_], norms: NDArray[np.int8], positions: Ints, named: Sequence[str]
-) -> Iterator[dict[str, Any]]:
+    choices: Sequence[Choice], fired: np.ndarray, norms: np.ndarray, positions: Ints, named: Sequence[str]
+) -> Iterator[Row]:
     for column, choice in enumerate(choices):
         for measure, buckets, names in (("position", positions, named), ("norm", norms[:, column], _NORMS)):
-            of_fired, of_all = (
-                np.bincount(each, minlength=len(names)) for each in (buckets[fired[:, column]], buckets)
-            )
-            for name, superactivators, tokens in zip(names, of_fired.tolist(), of_all.tolist(), strict=True):
-                about = {"concept": choice.concept, "vector": choice.vector, "measure": measure, "bucket": name}
-                yield about | {"superactivators": superactivators, "tokens": tokens}
+            of_fired = np.bincount(buckets[fired[:, column]], minlength=len(names)).tolist()
+            of_all = np.bincount(buckets, minlength=len(names)).tolist()
+            for name, superactivators, tokens in zip(names, of_fired, of_all, strict=True):
+                counts = {"superactivators": superactivators, "tokens": tokens}
+                yield choice.row() | {"measure": measure, "bucket": name} | counts

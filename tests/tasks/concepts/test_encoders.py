@@ -201,7 +201,7 @@ def test_every_explainer_finds_the_token_that_the_target_came_from(tmp_path, tin
 def test_questions_that_share_a_prefix_get_the_answers_that_they_get_alone(tmp_path):
     folder = models.tiny_model(tmp_path, GPT2, "llama", max_position_embeddings=64)
     with pytest.raises(InputError, match="not an instruction-tuned model"):
-        prompt.check_chat_model(pin(str(folder), "float32")[0], images=False)
+        prompt.resolve_chat_model(str(folder), "float32", images=False)
     (folder / "chat_template.jinja").write_text("{{ messages[0].content }}\nAnswer:")
     model = pin(str(folder), "float32")[0]
     questions = ["Is it a cat?", "Is it a rather large dog?", "Is it?"]

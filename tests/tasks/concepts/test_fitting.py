@@ -129,7 +129,9 @@ def test_selection_matches_a_loop_over_every_column_and_sparsity(tmp_path, kind,
     recipe = Recipe(kind, ("superactivator", "max", "mean", "last", "conformal"), clusters=12)
     scores = fit_vectors(Stream([train], 1), CONCEPTS, recipe).probe(torch.tensor(states)).numpy()
     attempt = attempt_in(tmp_path)
-    output = attempt.commit(selection.fit_layer([train], [calibration], 1, CONCEPTS, recipe, attempt))
+    output = attempt.commit(
+        selection.fit_layer(Stream([train], 1), Stream([calibration], 1), CONCEPTS, recipe, attempt)
+    )
     (saved,) = read_probes(output).values()
     cuts = np.cumsum(lengths)[:-1]
     assert len(output.summary.choices) == 10
@@ -158,7 +160,11 @@ def test_sweep_stands_in_where_calibration_has_no_labelled_tokens(tmp_path):
     own = np.maximum.reduceat(truth, np.cumsum(lengths) - lengths)
     calibration, _ = stored_part(tmp_path, states, -np.repeat(own, lengths, 0).astype(int), lengths, own)
     found = selection.fit_layer(
-        [train], [calibration], 1, CONCEPTS, Recipe("mean", ("superactivator",)), attempt_in(tmp_path)
+        Stream([train], 1),
+        Stream([calibration], 1),
+        CONCEPTS,
+        Recipe("mean", ("superactivator",)),
+        attempt_in(tmp_path),
     )
     assert [choice.detector for choice in found.choices] == ["sweep", "sweep"]
 
