@@ -1,7 +1,5 @@
 """What GIM expects after each word of a story, from the story so far."""
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass
 from typing import ClassVar

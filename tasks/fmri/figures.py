@@ -1,23 +1,19 @@
 """Figures of encoding models."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.tasks.plotting import blank, label, panels, tidy
-from spanwise.tasks.rows import grouped
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from spanwise.tasks.rows import Rows, grouped
 
 _SLICES = 6
 
 
-def means(rows: Sequence[Mapping[str, Any]], names: Mapping[str, str]) -> Figure:
+def means(rows: Rows, names: Mapping[str, str]) -> Figure:
     """Return each subject's mean r for each model, with its interval.
 
     names: a short one for each model.
@@ -51,9 +47,7 @@ def histograms(scores: Mapping[str, Mapping[str, Floats]]) -> Figure:
 
 def model_against_model(pairs: Mapping[tuple[str, str], tuple[Floats, Floats]]) -> Figure:
     """Return a scatter of the voxels' r for each pair of models."""
-    figure, axes = panels(
-        [str(number) for number in range(len(pairs))], "Each voxel's r, model against model", 3.8, "pairs"
-    )
+    figure, axes = panels(list(map(str, pairs)), "Each voxel's r, model against model", 3.8, "pairs")
     for panel, ((model, against), (first, second)) in zip(axes.values(), pairs.items(), strict=False):
         panel.scatter(second, first, s=6, alpha=min(0.8, 30 / np.sqrt(len(first))), linewidths=0, rasterized=True)
         panel.axline((0, 0), slope=1, color="black", linewidth=0.8)
@@ -70,9 +64,8 @@ def slices(volume: np.ndarray, sizes: Sequence[float], title: str) -> Figure:
     largest = float(np.abs(volume).max())
     steps = np.linspace(0, len(filled), _SLICES + 1)[1:-1].astype(int)
     chosen = sorted({*filled[steps].tolist(), int(volume.max(axis=(0, 1)).argmax())})
-    figure = blank(
-        max(6.5, 1.5 + 2 * len(chosen)), 3.2, f"{label(title)}: r in axial slices, the subject's left on the left"
-    )
+    heading = f"{label(title)}: r in axial slices, the subject's left on the left"
+    figure = blank(max(6.5, 1.5 + 2 * len(chosen)), 3.2, heading)
     for axes, at in zip(figure.subplots(1, len(chosen), squeeze=False)[0], chosen, strict=True):
         style: dict[str, Any] = {"origin": "lower", "cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
         image = axes.imshow(np.ma.masked_equal(volume[:, :, at].T, 0), aspect=sizes[1] / sizes[0], **style)
@@ -85,7 +78,6 @@ def lags(volumes_back: Ints) -> Figure:
     """Return a histogram of how many volumes back the matches lie."""
     figure = blank(6.5, 3.6, "How far back the induction matches lie")
     axes = tidy(figure.add_subplot(xlabel="Volumes back", ylabel="Test volumes"))
-    axes.hist(
-        volumes_back, np.arange(0, volumes_back.max() + 2 + (step := 1 + volumes_back.max() // 80), step).tolist()
-    )
+    step = 1 + volumes_back.max() // 80
+    axes.hist(volumes_back, np.arange(0, volumes_back.max() + 2 + step, step).tolist())
     return figure

@@ -25,7 +25,11 @@ WEIGHTS = "weights.npy"
 
 @dataclass(frozen=True)
 class Design:
+    """One subject's features and responses for the stories of one split, and the models to fit to them."""
+
     split: Split
+    models: Models
+    responses: Sequence[Responses]
     groups: Mapping[str, Output[GroupSummary]]
     delays: Sequence[int]
 
@@ -33,9 +37,9 @@ class Design:
         """Return the number of a group's features: its columns at every delay."""
         return self.groups[group].summary.columns * len(self.delays)
 
-    def memory(self, groups: Sequence[str], voxels: int) -> int:
-        """Return about the most bytes that it takes to decompose `groups`, or to fit a block of `voxels` on them."""
-        features = sum(map(self.width, groups))
+    def memory(self, voxels: int) -> int:
+        """Return about the most bytes that it takes to decompose all the groups, or to fit a block of `voxels`."""
+        features = sum(map(self.width, self.models.groups))
         rows = len(self.split.row_folds())
         folds = int(self.split.row_folds().max()) + 1
         decomposing = 12 * rows * features + 8 * (folds + 4) * min(rows, features) ** 2
@@ -46,6 +50,10 @@ class Design:
         rows = range(*self.split.starts[number : number + 2])
         by_group = [delayed(read_rows(self.groups[group].folder / ROWS, rows), self.delays) for group in groups]
         return torch.from_numpy(np.hstack(by_group)).to(device())
+
+    def observed(self, number: int, voxels: range) -> Tensor:
+        """Return (volumes, voxels) of the responses to one story of the split."""
+        return torch.from_numpy(read_voxels(self.responses[number], voxels)).to(device())
 
     def columns(self, groups: Sequence[str], among: Sequence[str]) -> Tensor:
         """Return where the columns of `groups` lie among those of `among`."""
@@ -94,30 +102,20 @@ def write_bases(design: Design, groups: Groups, search: Search, attempt: Attempt
 
 
 def fit_block(
-    design: Design,
-    models: Models,
-    bases: Mapping[Groups, Output],
-    responses: Sequence[Responses],
-    voxels: range,
-    search: Search,
-    scoring: Scoring,
-    attempt: Attempt,
+    design: Design, bases: Mapping[Groups, Output], voxels: range, search: Search, scoring: Scoring, attempt: Attempt
 ) -> None:
     """Write the main model's weights, and for each model of `Models.fitted` and each test story the voxels' scores."""
     split = design.split
+    models = design.models
     all_groups = models.groups
-    products, power = _products(design, all_groups, responses, voxels)
+    products, power = _products(design, voxels)
     fits = {
-        groups: _fit(
-            bases[groups], products[:, design.columns(groups, all_groups)], search.of(groups), search.penalties
-        )
+        groups: _fit(bases[groups], products[:, design.columns(groups, all_groups)], groups, search)
         for groups in models.fitted
     }
-    valid = np.all([np.load(story.local(VALID))[voxels.start : voxels.stop] for story in responses], axis=0)
-    tested = [
-        (n, design.story(n, all_groups), _observed(responses[n], voxels))
-        for n in range(len(split.train), len(responses))
-    ]
+    valid = np.all([story.read_array(VALID)[voxels.start : voxels.stop] for story in design.responses], axis=0)
+    test_stories = range(len(split.train), len(split.stories))
+    tested = [(n, design.story(n, all_groups), design.observed(n, voxels)) for n in test_stories]
     by_score: dict[str, list[Tensor]] = {"cv_r2": [], "r": [], "p": [], "resampled": []}
     for model in models.fitted:
         weights, penalties, error = _best(design, model, {groups: fits[groups] for groups in models.within(model)})
@@ -140,21 +138,15 @@ def fit_block(
     attempt.write(SCORES, save({name: tensor.cpu().contiguous() for name, tensor in scores.items()}))
 
 
-def _observed(story: Responses, voxels: range) -> Tensor:
-    return torch.from_numpy(read_voxels(story, voxels)).to(device())
-
-
-def _products(
-    design: Design, groups: Sequence[str], responses: Sequence[Responses], voxels: range
-) -> tuple[Tensor, Tensor]:
+def _products(design: Design, voxels: range) -> tuple[Tensor, Tensor]:
     """Return each fold's X'y as (folds, features, voxels), and y'y, holding one story at a time."""
     folds = design.split.row_folds()
     starts = design.split.starts
-    products = torch.zeros(folds.max() + 1, sum(map(design.width, groups)), len(voxels), device=device())
+    products = torch.zeros(folds.max() + 1, sum(map(design.width, design.models.groups)), len(voxels), device=device())
     power = torch.zeros(len(voxels), device=device())
     for number in range(len(design.split.train)):
-        features = design.story(number, groups)
-        observed = _observed(responses[number], voxels)
+        features = design.story(number, design.models.groups)
+        observed = design.observed(number, voxels)
         of_story = folds[starts[number] : starts[number + 1]]
         for fold in np.unique(of_story):
             rows = slice(*np.searchsorted(of_story, [fold, fold + 1]))
@@ -163,12 +155,13 @@ def _products(
     return products, power
 
 
-def _fit(bases: Output, products: Tensor, tried: Floats, listed: Sequence[float]) -> _Fit:
+def _fit(bases: Output, products: Tensor, groups: Groups, search: Search) -> _Fit:
     def basis(number: int, fold: int) -> Basis:
         tensors = load((bases.folder / f"{number}-{fold}.safetensors").read_bytes())
         return Basis(**{name: bool(each) if name == "is_gram" else each.to(device()) for name, each in tensors.items()})
 
-    penalties = products.new_tensor(listed)
+    tried = search.of(groups)
+    penalties = products.new_tensor(search.penalties)
     total = products.sum(0)
     folds = len(products)
     errors = [cross_validate((basis(n, fold) for fold in range(folds)), products, penalties) for n in range(len(tried))]

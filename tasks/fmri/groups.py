@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.filesystem.arrays import Ints, Vectors
+from spanwise.storage.filesystem.arrays import Ints, Vectors, map_array
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri.features import VALUES, Story
 from spanwise.tasks.fmri.matching import FOLLOWING, moments_file
@@ -33,10 +33,8 @@ def write_word_group(split: Split, values: Sequence[Output], dimensions: int, at
 
     dimensions: how many principal components of the training words to keep, or 0 to leave the values as they are.
     """
-    widths = {
-        story.name: np.load(of_story.local(VALUES), mmap_mode="r").shape[1]
-        for story, of_story in zip(split.stories, values, strict=True)
-    }
+    stories = list(zip(split.stories, values, strict=True))
+    widths = {story.name: map_array(of_story.local(VALUES)).shape[1] for story, of_story in stories}
     narrow = min(widths, key=widths.__getitem__)
     wide = max(widths, key=widths.__getitem__)
     if widths[narrow] != widths[wide]:
@@ -48,16 +46,13 @@ def write_word_group(split: Split, values: Sequence[Output], dimensions: int, at
         count = 0
         total = np.zeros(widths[wide])
         gram = np.zeros((widths[wide], widths[wide]))
-        for of_story in (np.load(output.local(VALUES)).astype(np.float64) for output in values[: len(split.train)]):
-            count = count + len(of_story)
-            total = total + of_story.sum(axis=0)
-            gram = gram + of_story.T @ of_story
+        for of_story in (output.read_array(VALUES).astype(np.float64) for output in values[: len(split.train)]):
+            count += len(of_story)
+            total += of_story.sum(axis=0)
+            gram += of_story.T @ of_story
         axes = _leading(gram - np.outer(total, total) / count, dimensions)
         attempt.write_array(PROJECTION, projection := np.vstack([axes, -total / count @ axes]).astype(np.float32))
-    rows = [
-        word_rows(story, np.load(of_story.local(VALUES)), projection)
-        for story, of_story in zip(split.stories, values, strict=True)
-    ]
+    rows = [word_rows(story, of_story.read_array(VALUES), projection) for story, of_story in stories]
     return _write_rows(np.vstack(rows), attempt)
 
 
@@ -78,20 +73,14 @@ def write_components(
 ) -> GroupSummary:
     """Write the principal components of the responses to `train` and then `later`, each of unit variance on `train`."""
     voxels = train[0].summary.voxels
-    random = np.random.default_rng(0)
-    basis = (
-        np.eye(voxels, dtype=np.float32)
-        if voxels <= _EXACT_VOXELS
-        else random.standard_normal((voxels, count + _SPARE_COMPONENTS), np.float32)
-    )
-    for _ in range(0 if voxels <= _EXACT_VOXELS else _ROUNDS):
-        basis = np.linalg.qr(
-            sum(rows_of_story.T @ (rows_of_story @ basis) for rows_of_story in map(read_voxels, train))
-        )[0]
-    gram = sum(
-        rows_of_story.T.astype(np.float64) @ rows_of_story
-        for rows_of_story in (read_voxels(story) @ basis for story in train)
-    )
+    if voxels <= _EXACT_VOXELS:
+        basis = np.eye(voxels, dtype=np.float32)
+    else:
+        basis = np.random.default_rng(0).standard_normal((voxels, count + _SPARE_COMPONENTS), np.float32)
+        for _ in range(_ROUNDS):
+            basis = np.linalg.qr(sum(story.T @ (story @ basis) for story in map(read_voxels, train)))[0]
+    projected = (read_voxels(story) @ basis for story in train)
+    gram = sum(story.T.astype(np.float64) @ story for story in projected)
     loadings = (basis @ _leading(np.asarray(gram), count)).astype(np.float32)
     rows = [read_voxels(story) @ loadings for story in [*train, *later]]
     scale = _scale(np.vstack(rows[: len(train)]))
@@ -106,15 +95,14 @@ def write_response_group(
 
     Such features are never z-scored within a story, which would tell each volume of the later ones.
     """
-    reduced = np.load(components.local(ROWS))
+    reduced = components.read_array(ROWS)
     if group == AUTOREGRESSION:  # Once delayed, these are all the volumes back to three times the number of delays.
         stories = np.split(reduced, split.starts[1:-1])
         rows = np.vstack([delayed(of_story, range(0, FOLLOWING * delays, delays)) for of_story in stories])
     else:
-        moments = np.load(matches.local(moments_file(group)))
-        rows = sum(what_followed(reduced, column, forecast) for column in moments.T) / (moments >= 0).sum(
-            axis=1, keepdims=True
-        ).clip(1)
+        moments = matches.read_array(moments_file(group))
+        counts = (moments >= 0).sum(axis=1, keepdims=True).clip(1)
+        rows = sum(what_followed(reduced, column, forecast) for column in moments.T) / counts
     attempt.write_array(SCALE, scale := _scale(rows[: split.starts[len(split.train)]]))
     return _write_rows(rows / scale, attempt)
 

@@ -98,9 +98,8 @@ def match_training_stories(
     usable = followed(split.lengths[: len(split.train)])
     parts = []
     for of_story, start in zip(keys, split.starts, strict=False):
-        parts.append(
-            nearest(of_story, memory, usable & (folds != (folds[start] if start < len(folds) else -1)), neighbours)
-        )
+        own_fold = folds[start] if start < len(folds) else -1
+        parts.append(nearest(of_story, memory, usable & (folds != own_fold), neighbours))
     write_sparse(memory, attempt)
     _write(Matches.join(parts), {}, attempt)
     return MatchesSummary()
@@ -116,9 +115,8 @@ def match_earlier_moments(split: Split, expected: Sequence[Output], seed: int, a
         of_story = [earlier(volume_keys(story, each)) for story, each in zip(split.stories, by_word, strict=True)]
         trained = np.concatenate([each.similarities[GAP:] for each in of_story[: len(split.train)]])
         cutoff = float(np.quantile(trained, _WEAKEST))
-        return Matches.join(
-            [each.from_row(at).above(cutoff) for each, at in zip(of_story, split.starts, strict=False)]
-        ), cutoff
+        placed = [each.from_row(start) for each, start in zip(of_story, split.starts, strict=False)]
+        return Matches.join(placed).above(cutoff), cutoff
 
     real, cutoff = strongest([read_sparse(output) for output in expected])
     rows = np.arange(len(real.moments))

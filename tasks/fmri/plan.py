@@ -1,7 +1,5 @@
 """Which stories train and which test, which models are fitted, and which penalties each may choose from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from zlib import crc32

@@ -8,7 +8,6 @@ space.*         a map of ones in the input's format
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +52,7 @@ class ResponsesSummary:
     files: list[Row]  # Of `input_files`.
 
 
+Mask = Output[MaskSummary]
 Responses = Output[ResponsesSummary]
 
 
@@ -63,11 +63,7 @@ def write_mask(files: Sequence[InputFile], attempt: Attempt) -> MaskSummary:
 
 
 def write_responses(
-    recordings: Sequence[Recording],
-    mask: Output[MaskSummary] | None,
-    trim: tuple[int, int],
-    confounds: Sequence[str],
-    attempt: Attempt,
+    recordings: Sequence[Recording], mask: Mask | None, trim: tuple[int, int], confounds: list[str], attempt: Attempt
 ) -> ResponsesSummary:
     """Write one story's cleaned responses, and return what the files say of them.
 
@@ -98,12 +94,11 @@ def write_responses(
         for repeat in scan.repeats:
             valid = valid & standardise(repeat[kept], nuisance[kept])
             total = repeat[kept] if total is None else np.add(total, repeat[kept], out=total)
-            count = count + 1
+            count += 1
     assert total is not None
     if count > 1:
-        attempt.write_array(
-            CEILING, noise_ceiling(np.einsum("tv,tv->v", total, total) / (len(total) * count**2), count)
-        )
+        variance = np.einsum("tv,tv->v", total, total) / (len(total) * count**2)
+        attempt.write_array(CEILING, noise_ceiling(variance, count))
         valid &= standardise(total)
     total[:, ~valid] = 0
     attempt.write_array(RESPONSES, total.T)
@@ -115,7 +110,7 @@ def write_responses(
     return ResponsesSummary(space.describe(), space.count, isinstance(space, Volume), volumes, count, trs, inputs)
 
 
-def standardise(values: NDArray[Any], nuisance: Floats | None = None) -> NDArray[np.bool_]:
+def standardise(values: np.ndarray, nuisance: Floats | None = None) -> NDArray[np.bool_]:
     """Z-score each column in place, after regressing out `nuisance`. Return which could be; the others become zeros."""
     from scipy.linalg import orth
 
@@ -134,7 +129,7 @@ def standardise(values: NDArray[Any], nuisance: Floats | None = None) -> NDArray
     return valid
 
 
-def noise_ceiling(variance_of_mean: NDArray[Any], repeats: int) -> NDArray[Any]:
+def noise_ceiling(variance_of_mean: np.ndarray, repeats: int) -> np.ndarray:
     """Return the highest r that the mean of z-scored repeats allows (Schoppe et al. 2016), and at least 0.25."""
     signal = (repeats * variance_of_mean - 1) / (repeats - 1)
     return np.asarray(np.sqrt((signal / np.maximum(variance_of_mean, 1e-30)).clip(_LOWEST_CEILING**2, 1)))

@@ -1,6 +1,6 @@
 """Joining the blocks of one fit: its tables by voxel, and its maps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,9 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.readers.fmri.companions import read_regions
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.fmri.fitting import SCORES
+from spanwise.tasks.fmri.fitting import SCORES, Design
 from spanwise.tasks.fmri.matching import SIMILARITIES, moments_file
-from spanwise.tasks.fmri.plan import INDUCTION, Models, Split, model_name
+from spanwise.tasks.fmri.plan import INDUCTION, Split, model_name
 from spanwise.tasks.fmri.responses import CEILING, read_space
 from spanwise.tasks.rows import Row
 
@@ -37,36 +37,28 @@ class FitResults:
 
 
 def write_results(
-    about: Mapping[str, str],
-    split: Split,
-    models: Models,
-    blocks: Sequence[Output],
-    tested: Sequence[Output],
-    atlas: Sequence[InputFile],
-    matches: Output | None,
-    attempt: Attempt,
+    about: Row, design: Design, blocks: list[Output], atlas: list[InputFile], matches: Output | None, attempt: Attempt
 ) -> FitResults:
     """Write the tables and the maps of one fit, and return its mean scores.
 
-    about: the subject and the setting. tested: the responses to the test stories.
+    about: the subject and the setting.
     """
+    split = design.split
+    models = design.models
+    tested = design.responses[len(split.train) :]
     read = [load((block.folder / SCORES).read_bytes()) for block in blocks]
     valid = np.concatenate([each["valid"] for each in read])
     space = read_space(tested[0])
     if not valid.any():
-        raise InputError(
-            f"every voxel of {about['subject']} is NaN or constant in some story.\nCheck the files and --mask."
-        )
-    joined = {
-        name: np.concatenate([each[name] for each in read], -1)[..., valid] for name in ("r", "p", "cv_r2", "penalties")
-    }
+        subject = about["subject"]
+        raise InputError(f"every voxel of {subject} is NaN or constant in some story.\nCheck the files and --mask.")
+    measures = "r", "p", "cv_r2", "penalties"
+    joined = {name: np.concatenate([each[name] for each in read], -1)[..., valid] for name in measures}
     q = false_discovery_control(joined["p"].clip(0, 1), axis=-1)
-    regions = {"region": pa.array(read_regions(atlas, space), pa.string())} if atlas else {}
-    places = {name: pa.array(values, from_pandas=True) for name, values in space.coordinates().items()}
-    places = {
-        name: values.filter(valid)
-        for name, values in ({"voxel": pa.array(np.arange(len(valid)))} | places | regions).items()
-    }
+    coordinates = {"voxel": np.arange(len(valid)), **space.coordinates()}
+    places = {name: pa.array(values, from_pandas=True).filter(valid) for name, values in coordinates.items()}
+    if atlas:
+        places["region"] = pa.array(read_regions(atlas, space), pa.string()).filter(valid)
     voxels = []
     shares = []
     means: list[dict[str, Any]] = []
@@ -83,39 +75,33 @@ def write_results(
         of_story = {**about, "story": story.name}
         main = model_name(models.main)
         r = dict(zip(models.fitted, joined["r"][:, number], strict=True))
-        ceiling = {"ceiling": np.load(responses.local(CEILING))[valid]} if CEILING in responses.files else {}
+        ceiling = {"ceiling": responses.read_array(CEILING)[valid]} if CEILING in responses.files else {}
         for at, model in enumerate(models.fitted):
             scores = {"r": r[model], "cv_r2": joined["cv_r2"][at]}
             named = of_story | {"model": model_name(model)}
             scores |= {"r_normalised": r[model] / ceiling["ceiling"]} if ceiling else {}
-            means.append(
-                named | {"voxels": int(valid.sum())} | {n: float(v.mean(dtype=float)) for n, v in scores.items()}
-            )
+            averages = {name: float(values.mean(dtype=float)) for name, values in scores.items()}
+            means.append(named | {"voxels": int(valid.sum())} | averages)
             if model in models.reported:
                 means[-1]["significant"] = int((q[at, number] <= FALSE_DISCOVERY_RATE).sum())
-                voxels.append(
-                    _table(named, places | scores | ceiling | {"p": joined["p"][at, number], "q": q[at, number]})
-                )
+                significance = {"p": joined["p"][at, number], "q": q[at, number]}
+                voxels.append(_table(named, places | scores | ceiling | significance))
                 add_map(story.name, model_name(model), "r", r[model])
         add_map(story.name, main, "q", q[0, number], 1)
         for name, values in ceiling.items():
             add_map(story.name, main, name, values)
         for group, penalty in zip(models.main, joined["penalties"], strict=True):
             unique = _signed_square(r[models.main]) - _signed_square(r.get(models.without(group), 0))
-            shares.append(
-                _table(
-                    of_story | {"feature": group}, {"voxel": places["voxel"], "unique_r2": unique, "penalty": penalty}
-                )
-            )
+            by_voxel = {"voxel": places["voxel"], "unique_r2": unique, "penalty": penalty}
+            shares.append(_table(of_story | {"feature": group}, by_voxel))
             add_map(story.name, main, f"unique-{group}", unique)
 
     attempt.write_table(VOXELS, table := pa.concat_tables(voxels, promote_options="default"))
     attempt.write_table(SHARES, pa.concat_tables(shares))
     attempt.write_array(RESAMPLED, sum(each["resampled"].astype(np.float64) for each in read) / valid.sum())
     if atlas:
-        grouped = table.filter(table["region"].is_valid()).group_by(
-            [*about, "story", "model", "region"], use_threads=False
-        )
+        in_regions = table.filter(table["region"].is_valid())
+        grouped = in_regions.group_by([*about, "story", "model", "region"], use_threads=False)
         averaged = grouped.aggregate([("r", "mean"), ("r", "count")])
         attempt.write_table(REGIONS, averaged.rename_columns({"r_mean": "r", "r_count": "voxels"}))
     if matches and (rows := [{**about, **row} for row in _matches(split, matches)]):
@@ -128,16 +114,14 @@ def _signed_square(r: Any) -> Any:
 
 
 def _table(constants: Mapping[str, str], columns: Mapping[str, Any]) -> pa.Table:
-    return pa.table(
-        {name: pa.repeat(value, len(columns["voxel"])) for name, value in constants.items()} | dict(columns)
-    )
+    repeated = {name: pa.repeat(value, len(columns["voxel"])) for name, value in constants.items()}
+    return pa.table({**repeated, **columns})
 
 
-def _matches(split: Split, matches: Output) -> Iterator[dict[str, Any]]:
+def _matches(split: Split, matches: Output) -> Iterator[Row]:
     """Yield the best few matches of each volume of the test stories."""
-    moments, similarities = (
-        np.load(matches.local(name))[:, :_MATCHES_LISTED] for name in (moments_file(INDUCTION), SIMILARITIES)
-    )
+    moments = matches.read_array(moments_file(INDUCTION))[:, :_MATCHES_LISTED]
+    similarities = matches.read_array(SIMILARITIES)
     rows = [(story.name, *row) for story in split.stories for row in enumerate(story.timing.passages(story.words))]
     first = split.starts[len(split.train)]
     for row, rank in np.argwhere(moments[first:] >= 0) + np.array([first, 0]):

@@ -97,9 +97,8 @@ class FoldedDesign:
 def cross_validate(bases: Iterable[Basis], products: Tensor, penalties: Tensor) -> Tensor:
     """Return (penalties, voxels): `Basis.errors`, summed. `products` is each fold's X'y: (folds, features, voxels)."""
     total = products.sum(0)
-    return torch.stack(
-        [basis.errors(total - held_out, held_out, penalties) for basis, held_out in zip(bases, products, strict=False)]
-    ).sum(0)
+    folds = zip(bases, products, strict=False)
+    return torch.stack([basis.errors(total - held_out, held_out, penalties) for basis, held_out in folds]).sum(0)
 
 
 def _significant(symmetric: Tensor) -> tuple[Tensor, Tensor]:

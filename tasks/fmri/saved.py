@@ -1,11 +1,10 @@
 """A saved encoding model: predicting the responses to a new story, and the passages behind a prediction."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from spanwise.tasks.fmri import groups, matching
 from spanwise.tasks.fmri.expectations import Expectations, read_sparse, write_sparse
 from spanwise.tasks.fmri.features import Feature, Story, user_rows
 from spanwise.tasks.fmri.fitting import WEIGHTS, Design
-from spanwise.tasks.fmri.matching import MatchesSummary
 from spanwise.tasks.fmri.plan import INDUCTION
 from spanwise.tasks.fmri.responses import read_space, write_space
 from spanwise.tasks.fmri.timing import Timing
@@ -43,28 +41,23 @@ class RecipeSummary:
 
 
 def write_recipe(
-    design: Design,
-    main: Sequence[str],
-    story: Output,
-    induction: tuple[Output, Output[MatchesSummary]] | None,
-    attempt: Attempt,
+    design: Design, components: Output | None, matches: Output[Any] | None, attempt: Attempt
 ) -> RecipeSummary:
     """Write what a saved model needs beside its weights, and return its groups' widths.
 
-    Keep all but the weights that a prediction needs. induction: the response's components, and the matches.
+    Keep all but the weights that a prediction needs. Only induction has `components` and `matches`.
     """
-    write_space(read_space(story), attempt)
-    for number, group in enumerate(main):
+    write_space(read_space(design.responses[0]), attempt)
+    for number, group in enumerate(design.models.main):
         for name in design.groups[group].files.keys() & {groups.PROJECTION, groups.SCALE}:
             attempt.write(f"{number}-{name}", (design.groups[group].folder / name).read_bytes())
-    widths = list(map(design.width, main))
-    if not induction:
+    widths = list(map(design.width, design.models.main))
+    if not (components and matches):
         return RecipeSummary(widths)
-    components, matches = induction
     if matches.summary.cutoff is not None:
         attempt.write(_LOADINGS, (components.folder / groups.PROJECTION).read_bytes())
         return RecipeSummary(widths, cutoff=matches.summary.cutoff)
-    attempt.write(groups.ROWS, (components.folder / groups.ROWS).read_bytes())
+    attempt.copy(components.folder / groups.ROWS)
     attempt.write_table(_PASSAGES, _passages(design.split.train))
     write_sparse(read_sparse(matches), attempt)
     return RecipeSummary(widths, lengths=design.split.lengths[: len(design.split.train)])
@@ -100,7 +93,7 @@ class EncodingModel:
     @property
     def weights(self) -> Vectors:
         """(features, voxels): for each group in turn, all its columns at the first delay, then at the next."""
-        return np.vstack([np.load(block.local(WEIGHTS)) for block in self._blocks]).T
+        return np.vstack([block.read_array(WEIGHTS) for block in self._blocks]).T
 
     def predict(self, words: PathLike, **story: Any) -> Vectors:
         """Return (volumes, voxels), in standard deviations of the response."""
@@ -112,17 +105,16 @@ class EncodingModel:
             if name == INDUCTION:
                 rows.append(np.sum(self._induction(new_story, responses)[1], axis=0))
                 continue
-            if name not in self._features and name not in arrays:
+            if name in arrays:
+                given = np.asarray(arrays[name], np.float32)
+                values = user_rows(given.reshape(len(given), -1), new_story, name)
+            elif name in self._features:
+                values = self._features[name].values(new_story)
+            else:
                 raise InputError(f"{self.reference} was fitted with your own {name!r}.\nPass arrays={{{name!r}: ...}}.")
-            given = np.asarray(arrays.get(name, []), np.float32)
-            values = (
-                user_rows(given.reshape(len(given), -1), new_story, name)
-                if name in arrays
-                else self._features[name].values(new_story)
-            )
             rows.append(groups.word_rows(new_story, values, self._stored(f"{number}-{groups.PROJECTION}")))
         design = np.hstack([groups.delayed(of_group, self._details["delays"]) for of_group in rows])
-        return np.hstack([design @ np.load(block.local(WEIGHTS)).T for block in self._blocks])
+        return np.hstack([design @ block.read_array(WEIGHTS).T for block in self._blocks])
 
     def explain(self, words: PathLike, voxel: int, volume: int, **story: Any) -> pa.Table:
         """Return the matched passages behind one prediction, largest first. They add up to induction's part of it."""
@@ -131,38 +123,30 @@ class EncodingModel:
         responses = story.pop("responses", None)
         new_story = self._story(words, responses, **story)
         number = self.features.index(INDUCTION)
-        if not (0 <= voxel < self.voxels and 0 <= volume < new_story.timing.rows):
-            raise InputError(
-                f"there are {self.voxels:,} voxels and {new_story.timing.rows} volumes.\nCount both from 0."
-            )
+        volumes = new_story.timing.rows
+        if not (0 <= voxel < self.voxels and 0 <= volume < volumes):
+            raise InputError(f"there are {self.voxels:,} voxels and {volumes} volumes.\nCount both from 0.")
         block, row = divmod(voxel, self._details["block_voxels"])
         weights = read_rows(self._blocks[block].folder / WEIGHTS, range(row, row + 1))[0]
-        weights = np.split(weights, np.cumsum(self._recipe.summary.widths))[number].reshape(
-            len(self._details["delays"]), -1
-        )
+        delays = self._details["delays"]
+        weights = np.split(weights, np.cumsum(self._recipe.summary.widths))[number].reshape(len(delays), -1)
         matches, parts = self._induction(new_story, responses)
         texts = new_story.timing.passages(new_story.words)
-        passages = (
-            _passages([new_story]) if self.setting == "forecast" else self._recipe.read_table(_PASSAGES)
-        ).to_pylist()
-        rows = [
-            {"contribution": float(part[at] @ at_delay), "volume": at, "text": texts[at]}
-            | passages[matches.moments[at, rank]]
-            | {"similarity": float(matches.similarities[at, rank])}
-            for rank, part in enumerate(parts)
-            for at, at_delay in zip((volume - delay for delay in self._details["delays"]), weights, strict=True)
-            if at >= 0 and matches.moments[at, rank] >= 0
-        ]
+        table = _passages([new_story]) if self.setting == "forecast" else self._recipe.read_table(_PASSAGES)
+        passages = table.to_pylist()
+        rows = []
+        for (rank, part), (delay, at_delay) in product(enumerate(parts), zip(delays, weights, strict=True)):
+            if (at := volume - delay) >= 0 and (moment := matches.moments[at, rank]) >= 0:
+                source = {"contribution": float(part[at] @ at_delay), "volume": at, "text": texts[at]}
+                rows.append(source | passages[moment] | {"similarity": float(matches.similarities[at, rank])})
         return pa.Table.from_pylist(sorted(rows, key=lambda row: -abs(row["contribution"])))
 
     def save_map(self, values: Any, stem: PathLike) -> list[str]:
         """Write a value for each voxel to `stem`, in the responses' own format, and return the files' paths."""
         if np.shape(values) != (self.voxels,):
             raise InputError(f"a map cannot have the shape {np.shape(values)}.\nPass {self.voxels:,} values.")
-        files = {
-            f"{os.fspath(stem)}{end}": data
-            for end, data in read_space(self._recipe).encode(np.asarray(values, np.float32)).items()
-        }
+        encoded = read_space(self._recipe).encode(np.asarray(values, np.float32))
+        files = {f"{os.fspath(stem)}{ending}": data for ending, data in encoded.items()}
         for name, data in files.items():
             Location.parse(name).write_bytes(data)
         return list(files)
@@ -193,11 +177,10 @@ class EncodingModel:
         assert self._expectations
         keys = matching.volume_keys(story, self._expectations.values(story))
         forecast = self.setting == "forecast"
-        if forecast and np.shape(responses) != (story.timing.rows, self.voxels):
-            raise InputError(
-                f"a forecast reads the story's own responses.\nPass them as responses=, (volumes, {self.voxels})."
-            )
         if forecast:
+            if np.shape(responses) != (story.timing.rows, self.voxels):
+                remedy = f"Pass them as responses=, (volumes, {self.voxels})."
+                raise InputError(f"a forecast reads the story's own responses.\n{remedy}")
             reduced = np.nan_to_num(np.asarray(responses, np.float32)) @ self._stored(_LOADINGS)
             matches = matching.earlier(keys).above(self._recipe.summary.cutoff or 0)
         else:
@@ -209,7 +192,7 @@ class EncodingModel:
         return matches, [groups.what_followed(reduced, column, forecast) / scale for column in matches.moments.T]
 
     def _stored(self, name: str) -> Any:
-        return np.load(self._recipe.local(name)) if name in self._recipe.files else None
+        return self._recipe.read_array(name) if name in self._recipe.files else None
 
 
 def _passages(stories: Sequence[Story]) -> pa.Table:

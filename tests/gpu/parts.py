@@ -265,9 +265,7 @@ def ridge(setup):
     features = random.standard_normal((3 * volumes, columns), np.float32)
     attempt = setup.attempt("group")
     attempt.write_array(ROWS, features)
-    design = fitting.Design(
-        Split(stories[:2], stories[2:], 2), {"embedding": attempt.commit(GroupSummary(columns))}, [0, 1]
-    )
+    groups = {"embedding": attempt.commit(GroupSummary(columns))}
     recorded = []
     for story, rows in zip(stories, np.split(features, 3), strict=True):
         attempt = setup.attempt(story.name)
@@ -275,13 +273,14 @@ def ridge(setup):
         attempt.write_array(responses.VALID, np.ones(voxels, bool))
         recorded.append(attempt.commit(responses.ResponsesSummary("", voxels, False, volumes, 1, {}, [])))
     models = Models(("embedding",), False)
+    design = fitting.Design(Split(stories[:2], stories[2:], 2), models, recorded, groups, [0, 1])
     search = fitting.Search([1e3, 10.0], 1, 0)
     bases = {}
     for model in models.fitted:
         attempt = setup.attempt("bases")
         bases[model] = attempt.commit(fitting.write_bases(design, model, search, attempt))
     attempt = setup.attempt("block")
-    fitting.fit_block(design, models, bases, recorded, range(voxels), search, fitting.Scoring(10, 100, 0), attempt)
+    fitting.fit_block(design, bases, range(voxels), search, fitting.Scoring(10, 100, 0), attempt)
     return {"r": load((attempt.folder / fitting.SCORES).read_bytes())["r"]}
 
 

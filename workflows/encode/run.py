@@ -1,7 +1,7 @@
 """`encode`: features for each story, a design for each split, and ridge over blocks of voxels."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
@@ -11,9 +11,8 @@ from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.fmri.companions import atlas_version
 from spanwise.storage.workspace.artifacts import as_name, check_name
 from spanwise.storage.workspace.commits import Attempt, Output
-from spanwise.tasks.fmri import features, groups, matching
-from spanwise.tasks.fmri.expectations import Expectations
-from spanwise.tasks.fmri.features import Feature, Story
+from spanwise.tasks.fmri import groups, matching
+from spanwise.tasks.fmri.features import WORD_FEATURES, Story
 from spanwise.tasks.fmri.fitting import WEIGHTS, Design, Scoring, Search, fit_block, write_bases
 from spanwise.tasks.fmri.plan import CONTROLS, ENCODING_FIT, INDUCTION, Models, Split
 from spanwise.tasks.fmri.responses import RESPONSES, Responses
@@ -39,14 +38,18 @@ _RESULTS = "+results"
 # Decompositions are large, so only those of this many fits are in the workspace at once.
 _FITS_AT_ONCE = 4
 
+_Values = dict[str, dict[Story, Output[Any]]]  # Of each feature, for the words of each story.
+_NamedUnits = Iterator[tuple[str, Unit[Any]]]
+
 
 @dataclass
 class _Fit:
-    """One subject and one split, with the outputs that it has so far, by name."""
+    """One subject and one split, with the outputs that it has so far: of its blocks of voxels, and others by name."""
 
     subject: Subject
     split: Split
-    outputs: dict[object, Output[Any]] = field(default_factory=dict)
+    outputs: dict[str, Output[Any]] = field(default_factory=dict)
+    blocks: list[Output] = field(default_factory=list)
 
     @property
     def responses(self) -> list[Responses]:
@@ -74,16 +77,13 @@ def encode(job: Job, config: EncodeConfig) -> EncodeSummary:
     _stage(job, "designs", fits, partial(_from_responses, config, models))
     _fit(job, config, models, fits)
     _stage(job, "voxel-scores", fits, partial(_results, config, models))
-    saved = None
-    if len(fits) == len(subjects):
-        saved = [_save(job, config, models, opened, fit, len(fits) > 1) for fit in fits]
-    results = [(fit.subject.name, fit.outputs[_RESULTS]) for fit in fits]
+    is_one_each = len(fits) == len(subjects)
+    saved = [_save(job, config, models, opened, fit, len(fits) > 1) for fit in fits] if is_one_each else None
+    results = {each.name: [fit.outputs[_RESULTS] for fit in fits if fit.subject is each] for each in subjects}
     return report(job, models, results, [subject.timing for subject in subjects], saved)
 
 
-def _stage(
-    job: Job, name: str, fits: Sequence[_Fit], plan: Callable[[_Fit], Iterator[tuple[object, Unit[Any]]]]
-) -> None:
+def _stage(job: Job, name: str, fits: Sequence[_Fit], plan: Callable[[_Fit], _NamedUnits]) -> None:
     """Run the units of all `fits` side by side, and keep each output under the name that `plan` gave it."""
     planned = [(fit, *named) for fit in fits for named in plan(fit)]
     for (fit, kept_as, _), output in zip(planned, job.compute(name, [unit for *_, unit in planned]), strict=True):
@@ -99,15 +99,10 @@ def _contents(responses: Sequence[Output]) -> list[str]:
     return [story.files[RESPONSES]["sha256"] for story in responses]
 
 
-def _compute_features(
-    job: Job, config: EncodeConfig, opened: Opened, stories: Sequence[Story]
-) -> dict[str, dict[Story, Output[Any]]]:
-    outputs: dict[str, dict[Story, Output[Any]]] = {}
-    sources: dict[str, Feature | Expectations] = {**opened.features}
-    if opened.expectations:
-        sources[INDUCTION] = opened.expectations
-    for name, source in sources.items():
-        settings = features.WORD_FEATURES, source.label
+def _compute_features(job: Job, config: EncodeConfig, opened: Opened, stories: Sequence[Story]) -> _Values:
+    outputs: _Values = {}
+    for name, source in opened.sources.items():
+        settings = WORD_FEATURES, source.label
         units = [Unit(unit_key(settings, source.key(story)), partial(source.write, story)) for story in stories]
         gpus = config.gpus if source.runs_model else 0
         outputs[name] = dict(zip(stories, job.compute("features", units, gpus=gpus), strict=True))
@@ -119,9 +114,7 @@ def _compute_features(
     return outputs
 
 
-def _from_words(
-    config: EncodeConfig, opened: Opened, values: Mapping[str, Mapping[Story, Output]], fit: _Fit
-) -> Iterator[tuple[object, Unit[Any]]]:
+def _from_words(config: EncodeConfig, opened: Opened, values: _Values, fit: _Fit) -> _NamedUnits:
     split = fit.split
     work: Callable[[Attempt], object]
     for name, by_story in values.items():
@@ -143,7 +136,7 @@ def _from_words(
         yield _COMPONENTS, _unit("write_components", work, (_contents(train), _contents(later), config.components))
 
 
-def _from_responses(config: EncodeConfig, models: Models, fit: _Fit) -> Iterator[tuple[object, Unit[Any]]]:
+def _from_responses(config: EncodeConfig, models: Models, fit: _Fit) -> _NamedUnits:
     for group in (group for group in models.groups if group in (INDUCTION, *CONTROLS)):
         sources = fit.outputs[_COMPONENTS], fit.outputs[_MATCHES]
         settings = config.forecast, len(config.delays)
@@ -152,12 +145,7 @@ def _from_responses(config: EncodeConfig, models: Models, fit: _Fit) -> Iterator
 
 
 def _design(config: EncodeConfig, models: Models, fit: _Fit) -> Design:
-    return Design(fit.split, {group: fit.outputs[group] for group in models.groups}, config.delays)
-
-
-def _blocks(config: EncodeConfig, fit: _Fit) -> list[range]:
-    count = fit.responses[0].summary.voxels
-    return [range(start, min(start + config.block_voxels, count)) for start in range(0, count, config.block_voxels)]
+    return Design(fit.split, models, fit.responses, {name: fit.outputs[name] for name in models.groups}, config.delays)
 
 
 def _fit(job: Job, config: EncodeConfig, models: Models, fits: Sequence[_Fit]) -> None:
@@ -167,10 +155,10 @@ def _fit(job: Job, config: EncodeConfig, models: Models, fits: Sequence[_Fit]) -
 
     chains = [_fit_chain(config, models, search, scoring, fit) for fit in fits]
     stages = Stage(_BASES, job.workspace.units(_BASES)), Stage(_BLOCKS, job.workspace.units(_BLOCKS))
-    memory = max(_design(config, models, fit).memory(models.groups, config.block_voxels) for fit in fits)
+    memory = max(_design(config, models, fit).memory(config.block_voxels) for fit in fits)
     by_fit = compute_chains(job, chains, *stages, Needs(config.gpus, memory), _FITS_AT_ONCE * len(models.fitted))
     for fit, outputs in zip(fits, by_fit, strict=True):
-        fit.outputs |= zip(_blocks(config, fit), outputs, strict=True)
+        fit.blocks = outputs
 
 
 def _fit_chain(config: EncodeConfig, models: Models, search: Search, scoring: Scoring, fit: _Fit) -> Chain:
@@ -185,28 +173,27 @@ def _fit_chain(config: EncodeConfig, models: Models, search: Search, scoring: Sc
         shared = bases, models, _contents(fit.responses), search, scoring
         decomposed = dict(zip(widest_first, decompositions, strict=False))
         units = []
-        for voxels in _blocks(config, fit):
-            work = partial(fit_block, design, models, decomposed, fit.responses, voxels, search, scoring)
+        for start in range(0, fit.responses[0].summary.voxels, config.block_voxels):
+            voxels = range(start, min(start + config.block_voxels, fit.responses[0].summary.voxels))
+            work = partial(fit_block, design, decomposed, voxels, search, scoring)
             units.append(_unit("fit_block", work, (shared, voxels.start, voxels.stop)))
         return units
 
     return Chain(bases, blocks)
 
 
-def _results(config: EncodeConfig, models: Models, fit: _Fit) -> Iterator[tuple[object, Unit[Any]]]:
+def _results(config: EncodeConfig, models: Models, fit: _Fit) -> _NamedUnits:
     about = {"subject": fit.subject.name, "setting": config.setting}
     atlas = fit.subject.atlas
-    blocks = [fit.outputs[voxels] for voxels in _blocks(config, fit)]
     tested = fit.responses[len(fit.split.train) :]
-    work = partial(write_results, about, fit.split, models, blocks, tested, atlas, fit.outputs.get(_MATCHES))
-    yield _RESULTS, _unit("write_results", work, (about, [*blocks, *tested], atlas_version(atlas)))
+    work = partial(write_results, about, _design(config, models, fit), fit.blocks, atlas, fit.outputs.get(_MATCHES))
+    yield _RESULTS, _unit("write_results", work, (about, [*fit.blocks, *tested], atlas_version(atlas)))
 
 
 def _save(job: Job, config: EncodeConfig, models: Models, opened: Opened, fit: _Fit, several: bool) -> str:
     subject = fit.subject.name
     name = as_name(config.name if config.name and not several else "-".join(filter(None, (config.name, subject))))
     timings = [story.timing for story in fit.split.train]
-    blocks = [fit.outputs[voxels] for voxels in _blocks(config, fit)]
     details = config.model_dump(include={"setting", "delays", "neighbours", "block_voxels", "slack"}) | {
         "subject": subject,
         "features": list(models.main),
@@ -219,13 +206,13 @@ def _save(job: Job, config: EncodeConfig, models: Models, opened: Opened, fit: _
     }
     if start_times := [timing.start_time for timing in timings if timing.start_time is not None]:
         details["start_time"] = median(start_times)
-    induction = (fit.outputs[_COMPONENTS], fit.outputs[_MATCHES]) if INDUCTION in models.main else None
-    work = partial(write_recipe, _design(config, models, fit), models.main, fit.responses[0], induction)
-    recipe = _unit("write_recipe", work, (blocks, fit.responses[0], details))
-    copies = [Unit(block.key, partial(_copy_weights, block)) for block in blocks]
+    induction = fit.outputs.get(_COMPONENTS), fit.outputs.get(_MATCHES)
+    work = partial(write_recipe, _design(config, models, fit), *induction)
+    recipe = _unit("write_recipe", work, (fit.blocks, fit.responses[0], details))
+    copies = [Unit(block.key, partial(_copy_weights, block)) for block in fit.blocks]
     parts = job.compute("model", [recipe, *copies], job.workspace.artifacts(ENCODING_MODEL).parts(name))
     return job.save_artifact(ENCODING_MODEL, name, parts, details).reference
 
 
 def _copy_weights(block: Output, attempt: Attempt) -> None:
-    attempt.write(WEIGHTS, (block.folder / WEIGHTS).read_bytes())
+    attempt.copy(block.folder / WEIGHTS)

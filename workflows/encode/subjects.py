@@ -1,10 +1,12 @@
 """From a user's files to subjects: paired, decoded once, and timed."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from statistics import fmean
+from typing import Any
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.keys import unit_key
@@ -15,12 +17,11 @@ from spanwise.storage.readers.formats.contents import describe_file
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results.tables import INPUT_FILES
-from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import responses
 from spanwise.tasks.fmri.features import Story
 from spanwise.tasks.fmri.plan import Split
 from spanwise.tasks.fmri.timing import Timing, agreed_tr
-from spanwise.tasks.rows import Row
+from spanwise.tasks.rows import Row, grouped_by
 from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.encode.tables import STORY_TIMINGS, TimingSummary
 from spanwise.workflows.engine.job import Job
@@ -38,7 +39,7 @@ class Inputs:
     words: Mapping[str, Words]
     tests: Sequence[Sequence[str]]  # The stories that each fit holds out.
     masks: Sequence[InputFile]
-    atlas: Sequence[InputFile]
+    atlas: list[InputFile]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Subject:
     stories: Mapping[str, Story]
     responses: Mapping[str, responses.Responses]
     splits: Sequence[Split]
-    atlas: Sequence[InputFile]
+    atlas: list[InputFile]
     timing: TimingSummary
 
 
@@ -55,31 +56,22 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
     """Return each subject's files, paired with their words."""
     read = cache(partial(read_words, reading=WordReading(**config.word_reading), left_out=left_out))
     if config.pairs:
-        recordings = pair_by_table(
-            find_files([config.pairs])[0], [*filter(None, (config.responses, config.words))], config.encoding
-        )
+        folders = [*filter(None, (config.responses, config.words))]
+        recordings = pair_by_table(find_files([config.pairs])[0], folders, config.encoding)
     else:
         scans, texts = (job.find_files([str(path)]) for path in (config.responses, config.words or config.responses))
         recordings = pair_by_name(scans, texts, read)
-    subjects = defaultdict[str, dict[str, list[Recording]]](dict)
-    for recording in recordings:
-        subjects[recording.subject].setdefault(recording.story, []).append(recording)
-    chosen = _known(
-        [name if name in subjects else name.removeprefix("sub-") for name in config.subjects], list(subjects), "subject"
-    )
-    stories = sorted({story for name in chosen or subjects for story in subjects[name]})
-    test, train, exclude = (
-        _known(named, stories, "story")
-        for named in (config.test * (config.test != _EACH), config.train, config.exclude)
-    )
+    by_subject = grouped_by(recordings, lambda each: each.subject)
+    wanted = [name if name in by_subject else name.removeprefix("sub-") for name in config.subjects]
+    chosen = _known(wanted, list(by_subject), "subject") or list(by_subject)
+    stories = sorted({each.story for name in chosen for each in by_subject[name]})
+    test = [] if config.test == _EACH else _known(config.test, stories, "story")
+    train = _known(config.train, stories, "story")
+    left = set(train + test if train else stories) - set(_known(config.exclude, stories, "story"))
 
     inputs = []
-    for name in chosen or subjects:
-        kept = {
-            story: repeats
-            for story, repeats in subjects[name].items()
-            if story not in exclude and (not train or story in (*train, *test))
-        }
+    for name in chosen:
+        kept = grouped_by((each for each in by_subject[name] if each.story in left), lambda each: each.story)
         tests = [_known(test, list(kept), f"story of {name}")] if test else [[story] for story in kept]
         if len(kept) - len(tests[0] if tests else ()) < 1 + ("induction" in config.groups and not config.forecast):
             raise InputError(f"{name} has too few stories left to train on.\nPass more: induction in `text` needs two.")
@@ -97,21 +89,11 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
 
 def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs]) -> list[Subject]:
     """Decode and clean each subject's scans, and return the subjects with their stories timed and split."""
-    units = {
-        subject.name: Unit(
-            unit_key(responses.MASKING, _versions(subject.masks)), partial(responses.write_mask, subject.masks)
-        )
-        for subject in inputs
-        if subject.masks
-    }
-    masks = dict(zip(units, job.compute("masks", list(units.values())), strict=True))
-    work = [
-        _response_unit(config, repeats, masks.get(subject.name))
-        for subject in inputs
-        for repeats in subject.repeats.values()
-    ]
-    outputs = job.compute("responses", work)
-    texts = {recording.words for subject in inputs for repeats in subject.repeats.values() for recording in repeats}
+    masked = {subject.name: subject.masks for subject in inputs if subject.masks}
+    masks = dict(zip(masked, job.compute("masks", list(map(_mask_unit, masked.values()))), strict=True))
+    recorded = [(repeats, masks.get(subject.name)) for subject in inputs for repeats in subject.repeats.values()]
+    outputs = job.compute("responses", [_response_unit(config, repeats, mask) for repeats, mask in recorded])
+    texts = {recording.words for repeats, _ in recorded for recording in repeats}
     described = [describe_file(file, config.encoding) for file in texts if file]
     job.publish(INPUT_FILES, [*(file for output in outputs for file in output.summary.files), *described])
 
@@ -121,14 +103,10 @@ def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs]) -> list[Su
         decoded = {story: next(remaining) for story in subject.repeats}
         _check_space(job, subject, decoded)
         stories, timing = _timed(job, config, subject, decoded)
-        splits = [
-            Split(
-                [story for name, story in stories.items() if name not in test],
-                [stories[name] for name in test],
-                config.folds,
-            )
-            for test in subject.tests
-        ]
+        splits = []
+        for test in subject.tests:
+            train = [story for name, story in stories.items() if name not in test]
+            splits.append(Split(train, [stories[name] for name in test], config.folds))
         subjects.append(Subject(subject.name, stories, decoded, splits, subject.atlas, timing))
     return subjects
 
@@ -177,9 +155,11 @@ def _versions(files: Sequence[InputFile]) -> object:
     return [file.version for file in files]
 
 
-def _response_unit(
-    config: EncodeConfig, repeats: Sequence[Recording], mask: Output[responses.MaskSummary] | None
-) -> Unit[responses.ResponsesSummary]:
+def _mask_unit(files: Sequence[InputFile]) -> Unit[responses.MaskSummary]:
+    return Unit(unit_key(responses.MASKING, _versions(files)), partial(responses.write_mask, files))
+
+
+def _response_unit(config: EncodeConfig, repeats: Sequence[Recording], mask: responses.Mask | None) -> Unit[Any]:
     tables = [(r.confounds.uri, r.confounds.fingerprint()) for r in repeats if r.confounds and config.confounds]
     settings = responses.CLEANING, mask, config.trimmed, config.confounds, tables
     work = partial(responses.write_responses, repeats, mask, config.trimmed, config.confounds)
@@ -196,9 +176,8 @@ def _check_space(job: Job, inputs: Inputs, decoded: Mapping[str, responses.Respo
     if one.is_volume and not inputs.masks:
         job.warn(f"{inputs.name} has no mask, so every voxel that varies is fitted. Pass --mask.")
     if inputs.masks and not one.is_volume:
-        raise InputError(
-            f"{first} is not a NIfTI volume, so {inputs.masks[0].location} cannot mask it.\nLeave out --mask."
-        )
+        mask = inputs.masks[0].location
+        raise InputError(f"{first} is not a NIfTI volume, so {mask} cannot mask it.\nLeave out --mask.")
 
 
 def _timed(
@@ -206,17 +185,10 @@ def _timed(
 ) -> tuple[dict[str, Story], TimingSummary]:
     tr, stated_onset = config.stated_timing
     if not tr:
-        sources = {
-            f"the header of {file}": stated
-            for output in decoded.values()
-            for file, stated in output.summary.trs.items()
-        }
+        headers = {file: stated for output in decoded.values() for file, stated in output.summary.trs.items()}
+        sources = {f"the header of {file}": stated for file, stated in headers.items()}
         sources |= {words.place: words.tr for words in inputs.words.values()}
-        sidecars = (
-            names.sidecar_number(each.location, "RepetitionTime")
-            for repeats in inputs.repeats.values()
-            for each in repeats
-        )
+        sidecars = (names.sidecar_number(each.location, "RepetitionTime") for each in chain(*inputs.repeats.values()))
         tr = agreed_tr(sources | {file: stated for stated, file in filter(None, sidecars)})
     stories = {}
     rows: list[Row] = []
@@ -225,9 +197,8 @@ def _timed(
         summary = decoded[name].summary
         onsets = [each.audio_onset for each in repeats if each.audio_onset is not None]
         if onsets and tr and max(onsets) - min(onsets) > tr / 4:
-            raise InputError(
-                f"the repeats of {name} start their audio at {min(onsets):g} s and {max(onsets):g} s.\nAlign them."
-            )
+            extremes = f"{min(onsets):g} s and {max(onsets):g} s"
+            raise InputError(f"the repeats of {name} start their audio at {extremes}.\nAlign them.")
         onset = fmean(onsets) if onsets else stated_onset
         if onset is None and words.seconds and not words.from_scan:
             job.warn("the audio is taken to start with each file's first volume. If it does not, pass --audio-onset.")
@@ -238,17 +209,8 @@ def _timed(
         timing.check(words, repeats[0].location.uri, config.slack)
         at = timing.positions(words)
         counts = {"words": len(at), "words_before": int((at < 0).sum()), "words_after": int((at >= timing.rows).sum())}
-        rows.append(
-            {
-                "subject": inputs.name,
-                "story": name,
-                "tr": tr,
-                "audio_onset": timing.audio_onset,
-                "volumes": timing.volumes,
-            }
-            | {"rows": timing.rows, "repeats": summary.repeats}
-            | counts
-        )
+        about = {"subject": inputs.name, "story": name, "tr": tr, "audio_onset": timing.audio_onset}
+        rows.append(about | {"volumes": timing.volumes, "rows": timing.rows, "repeats": summary.repeats} | counts)
         stories[name] = Story(name, words, timing)
     job.publish(STORY_TIMINGS, rows)
     totals = {name: sum(row[name] for row in rows) for name in ("rows", "words", "words_before", "words_after")}

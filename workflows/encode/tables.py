@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from spanwise.storage.results.tables import FLOAT, INT, TEXT, Table
+from spanwise.storage.results.tables import FLOAT, INT, INTERVAL, TEXT, Table
 from spanwise.tasks.rows import Row
 
 _HEARD = {"subject": TEXT, "setting": TEXT, "story": TEXT}
+_MODEL = {**_HEARD, "model": TEXT}
 
 VOXEL_SCORES = Table(
     "voxel_scores",
-    **_HEARD,
-    model=TEXT,
+    **_MODEL,
     voxel=INT,
     r=FLOAT,
     p=FLOAT,
@@ -26,23 +26,12 @@ VOXEL_SCORES = Table(
 )
 
 ENCODING_SCORES = Table(
-    "encoding_scores",
-    **_HEARD,
-    model=TEXT,
-    voxels=INT,
-    r=FLOAT,
-    ci_low=FLOAT,
-    ci_high=FLOAT,
-    significant=INT,
-    r_normalised=FLOAT,
-    cv_r2=FLOAT,
+    "encoding_scores", **_MODEL, voxels=INT, r=FLOAT, **INTERVAL, significant=INT, r_normalised=FLOAT, cv_r2=FLOAT
 )
 
-ENCODING_DIFFERENCES = Table(
-    "encoding_differences", **_HEARD, model=TEXT, against=TEXT, difference=FLOAT, ci_low=FLOAT, ci_high=FLOAT
-)
+ENCODING_DIFFERENCES = Table("encoding_differences", **_MODEL, against=TEXT, difference=FLOAT, **INTERVAL)
 
-REGION_SCORES = Table("region_scores", **_HEARD, model=TEXT, region=TEXT, voxels=INT, r=FLOAT)
+REGION_SCORES = Table("region_scores", **_MODEL, region=TEXT, voxels=INT, r=FLOAT)
 
 FEATURE_SHARES = Table("feature_shares", **_HEARD, feature=TEXT, voxel=INT, unique_r2=FLOAT, penalty=FLOAT)
 

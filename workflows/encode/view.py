@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from spanwise.workflows.display import counted, footer, interval_text, number_text, printable, text_table
+from spanwise.workflows.display import counted, estimate_texts, footer, number_text, printable, text_table
 from spanwise.workflows.encode.tables import EncodeSummary, TimingSummary
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.evidence import Evidence, Exhibit, StoredRun
@@ -13,25 +13,17 @@ def show(console: Console, run: Run) -> None:
     summary = run.summary_as(EncodeSummary)
     for timing in summary.timing:
         console.print(printable(_timing_text(timing)))
-    rows = [
-        [
-            *(row["subject"], row["model"], row["voxels"]),
-            *(number_text(row["r"]), interval_text(row), row.get("significant", ""), number_text(row["cv_r2"], ".4f")),
-        ]
-        for row in summary.scores
-    ]
+    rows = []
+    for row in summary.scores:
+        others = row.get("significant", ""), number_text(row["cv_r2"], ".4f")
+        rows.append([row["subject"], row["model"], row["voxels"], *estimate_texts(row, "r"), *others])
     names = ["subject", "model", "voxels", "mean r", "95% interval", "q < 0.05", "training R2"]
     console.print("", text_table(names, rows))
-    if rows := [
-        [
-            row["subject"],
-            row["model"],
-            row["against"],
-            number_text(row["difference"], "+.3f"),
-            interval_text(row, "+.3f"),
-        ]
+    rows = [
+        [row["subject"], row["model"], row["against"], *estimate_texts(row, "difference", "+.3f")]
         for row in summary.differences
-    ]:
+    ]
+    if rows:
         console.print("", text_table(["subject", "model", "against", "difference", "paired 95% interval"], rows))
     if summary.scores[0]["setting"] == "forecast":
         console.print("\nThese models read each test story's own past responses. Judge induction against its controls.")
