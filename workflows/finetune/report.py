@@ -14,13 +14,7 @@ from spanwise.tasks.twikers.finetune.metrics import headline
 from spanwise.tasks.twikers.finetune.recipe import ADAPTER_FILES, CURVES, PREDICTIONS, SWEPT, TrialSummary, varied
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.finetune import ADAPTER
-from spanwise.workflows.finetune.tables import (
-    FINETUNE_COMPARISON,
-    FINETUNE_PREDICTIONS,
-    FINETUNE_SCORES,
-    FinetuneSummary,
-)
+from spanwise.workflows.finetune import ADAPTER, tables
 from spanwise.workflows.finetune.trials import Outcomes, PlannedTrial, record_trials
 
 _GROUP = ("task", *SWEPT)
@@ -28,13 +22,13 @@ _GROUP = ("task", *SWEPT)
 
 def report_sweep(
     job: Job, model: Model, tasks: dict[str, Row], trials: Sequence[PlannedTrial], outcomes: Outcomes
-) -> FinetuneSummary:
+) -> tables.FinetuneSummary:
     """Store the adapters, publish the scores and their comparison, and return the run's summary."""
     finished = [(trial, output) for trial in trials if isinstance(output := outcomes[trial.name], Output)]
     adapters = {trial.name: _publish(job, model, trial, output) for trial, output in finished}
     counts = record_trials(job, trials, outcomes, adapters)
     rows = _compare(job, finished)
-    job.publish(FINETUNE_COMPARISON, rows, model=model.name)
+    job.publish(tables.FINETUNE_COMPARISON, rows, model=model.name)
     headlines = [row for row in rows if row["headline"]]
     for row in rows:
         job.metric(row["metric"], row["task"], row["variant"].replace("+", "-"), *varied(row, rows), value=row["mean"])
@@ -44,14 +38,14 @@ def report_sweep(
     job.figure("loss", figures.curves(drawn, "train_loss", "Training loss"))
     if with_kernels := [each for each, (trial, _) in zip(drawn, finished, strict=True) if trial.recipe.design]:
         job.figure("deviation", figures.curves(with_kernels, "mean_deviation", "Mean deviation of the kernels"))
-    return FinetuneSummary(**vars(counts), tasks=tasks, adapters=adapters, scores=headlines)
+    return tables.FinetuneSummary(**vars(counts), tasks=tasks, adapters=adapters, scores=headlines)
 
 
 def _publish(job: Job, model: Model, trial: PlannedTrial, output: Output[TrialSummary]) -> str:
     """Publish a trial's scores, its predictions and its adapter. Return the adapter's exact name."""
     scores = ({"metric": name, "value": value} for name, value in output.summary.metrics.items())
-    job.publish(FINETUNE_SCORES, scores, **trial.settings, trial=trial.name, model=model.name)
-    job.publish_outputs(FINETUNE_PREDICTIONS, [output], PREDICTIONS, **trial.settings)
+    job.publish(tables.FINETUNE_SCORES, scores, **trial.settings, trial=trial.name, model=model.name)
+    job.publish_outputs(tables.FINETUNE_PREDICTIONS, [output], PREDICTIONS, **trial.settings)
     details = {
         "model": model.locator,
         "model_version": model.version,

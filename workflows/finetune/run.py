@@ -15,12 +15,11 @@ from spanwise.storage.readers.finetune.task import preview_task
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.head.support import require_decoder
-from spanwise.tasks.models.causal import Model, resolve_model
-from spanwise.tasks.models.tokenizer import StoredTokenizer
+from spanwise.tasks.models.causal import resolve_model
+from spanwise.tasks.models.tokenizer import Tokenizer
 from spanwise.tasks.rows import Row
-from spanwise.tasks.twikers.finetune import preparing
 from spanwise.tasks.twikers.finetune.encoding import Vocabulary
-from spanwise.tasks.twikers.finetune.preparing import PreparedTask
+from spanwise.tasks.twikers.finetune.preparing import PREPARATION, Limits, PreparedTask, prepare, require_able
 from spanwise.tasks.twikers.finetune.recipe import SWEPT, variant_parts, varied
 from spanwise.tasks.twikers.kernels.design import design_for
 from spanwise.workflows.engine.job import Job
@@ -40,7 +39,7 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
     layouts = {splits.training[0].location: preview_task(splits, stated) for splits in tasks.values()}
     model, tokenizer = resolve_model(config.model, config.dtype or "float32", encoders=True)
     for file, layout in layouts.items():
-        preparing.require_able(model.causal, layout, file)
+        require_able(model.causal, layout, file)
     parts = {variant: variant_parts(variant) for variant in config.variants}
     designs = {name: design_for(model.config(), kernels, **config.kernels) for name, (kernels, _) in parts.items()}
     if any(head for _, head in parts.values()):
@@ -52,7 +51,9 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
     job.start(config.name or ", ".join(tasks))
     if config.kind == "text" and config.label_column:
         job.warn("--label-column does not apply with --kind text, and is not used.")
-    data = _prepare(job, config, tasks, stated, model, vocabulary, job.store_tokenizer(tokenizer))
+    most_scored = config.max_scored or config.max_examples
+    limits = config.fill(Limits, positions=model.max_positions, max_scored=most_scored)
+    data = _prepare(job, tasks, stated, limits, vocabulary, tokenizer)
     described = {name: _describe(job, tasks[name], output.summary, config.split) for name, output in data.items()}
     model = on_device(job, config, model)
     axes = {"task": list(data), **{key: getattr(config, key) for key in SWEPT}, "seed": config.seeds}
@@ -76,25 +77,15 @@ def _find_tasks(job: Job, config: FinetuneConfig) -> dict[str, Splits]:
 
 
 def _prepare(
-    job: Job,
-    config: FinetuneConfig,
-    tasks: Mapping[str, Splits],
-    stated: Stated,
-    model: Model,
-    vocabulary: Vocabulary,
-    tokenizer: StoredTokenizer,
+    job: Job, tasks: dict[str, Splits], stated: Stated, limits: Limits, vocabulary: Vocabulary, tokenizer: Tokenizer
 ) -> dict[str, Output[PreparedTask]]:
-    most_scored = config.max_scored or config.max_examples
-    limits = config.fill(preparing.Limits, positions=model.max_positions, max_scored=most_scored)
-    settings = preparing.PREPARATION, stated, limits, vocabulary
-    units = [
-        Unit(
-            unit_key(settings, [[file.version for file in files] for files in (splits.training, splits.scored)]),
-            partial(preparing.prepare, splits, stated, limits, vocabulary, tokenizer),
-            sum(file.size for file in (*splits.training, *splits.scored)) / _BYTES_A_SECOND,
-        )
-        for splits in tasks.values()
-    ]
+    stored = job.store_tokenizer(tokenizer)
+    units = []
+    for splits in tasks.values():
+        versions = [[file.version for file in files] for files in (splits.training, splits.scored)]
+        key = unit_key((PREPARATION, stated, limits, vocabulary), versions)
+        seconds = sum(file.size for file in (*splits.training, *splits.scored)) / _BYTES_A_SECOND
+        units.append(Unit(key, partial(prepare, splits, stated, limits, vocabulary, stored), seconds))
     outputs = job.compute("examples", units)
     job.leave_out(*(output.summary.left_out for output in outputs))
     job.publish(INPUT_FILES, (file for output in outputs for file in output.summary.files))
@@ -125,13 +116,7 @@ def _describe(job: Job, splits: Splits, prepared: PreparedTask, wanted_split: st
 
 def _name(prefix: str | None, settings: Mapping[str, Any], grid: Sequence[Mapping[str, Any]]) -> str:
     """Name a trial, and its adapter, after the settings that vary."""
-    parts = (
-        prefix,
-        settings["task"],
-        settings["variant"].replace("+", "-"),
-        f"seed{settings['seed']}",
-        *varied(settings, grid),
-    )
-    name = "-".join(filter(None, parts))
+    parts = prefix, settings["task"], settings["variant"].replace("+", "-"), f"seed{settings['seed']}"
+    name = "-".join(filter(None, [*parts, *varied(settings, grid)]))
     safe = re.sub(r"^\W|[^\w.-]", "_", name)
     return name if safe == name and len(name) <= 60 else f"{safe[:51]}-{content_key(name)[:8]}"

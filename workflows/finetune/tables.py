@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spanwise.storage.results.tables import BOOL, FLOAT, INT, TEXT, Table
+from spanwise.storage.results.tables import BOOL, FLOAT, INT, INTERVAL, TEXT, Table
 from spanwise.tasks.rows import Row
 
 _SETTING = {"task": TEXT, "variant": TEXT, "learning_rate": FLOAT, "kernel_learning_rate": FLOAT, "rank": INT}
@@ -34,8 +34,7 @@ FINETUNE_COMPARISON = Table(
     mean=FLOAT,
     sd=FLOAT,
     difference=FLOAT,
-    ci_low=FLOAT,
-    ci_high=FLOAT,
+    **INTERVAL,
     model=TEXT,
 )
 

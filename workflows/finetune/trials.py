@@ -1,7 +1,5 @@
 """The stages that `finetune` and `style` share: from settings to trials, and from trials to their records."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -59,26 +57,21 @@ def recipe(
 
 def run_trials(job: Job, config: TrialsConfig, trials: Sequence[PlannedTrial], vocabulary: Vocabulary) -> Outcomes:
     """Return each trial's output or error by its name. It is an error only if none finishes."""
-    trainings = [
-        Training(
-            # By the tokens themselves, so that a file that was only touched or moved trains nothing again.
-            unit_key(trial.recipe, trial.data.files, trial.data.summary.task),
-            partial(_begin, trial.recipe, trial.data, vocabulary),
-            trial.recipe.steps,
-            config.checkpoint_every,
-            trial.recipe.steps * trial.data.summary.tokens / trial.data.summary.examples,
-        )
-        for trial in trials
-    ]
+    trainings = []
+    for trial in trials:
+        examples = trial.data.summary
+        # By the tokens themselves, so that a file that was only touched or moved trains nothing again.
+        key = unit_key(trial.recipe, trial.data.files, examples.task)
+        begin = partial(_begin, trial.recipe, trial.data, vocabulary)
+        cost = trial.recipe.steps * examples.tokens / examples.examples
+        trainings.append(Training(key, begin, trial.recipe.steps, config.checkpoint_every, cost))
     needs = Needs(config.gpus, trials[0].recipe.model.memory())
     outcomes = train(job, trainings, job.workspace.units("train"), config.train_workers, needs)
     errors = [outcome for outcome in outcomes if isinstance(outcome, SpanwiseError)]
     if len(errors) == len(outcomes):
         raise errors[0]
-    return {
-        trial.name: outcome.typed(TrialSummary) if isinstance(outcome, Output) else outcome
-        for trial, outcome in zip(trials, outcomes, strict=True)
-    }
+    typed = [outcome.typed(TrialSummary) if isinstance(outcome, Output) else outcome for outcome in outcomes]
+    return {trial.name: outcome for trial, outcome in zip(trials, typed, strict=True)}
 
 
 def record_trials(

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from spanwise.tasks.twikers.finetune.recipe import SWEPT
-from spanwise.workflows.display import counted, footer, interval_text, number_text, printable, text_table
+from spanwise.workflows.display import counted, estimate_texts, footer, number_text, printable, text_table
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.finetune.tables import FinetuneSummary
 
@@ -18,12 +18,7 @@ def show(console: Console, run: Run) -> None:
     varied = [key for key in SWEPT if len({row[key] for row in summary.scores}) > 1]
     keys = ["task", "metric", *varied, "variant", "seeds"]
     rows = [
-        [
-            *(row[key] for key in keys),
-            number_text(row["mean"]) or "undefined",
-            number_text(row.get("difference"), "+.3f"),
-            interval_text(row, "+.3f"),
-        ]
+        [*map(row.get, keys), number_text(row["mean"]) or "undefined", *estimate_texts(row, "difference", "+.3f")]
         for row in summary.scores
     ]
     console.print("", text_table([*keys, "mean", "from off", "95% interval"], rows))

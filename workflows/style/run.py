@@ -49,22 +49,18 @@ def style(job: Job, config: StyleConfig) -> StyleSummary:
     training["rank"] = _LORA_RANK * (config.train == "lora")
 
     job.start(config.name or run_name(list(labels)))
-    samples, tokens = _sample(job, config, list(labels), model, vocabulary, job.store_tokenizer(tokenizer))
+    stored = job.store_tokenizer(tokenizer)
+    samples, tokens = _sample(job, config, list(labels), stored, model.max_positions, vocabulary.start)
     model = on_device(job, config, model)
-    trials = {
-        (file, number): PlannedTrial(
-            f"{file.name} {number}",
-            {"text": file.name, "part": number},
-            recipe(config, model, sample, design, **training),
-            sample,
-        )
-        for (file, number), sample in samples.items()
-    }
-    outcomes = run_trials(job, config, list(trials.values()), vocabulary)
-    counts = record_trials(job, list(trials.values()), outcomes, {})
+    trials = []
+    for (file, number), sample in samples.items():
+        planned = recipe(config, model, sample, design, **training)
+        trials.append(PlannedTrial(f"{file.name} {number}", {"text": file.name, "part": number}, planned, sample))
+    outcomes = run_trials(job, config, trials, vocabulary)
+    counts = record_trials(job, trials, outcomes, {})
     trained = [
         study.Part(file.name, number, labels[file], trial.data, output)
-        for (file, number), trial in trials.items()
+        for (file, number), trial in zip(samples, trials, strict=True)
         if isinstance(output := outcomes[trial.name], Output)
     ]
     scores = _study(job, trained, model, min(clusters, len(trained)), config.seed)
@@ -81,22 +77,14 @@ def _find_texts(job: Job, config: StyleConfig) -> list[InputFile]:
 
 
 def _sample(
-    job: Job,
-    config: StyleConfig,
-    files: Sequence[InputFile],
-    model: Model,
-    vocabulary: Vocabulary,
-    tokenizer: StoredTokenizer,
+    job: Job, config: StyleConfig, files: Sequence[InputFile], tokenizer: StoredTokenizer, positions: int, start: int
 ) -> tuple[dict[tuple[InputFile, int], Output[TrainingSet]], int]:
     """Return the sample of each file's parts, which are numbered from 1, and the tokens in a sample."""
     settings = parts.PART_SAMPLING, tokenizer.identity
-    units = [
-        Unit(
-            unit_key(settings, config.encoding, config.strip, *file.version),
-            partial(parts.write_text, file, config.encoding, config.strip, tokenizer),
-        )
-        for file in files
-    ]
+    units = []
+    for file in files:
+        key = unit_key(settings, config.encoding, config.strip, *file.version)
+        units.append(Unit(key, partial(parts.write_text, file, config.encoding, config.strip, tokenizer)))
     texts = dict(zip(files, job.compute("texts", units), strict=True))
     job.publish(INPUT_FILES, (text.summary.file for text in texts.values()))
     shortest = min(texts, key=lambda file: texts[file].summary.tokens)
@@ -105,17 +93,14 @@ def _sample(
         raise InputError(f"{shortest.location} has {available} tokens for each part.\nLeave it out, or lower --parts.")
     if available < config.tokens:
         job.warn(f"every part gives only {available:,} tokens, as many as those of {shortest.name} have.")
-    size = min(config.window, available, config.tokens, model.max_positions - 1)
+    size = min(config.window, available, config.tokens, positions - 1)
     windows = min(available, config.tokens) // size
-    shape = config.parts, windows, size, vocabulary.start
+    shape = parts.Shape(config.parts, windows, size, start)
     wanted = list(product(files, range(1, config.parts + 1)))
-    part_units = [
-        Unit(
-            unit_key(settings, texts[file].files, number, shape),
-            partial(parts.write_part, texts[file], number - 1, *shape, tokenizer),
-        )
-        for file, number in wanted
-    ]
+    part_units = []
+    for file, number in wanted:
+        key = unit_key(settings, texts[file].files, number, shape)
+        part_units.append(Unit(key, partial(parts.write_part, texts[file], number - 1, shape, tokenizer)))
     return dict(zip(wanted, job.compute("parts", part_units), strict=True)), windows * size
 
 

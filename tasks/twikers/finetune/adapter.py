@@ -1,14 +1,12 @@
 """A trained adapter, ready to predict."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 from peft import PeftModel
 
 from spanwise.storage.errors import InputError
@@ -19,9 +17,8 @@ from spanwise.storage.workspace.summaries import read_summary
 from spanwise.tasks.gim.head.attach import load_gim_head
 from spanwise.tasks.gim.head.module import GimHead
 from spanwise.tasks.models.causal import resolve_model
-from spanwise.tasks.models.devices import PassSize
-from spanwise.tasks.twikers.finetune.batches import TOKENS_ON_A_CPU, read_in_passes
-from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, encode
+from spanwise.tasks.twikers.finetune.batches import read_in_passes
+from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, encode
 from spanwise.tasks.twikers.finetune.network import load_base
 from spanwise.tasks.twikers.finetune.objectives import Objective
 from spanwise.tasks.twikers.kernels.attach import load_twikers
@@ -60,14 +57,8 @@ class Adapter:
         examples = [self._example(each) for each in ([inputs] if isinstance(inputs, str | dict) else inputs)]
         rows = encode(examples, self._task, self._vocabulary)
         objective = Objective(self.model, self._task, self._vocabulary)
-        sizes = np.array([row["length"] * len(row["sequences"]) for row in rows], np.int64)
-        predictions = read_in_passes(
-            PassSize.of(self.model, TOKENS_ON_A_CPU),
-            np.arange(len(rows)),
-            sizes,
-            lambda part: objective.predict([rows[index] for index in part]),
-        )
-        answers = [row["generated" if "generated" in row else "predicted"] for _, row in sorted(predictions.items())]
+        predictions = read_in_passes(self.model, pa.Table.from_pylist(rows, ROWS), objective.predict)
+        answers = [row["generated" if "generated" in row else "predicted"] for row in predictions]
         return list(map(float, answers)) if self.kind == "regression" else answers
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -78,11 +69,9 @@ class Adapter:
     def _example(self, given: Any) -> Example:
         layout = self._task.layout
         try:
-            if isinstance(given, dict):
-                return read_inputs(given, layout)
-            return read_inputs(
-                dict(zip(layout.texts, [given] if isinstance(given, str) else given, strict=True)), layout
-            )
+            texts = [given] if isinstance(given, str) else given
+            record = given if isinstance(given, dict) else dict(zip(layout.texts, texts, strict=True))
+            return read_inputs(record, layout)
         except (ValueError, TypeError):
             columns = ", ".join([*layout.texts, *filter(None, [layout.choices])])
             raise InputError(

@@ -1,8 +1,11 @@
 """Batches of examples of about one length, so that little of the work is padding."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.tasks.models.devices import PassSize
@@ -36,15 +39,14 @@ def passes(indices: Ints, lengths: Ints, most_tokens: int) -> Iterator[Ints]:
         indices = indices[count:]
 
 
-def read_in_passes(
-    size: PassSize, indices: Ints, lengths: Ints, read: Callable[[Ints], Sequence[Row]]
-) -> dict[int, Row]:
-    """Return the row that `read` gives for each example, by its index. A pass that runs out of memory is split."""
+def read_in_passes(network: Any, examples: pa.Table, read: Callable[[list[Row]], Sequence[Row]]) -> list[Row]:
+    """Return the row that `read` gives for each of `examples`. A pass that runs out of memory is split."""
+    lengths = examples["length"].to_numpy() * pc.list_value_length(examples["sequences"]).to_numpy()
     rows: dict[int, Row] = {}
 
     def read_the_rest(tokens: int) -> None:
-        for part in passes(np.array([index for index in indices if index not in rows], np.int64), lengths, tokens):
-            rows.update(zip(part.tolist(), read(part), strict=True))
+        for part in passes(np.setdiff1d(np.arange(len(examples)), list(rows)), lengths, tokens):
+            rows.update(zip(part.tolist(), read(examples.take(part).to_pylist()), strict=True))
 
-    size.run(read_the_rest)
-    return rows
+    PassSize.of(network, TOKENS_ON_A_CPU).run(read_the_rest)
+    return [rows[index] for index in range(len(examples))]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from spanwise.storage.filesystem.arrays import Floats
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.rows import Row
+from spanwise.tasks.stats.intervals import resamples
 from spanwise.tasks.twikers.finetune.encoding import Task
 from spanwise.tasks.twikers.finetune.metrics import weighted_scores
 from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
@@ -19,7 +20,6 @@ from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
 COMPARISON = Algorithm("comparing trials", 1)
 
 _RESAMPLES = 2000
-_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def compare_trials(task: Task, trials: Mapping[str, Mapping[int, Output]], _: At
     return Comparison(compare(task, tables))
 
 
-def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[dict[str, Any]]:
+def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[Row]:
     """Return a row for each variant and metric, given predictions by variant and seed.
 
     The interval is a 95% percentile bootstrap that resamples both the examples and the seeds, the same for both
@@ -62,11 +62,8 @@ def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[di
 def _resample(task: Task, predictions: pa.Table) -> dict[str, Floats]:
     """Return each metric on the sample itself and then on its resamples, which are the same for every trial."""
     count = len(predictions)
-    random = np.random.default_rng(0)
-    parts = [weighted_scores(task, predictions, np.ones((1, count)))]
-    for _ in range(_RESAMPLES // _AT_ONCE):
-        weights = random.multinomial(count, np.full(count, 1 / count), _AT_ONCE).astype(float)
-        parts.append(weighted_scores(task, predictions, weights))
+    weightings = chain([np.ones((1, count))], resamples(count, 0, _RESAMPLES))
+    parts = [weighted_scores(task, predictions, weights) for weights in weightings]
     return {metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]}
 
 

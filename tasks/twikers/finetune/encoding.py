@@ -96,30 +96,20 @@ def encode(examples: Sequence[Example], task: Task, vocabulary: Vocabulary) -> l
     if task.outputs:
         backend.enable_truncation(task.max_length)
     tokenise = _labelled if task.outputs else _prompted
-    return [
-        as_row(each.id, "\n".join(each.texts), *tokenise(each, task, vocabulary, backend), each) for each in examples
-    ]
+    return [tokenise(example, task, vocabulary, backend) for example in examples]
 
 
-def as_row(
-    name: str,
-    text: str,
-    sequences: list[list[int]],
-    starts: list[int],
-    cut: bool = False,
-    example: Example | None = None,
-) -> Row:
+def _row(example: Example, sequences: list[list[int]], starts: list[int], cut: bool) -> Row:
     """Return a row of `ROWS`. `cut` says whether the example lost tokens to the limits."""
-    target, choices = (example.target, example.choices) if example else (None, ())
-    right = choices.index(target) if target in choices else 0
-    about = {"example": name, "text": text, "target": target, "choices": choices}
-    return about | {
-        "sequences": sequences,
-        "starts": starts,
-        "right": right,
-        "length": len(sequences[right]),
-        "cut": cut,
-    }
+    right = example.choices.index(example.target) if example.target in example.choices else 0
+    about = {"example": example.id, "text": "\n".join(example.texts), "target": example.target}
+    tokens = {"sequences": sequences, "starts": starts, "right": right, "length": len(sequences[right]), "cut": cut}
+    return about | {"choices": example.choices} | tokens
+
+
+def window_row(name: str, text: str, tokens: list[int], start: int) -> Row:
+    """Return the row of a window of plain text, each of whose `tokens` is predicted after the token `start`."""
+    return _row(Example((text,), id=name), [[start, *tokens]], [1], cut=False) | {"target": None}
 
 
 def final_answer(text: str) -> str:
@@ -129,26 +119,22 @@ def final_answer(text: str) -> str:
     return f"{Decimal(number[1].replace(',', '')).normalize():f}" if number else answer
 
 
-def _labelled(
-    example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer
-) -> tuple[list[list[int]], list[int], bool]:
+def _labelled(example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer) -> Row:
     first, *others = example.texts
     # An encoder's tokenizer puts a separator between two texts, and a causal model's has none.
     encoded = backend.encode(first, "\n" * vocabulary.causal + "\n".join(others) if others else None)
     ids = encoded.ids or [vocabulary.start]
-    return [ids], [len(ids) - sum(encoded.type_ids)], bool(encoded.overflowing)
+    return _row(example, [ids], [len(ids) - sum(encoded.type_ids)], bool(encoded.overflowing))
 
 
-def _prompted(
-    example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer
-) -> tuple[list[list[int]], list[int], bool]:
+def _prompted(example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer) -> Row:
     question = "\n".join(example.texts)
-    whole = backend.encode(
-        question if task.kind == "text" else f"Question: {question}\nAnswer:", add_special_tokens=False
-    )
+    question = question if task.kind == "text" else f"Question: {question}\nAnswer:"
+    whole = backend.encode(question, add_special_tokens=False)
     prompt = [vocabulary.start, *whole.ids[1 - task.max_length :]]
     choices = example.choices if task.kind == "choice" else ()
     answers = [backend.encode(f" {text}", add_special_tokens=False).ids for text in choices]
     answers = answers or [[*backend.encode(f" {example.target}", add_special_tokens=False).ids, vocabulary.end]]
     cut = len(whole.ids) >= task.max_length or max(map(len, answers)) > task.max_new_tokens
-    return [prompt + answer[: task.max_new_tokens] for answer in answers], [len(prompt)] * len(answers), cut
+    sequences = [prompt + answer[: task.max_new_tokens] for answer in answers]
+    return _row(example, sequences, [len(prompt)] * len(answers), cut)

@@ -1,17 +1,14 @@
 """A sweep's figures."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
 
 from spanwise.tasks.plotting import blank, label, panels, tidy
 from spanwise.tasks.rows import Rows
 from spanwise.tasks.twikers.finetune.recipe import varied
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02", "gim": "C2", "small+gim": "C4", "large+gim": "C6"}
 
@@ -46,10 +43,8 @@ def curves(trials: Sequence[tuple[Mapping[str, Any], Rows]], metric: str, title:
         for settings, points in trials:
             of_metric = [(point["step"], point["value"]) for point in points if point["metric"] == metric]
             if of_metric and settings["task"] == task:
-                colour = _COLOURS[settings["variant"]]
-                (lines[settings["variant"]],) = axes.plot(
-                    *zip(*of_metric, strict=True), color=colour, alpha=0.7, linewidth=1
-                )
+                variant = settings["variant"]
+                (lines[variant],) = axes.plot(*np.transpose(of_metric), color=_COLOURS[variant], alpha=0.7, linewidth=1)
         axes.legend(lines.values(), lines, frameon=False)
         axes.set(title=label(task), xlabel="Step")
     return figure

@@ -35,11 +35,8 @@ def weighted_scores(task: Task, predictions: pa.Table, weights: Floats) -> dict[
 
         numbers = np.array([target, predicted]).astype(float)
         # The ranks are those of the whole sample, which a resample changes only a little.
-        return {
-            "pearson": _pearson(numbers, shares),
-            "spearman": _pearson(rankdata(numbers, axis=1), shares),
-            "loss": loss,
-        }
+        ranks = rankdata(numbers, axis=1)
+        return {"pearson": _pearson(numbers, shares), "spearman": _pearson(ranks, shares), "loss": loss}
     accuracy = weights @ (target == predicted) / weights.sum(1)
     if task.kind != "classification":
         return {"exact_match" if task.kind == "generation" else "accuracy": accuracy, "loss": loss}

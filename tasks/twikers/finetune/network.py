@@ -1,7 +1,5 @@
 """A trial's network: a base model that the worker keeps, with a head, LoRA and kernels of the trial's own."""
 
-from __future__ import annotations
-
 import copy
 import gc
 import warnings
@@ -102,9 +100,8 @@ def _with_lora(network: Any, recipe: Recipe, outputs: int, new: list[str]) -> An
         with warnings.catch_warnings(action="ignore"):
             return get_peft_model(network, config, revision=recipe.model.revision)
     except ValueError as error:
-        layers = {
-            name.rpartition(".")[2] for name, each in network.named_modules() if isinstance(each, nn.Linear | Conv1D)
-        }
+        linear = [name for name, each in network.named_modules() if isinstance(each, nn.Linear | Conv1D)]
+        layers = {name.rpartition(".")[2] for name in linear}
         raise InputError(
             f"LoRA could not be added to {recipe.model.name!r}: {error}\n"
             f"Pass --lora-targets: all, or some of {', '.join(sorted(layers))}."

@@ -1,7 +1,5 @@
 """What each kind of task trains on, and how it predicts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,10 +45,7 @@ class Objective:
         if self.task.outputs:
             return self._read_head(self._head(rows))
         if self.task.kind == "choice":
-            return [
-                self._choose(row, surprisals)
-                for row, surprisals in zip(rows, self._choice_surprisals(rows), strict=True)
-            ]
+            return self._choose(rows)
         return [{"predicted": final_answer(text), "generated": text} for text in self._generate(rows)]
 
     @torch.no_grad()
@@ -128,13 +123,14 @@ class Objective:
         joined = torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks])
         return joined.new_zeros(targets.shape).masked_scatter(scored, joined)
 
-    def _choice_surprisals(self, rows: Sequence[Row]) -> Sequence[Tensor]:
+    def _choose(self, rows: Sequence[Row]) -> list[Row]:
         sequences = [each for row in rows for each in zip(row["sequences"], row["starts"], strict=True)]
-        return list(self._surprisals(sequences).split([len(row["sequences"]) for row in rows]))
-
-    def _choose(self, row: Row, surprisals: Tensor) -> Row:
-        probability, index = (-surprisals).softmax(0).max(0)
-        return {"predicted": row["choices"][index], "probability": probability.item()}
+        surprisals = self._surprisals(sequences).split([len(row["sequences"]) for row in rows])
+        best = [(-of_row).softmax(0).max(0) for of_row in surprisals]
+        return [
+            {"predicted": row["choices"][index], "probability": probability.item()}
+            for row, (probability, index) in zip(rows, best, strict=True)
+        ]
 
     def _generate(self, rows: Sequence[Row]) -> list[str]:
         """Continue greedily, whatever sampling or penalties the model's own generation config asks for."""

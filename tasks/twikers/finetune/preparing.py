@@ -19,7 +19,7 @@ from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.rows import Row
-from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, as_row, encode
+from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, encode, window_row
 
 Item = TypeVar("Item")
 
@@ -147,9 +147,8 @@ def _hold_out(examples: Sequence[Example], splits: Splits) -> tuple[list[Example
     if len(distinct) < 2:
         raise InputError(f"{splits.training[0].location} has too few examples to train on and score.\nAdd some.")
     held_out = set(distinct[: max(1, round(len(distinct) * _HELD_OUT))])
-    return [each for each in examples if each.texts not in held_out], [
-        each for each in examples if each.texts in held_out
-    ]
+    scored = [each for each in examples if each.texts in held_out]
+    return [each for each in examples if each.texts not in held_out], scored
 
 
 def _sample(items: Sequence[Item], most: int | None) -> list[Item]:
@@ -164,8 +163,6 @@ def _windows(examples: Sequence[Example], task: Task, vocabulary: Vocabulary, to
     for example in examples:
         ids = tokenizer.encode("\n".join(example.texts)).ids
         for first in range(0, len(ids), size):
-            window = ids[first : first + size]
-            rows.append(
-                as_row(f"{example.id}@{first}", tokenizer.decode(window), [[vocabulary.start, *window.tolist()]], [1])
-            )
+            window = ids[first : first + size].tolist()
+            rows.append(window_row(f"{example.id}@{first}", tokenizer.decode(window), window, vocabulary.start))
     return rows

@@ -1,7 +1,5 @@
 """One trial, on one worker or as one of several."""
 
-from __future__ import annotations
-
 import json
 import math
 import tempfile
@@ -11,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import distributed
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -24,12 +21,7 @@ from spanwise.tasks.models.devices import PassSize, device
 from spanwise.tasks.models.training import rate_share
 from spanwise.tasks.rows import Row, rows_table
 from spanwise.tasks.twikers.finetune import metrics
-from spanwise.tasks.twikers.finetune.batches import (
-    TOKENS_ON_A_CPU,
-    epoch_batches,
-    passes,
-    read_in_passes,
-)
+from spanwise.tasks.twikers.finetune.batches import TOKENS_ON_A_CPU, epoch_batches, passes, read_in_passes
 from spanwise.tasks.twikers.finetune.encoding import Vocabulary
 from spanwise.tasks.twikers.finetune.network import build
 from spanwise.tasks.twikers.finetune.objectives import Objective
@@ -56,11 +48,10 @@ class Trial:
         self.workers = workers
         self.steps = recipe.steps
         self.done = 0
-        self.task = data.summary.task
         self.examples = data.read_table(TRAINING).combine_chunks()
         self.lengths = self.examples["length"].to_numpy()
-        self.network = build(recipe, self.task.outputs, vocabulary.padding).train()
-        self.objective = Objective(self.network, self.task, vocabulary)
+        self.network = build(recipe, data.summary.task.outputs, vocabulary.padding).train()
+        self.objective = Objective(self.network, data.summary.task, vocabulary)
         self.twikers = twikers_of(self.network)
         self.trained = {name: value for name, value in self.network.named_parameters() if value.requires_grad}
         self.weights = [value for name, value in self.trained.items() if "twiker" not in name]
@@ -121,7 +112,7 @@ class Trial:
         with tempfile.TemporaryDirectory() as folder:
             self.network.save_pretrained(folder, save_embedding_layers=False)
             attempt.write_folder(Path(folder))
-        return TrialSummary(metrics.scores(self.task, predictions) | self._deviation())
+        return TrialSummary(metrics.scores(self.objective.task, predictions) | self._deviation())
 
     def _batch(self) -> Ints:
         epoch, number = divmod(self.done, math.ceil(len(self.lengths) / self.recipe.batch_size))
@@ -162,17 +153,12 @@ class Trial:
         """Score the last step's weights: the scored examples choose nothing."""
         self.network.eval()
         examples = self.data.read_table(SCORED).combine_chunks()
-        sizes = examples["length"].to_numpy() * pc.list_value_length(examples["sequences"]).to_numpy()
-        scored = read_in_passes(
-            PassSize.of(self.network, TOKENS_ON_A_CPU),
-            np.arange(len(examples))[self.rank :: self.workers],
-            sizes,
-            lambda part: self.objective.score(examples.take(part).to_pylist()),
-        )
+        share = examples.take(np.arange(self.rank, len(examples), self.workers))
+        scored = read_in_passes(self.network, share, self.objective.score)
         shares = [scored] * self.workers
         if self.workers > 1:
             distributed.all_gather_object(shares, scored)
-        return [shares[index % self.workers][index] for index in range(len(examples))]
+        return [shares[index % self.workers][index // self.workers] for index in range(len(examples))]
 
     def _seen_tokens(self) -> torch.Tensor:
         """Return the tokens that training reads, which a run of less than one pass does not find in every example."""

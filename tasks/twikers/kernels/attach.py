@@ -1,7 +1,5 @@
 """Adding kernels to a stock transformers model, and saving them beside a peft adapter."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 

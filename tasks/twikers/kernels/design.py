@@ -1,7 +1,5 @@
 """What a model's kernels look like, and which models can have them. This module does not import torch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
@@ -81,9 +79,8 @@ def is_decoder(config: Any) -> bool:
 
 
 def _layers(wanted: Any, count: int) -> tuple[int, ...]:
-    listed: list[Any] = (
-        list(range(count)) if wanted == "all" else [wanted] if isinstance(wanted, int | str) else list(wanted)
-    )
+    wanted_layers = range(count) if wanted == "all" else wanted
+    listed: list[Any] = [wanted_layers] if isinstance(wanted_layers, int | str) else list(wanted_layers)
     if not listed or not all(isinstance(layer, int) and -count <= layer < count for layer in listed):
         raise InputError(f"kernels cannot go in the layers {wanted!r}.\nList layers from 0 to {count - 1}, or say all.")
     return tuple(sorted({layer % count for layer in listed}))

@@ -43,24 +43,16 @@ def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: in
     # On word frequencies, the nearest by this distance is Burrows's Delta.
     known = [index for index, label in enumerate(labels) if label is not None]
     distances = cdist(points, points, "cityblock")
-    others = [[other for other in known if other != index] for index in range(len(labels))]
-    nearest = [
-        labels[candidates[distances[index, candidates].argmin()]] if candidates else None
-        for index, candidates in enumerate(others)
-    ]
+    nearest = []
+    for index in range(len(labels)):
+        others = [other for other in known if other != index]
+        nearest.append(labels[others[distances[index, others].argmin()]] if others else None)
 
     truth = [labels[index] for index in known]
-    scores: dict[str, float | None] = {}
+    scores: dict[str, float | None] = dict.fromkeys(("v_measure", "v_low", "v_median", "v_high", "attribution"))
     if 1 < len(set(truth)) < len(truth):  # Otherwise a perfect score would say nothing.
         v_measures = np.array([v_measure_score(truth, start.labels_[known]) for start in starts])
-        scores = {
-            "v_measure": v_measures[chosen],
-            "v_low": v_measures.min(),
-            "v_median": np.median(v_measures),
-            "v_high": v_measures.max(),
-        }
+        scores["v_measure"] = v_measures[chosen]
+        scores |= {"v_low": v_measures.min(), "v_median": np.median(v_measures), "v_high": v_measures.max()}
         scores["attribution"] = np.mean([nearest[index] == labels[index] for index in known]).item()
-    names = ("v_measure", "v_low", "v_median", "v_high", "attribution")
-    return Clustering(
-        starts[chosen].labels_.tolist(), nearest, rotated[:, :2], {name: scores.get(name) for name in names}
-    )
+    return Clustering(starts[chosen].labels_.tolist(), nearest, rotated[:, :2], scores)

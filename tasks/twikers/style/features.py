@@ -15,22 +15,20 @@ _FREQUENT_WORDS = 150  # Burrows's own choice.
 def profile(types: pa.Table) -> list[dict[str, Any]]:
     """Return each part of speech's mean deviation over its token types, and its share of the tokens."""
     pos, deviations, counts = (types[column].to_numpy() for column in ("pos", "deviation", "count"))
-    return [
-        {
-            "pos": name,
-            "deviation": float(deviations[pos == name].mean()),
-            "share": float(counts[pos == name].sum() / counts.sum()),
-            "types": int((pos == name).sum()),
-        }
-        for name in sorted(set(pos))
-    ]
+    rows = []
+    for name in sorted(set(pos)):
+        among = pos == name
+        measures = {"deviation": float(deviations[among].mean()), "share": float(counts[among].sum() / counts.sum())}
+        rows.append({"pos": name, **measures, "types": int(among.sum())})
+    return rows
 
 
 def features(parts: Sequence[pa.Table], words: Sequence[Mapping[str, int]], embeddings: Vectors) -> dict[str, Floats]:
     """Return (parts, features) for each description. Only the parts of speech that every part has are used."""
     profiles = [{row["pos"]: row for row in profile(types)} for types in parts]
     shared = sorted(set.intersection(*map(set, profiles)))
-    frequent = sum(map(Counter, words), Counter[str]()).most_common(_FREQUENT_WORDS)
+    counters = [Counter(counts) for counts in words]
+    frequent = sum(counters, Counter[str]()).most_common(_FREQUENT_WORDS)
 
     def mean_embeddings(types: pa.Table) -> list[float]:
         tokens = types["token"].to_numpy()
@@ -41,7 +39,5 @@ def features(parts: Sequence[pa.Table], words: Sequence[Mapping[str, int]], embe
         "twiker": np.array([[rows[name]["deviation"] for name in shared] for rows in profiles]),
         "pos": np.array([[rows[name]["share"] for name in shared] for rows in profiles]),
         "embedding": np.array([mean_embeddings(types) for types in parts], float),
-        "delta": np.array(
-            [[counts.get(word, 0) / max(1, sum(counts.values())) for word, _ in frequent] for counts in words]
-        ),
+        "delta": np.array([[counts[word] / max(1, counts.total()) for word, _ in frequent] for counts in counters]),
     }

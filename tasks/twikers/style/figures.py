@@ -1,19 +1,16 @@
 """The style study's figures."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib import cm, colors
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, tidy, write_shaded
-from spanwise.tasks.rows import Rows
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+from spanwise.tasks.rows import Rows, grouped
 
 _MARKERS = "os^DvP*X<>"
 _LEGEND_ENTRIES = 20
@@ -24,14 +21,13 @@ def deviation_by_pos(profiles: Rows) -> Figure:
     figure = blank(10, 4.5, "Deviation by part of speech")
     colours = _colours(profiles)
     axes = tidy(figure.add_subplot())
-    means = {row["pos"]: fmean(each["deviation"] for each in profiles if each["pos"] == row["pos"]) for row in profiles}
+    means = {pos: fmean(row["deviation"] for row in rows) for pos, rows in grouped(profiles, "pos").items()}
     order = sorted(means, key=lambda name: -means[name])
     for number, (name, colour) in enumerate(colours.items()):
         of_label = [row for row in profiles if _group(row) == name]
         offset = 0.7 * ((number + 0.5) / len(colours) - 0.5)
-        axes.scatter(
-            [order.index(row["pos"]) + offset for row in of_label], [row["deviation"] for row in of_label], 14, colour
-        )
+        places = [order.index(row["pos"]) + offset for row in of_label]
+        axes.scatter(places, [row["deviation"] for row in of_label], 14, colour)
     axes.set_xticks(range(len(order)), order, fontsize=8)
     axes.set(yscale="log", ylabel="Mean deviation of a part's token types")
     _legend(figure, colours)
@@ -54,8 +50,6 @@ def cluster_maps(members: Rows, scores: Rows) -> Figure:
 
 def shaded_passages(passages: Mapping[str, Sequence[tuple[str, float]]]) -> Figure:
     """Return a passage of each text, with each token shaded by its kernel's deviation."""
-    from matplotlib import cm, colors
-
     deviations = [deviation for tokens in passages.values() for _, deviation in tokens]
     shade = cm.ScalarMappable(colors.Normalize(0, max(np.quantile(deviations, 0.98), 1e-6)), "Oranges")
     figure = blank(10.5, 1 + 1.25 * len(passages), "Each token, shaded by its kernel's deviation")
@@ -79,8 +73,6 @@ def _colours(rows: Rows) -> dict[str, str]:
 
 
 def _legend(figure: Figure, colours: Mapping[str, str]) -> None:
-    from matplotlib.patches import Patch
-
     shown = list(colours)[:_LEGEND_ENTRIES]
     handles = [Patch(color=colours[name]) for name in shown]
     figure.legend(handles, [f" {label(name)}" for name in shown], loc="outside right center", frameon=False)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.tokenizer import StoredTokenizer
 from spanwise.tasks.rows import Row
-from spanwise.tasks.twikers.finetune.encoding import Task, as_row
+from spanwise.tasks.twikers.finetune.encoding import Task, window_row
 from spanwise.tasks.twikers.finetune.preparing import TrainingSet, write_training
 from spanwise.tasks.twikers.style.layout import normalise
 from spanwise.tasks.twikers.style.tagging import WORD, tag
@@ -33,6 +34,15 @@ class TokenisedText:
     file: Row  # Of `input_files`.
 
 
+class Shape(NamedTuple):
+    """How every text is sampled."""
+
+    parts: int
+    windows: int  # In a part.
+    size: int  # The tokens in a window.
+    start: int  # The token that is put before each.
+
+
 def write_text(
     file: InputFile, encoding: str | None, strip: str | None, tokenizer: StoredTokenizer, attempt: Attempt
 ) -> TokenisedText:
@@ -44,27 +54,18 @@ def write_text(
     return TokenisedText(len(tokens.ids), describe_file(file, encoding))
 
 
-def write_part(
-    source: Output,
-    part: int,
-    parts: int,
-    windows: int,
-    size: int,
-    start: int,
-    tokenizer: StoredTokenizer,
-    attempt: Attempt,
-) -> TrainingSet:
-    """Sample `windows` windows of `size` tokens, spread evenly over a part. The baselines see the same sample."""
+def write_part(source: Output, part: int, shape: Shape, tokenizer: StoredTokenizer, attempt: Attempt) -> TrainingSet:
+    """Sample windows of tokens, spread evenly over a part. The baselines see the same sample."""
     text = source.local(_TEXT).read_bytes().decode()
-    ids, ends = np.load(source.local(_TOKENS))
-    length = len(ids) // parts
-    firsts = part * length + np.arange(windows) * (length // windows)
+    ids, ends = source.read_array(_TOKENS)
+    length = len(ids) // shape.parts
+    firsts = part * length + np.arange(shape.windows) * (length // shape.windows)
     rows = []
     words = Counter[str]()
     classes = defaultdict[int, Counter[str]](Counter)
     for first in firsts.tolist():
-        window = ids[first : first + size].tolist()
-        window_ends = ends[first : first + size]
+        window = ids[first : first + shape.size].tolist()
+        window_ends = ends[first : first + shape.size]
         # From the space before it to the one after, so that no word is cut.
         low = text.rfind(" ", 0, window_ends[0]) + 1
         high = text.find(" ", window_ends[-1])
@@ -74,7 +75,7 @@ def write_part(
         for token, index in zip(window, np.searchsorted(starts, window_ends).tolist(), strict=True):
             classes[token][tags[max(0, index - 1)]] += 1
         words.update(word[0].lower() for word in matches if word[0].isalpha())
-        rows.append(as_row(str(first), "", [[start, *window]], [1]))
+        rows.append(window_row(str(first), "", window, shape.start))
 
     tokens = sorted(classes)
     types = {
@@ -85,4 +86,4 @@ def write_part(
     }
     attempt.write_table(TYPES, pa.table(types))
     attempt.write(WORDS, json.dumps(words).encode())
-    return write_training(attempt, rows, Task(Layout("text", ("text",)), size + 1, 0))
+    return write_training(attempt, rows, Task(Layout("text", ("text",)), shape.size + 1, 0))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -31,17 +30,15 @@ class Part:
     trained: Output
 
     @property
-    def about(self) -> dict[str, Any]:
+    def about(self) -> Row:
         """The columns that name it in the tables."""
         return {"text": self.text, "part": self.number, "label": self.label}
 
     def types(self) -> pa.Table:
         """Return the sample's token types with their kernels."""
         kernels = {row["token"]: row for row in self.trained.read_table(KERNELS).to_pylist()}
-        rows = self.sample.read_table(TYPES).to_pylist()
-        return pa.Table.from_pylist(
-            [self.about | row | kernels[row["token"]] for row in rows if row["token"] in kernels]
-        )
+        trained = [row for row in self.sample.read_table(TYPES).to_pylist() if row["token"] in kernels]
+        return pa.Table.from_pylist([self.about | row | kernels[row["token"]] for row in trained])
 
 
 @dataclass(frozen=True)
@@ -65,12 +62,9 @@ def study(parts: Sequence[Part], model: Model, clusters: int, seed: int, attempt
     for name, values in features(tables, words, embeddings).items():
         clustering = cluster(values, [part.label for part in parts], clusters, seed)
         scores.append({"features": name, **clustering.scores, "parts": len(parts), "clusters": clusters})
-        members += [
-            {"features": name, **part.about, "cluster": group, "nearest_label": nearest, "x": x, "y": y}
-            for part, group, nearest, (x, y) in zip(
-                parts, clustering.clusters, clustering.nearest, clustering.places, strict=True
-            )
-        ]
+        placed = zip(parts, clustering.clusters, clustering.nearest, clustering.places, strict=True)
+        for part, group, nearest, (x, y) in placed:
+            members.append({"features": name, **part.about, "cluster": group, "nearest_label": nearest, "x": x, "y": y})
     profiles = [part.about | row for part, types in zip(parts, tables, strict=True) for row in profile(types)]
     firsts = [(part, types) for part, types in zip(parts, tables, strict=True) if part.number == 1][:_PASSAGES]
     passages = {part.text: _passage(part, types) for part, types in firsts}

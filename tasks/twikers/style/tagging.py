@@ -39,9 +39,10 @@ def tag(words: Sequence[str]) -> list[str]:
 
     # Every line of verse starts with a capital, which makes no name of a common word.
     known = [word if word in lexicon or word.lower() not in lexicon else word.lower() for word in words]
-    return [
-        _OF_WORD.get(word.lower()) or _OF_TAG.get(penn.partition("|")[0], "X")
-        if any(map(str.isalnum, word))
-        else "PUNCT"
-        for word, penn in parser.find_tags(known)
-    ]
+    return [_class_of(word, penn) for word, penn in parser.find_tags(known)]
+
+
+def _class_of(word: str, penn: str) -> str:
+    if not any(map(str.isalnum, word)):
+        return "PUNCT"
+    return _OF_WORD.get(word.lower()) or _OF_TAG.get(penn.partition("|")[0], "X")

@@ -39,7 +39,7 @@ def test_a_part_samples_its_own_stretch_and_each_token_takes_its_words_class(tmp
     whole = store.attempt("a")
     part = store.attempt("b")
     source = whole.commit(parts.write_text(find_files([str(text)])[0], None, None, tokenizer, whole))
-    sample = part.commit(parts.write_part(source, 2, 3, 2, 16, 0, tokenizer, part))
+    sample = part.commit(parts.write_part(source, 2, parts.Shape(3, 2, 16, 0), tokenizer, part))
     assert sample.read_table(TRAINING)["length"].to_pylist() == [17, 17]
     types = sample.read_table(parts.TYPES).to_pydict()
     classes = dict(zip(types["token_text"], types["pos"], strict=True))
