@@ -11,8 +11,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -21,7 +20,6 @@ from spanwise.storage.filesystem.credentials import redacted
 from spanwise.workflows.command_line import click_command, invocation
 from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.registry import all_commands
-from spanwise.workflows.spec import Workflow
 
 
 class _Commands(click.Group):
@@ -46,7 +44,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("spanwise")
-    log.addHandler(_handler())
+    log.addHandler(_HANDLER)
     log.setLevel(logging.INFO)
     log.propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"warning: {_printable_lines(str(message))}\n"
@@ -75,19 +73,16 @@ def _run(**_: Any) -> int:
     given = invocation(click.get_current_context())
     with _only_our_output():
         result = run_command(given.command, given.values)
-    is_plan = isinstance(given.command, Workflow) and not hasattr(result, "run_id")
-    show(given.command, result, given.as_json, is_plan)
+    show(given.command, result, given.as_json)
     return int(getattr(result, "exit_code", not getattr(result, "ok", True)))
 
 
 def _remedy(error: Exception) -> str:
-    if not isinstance(error, OSError):
-        return ""
     if is_full_disk(error):
         return "\nFree some space (`spanwise usage` shows what takes it), and run again: finished units are kept."
-    return (
-        "\nWhen the storage is back, run again: finished units are kept." if "NETWORK_CONNECTION" in str(error) else ""
-    )
+    if isinstance(error, OSError) and "NETWORK_CONNECTION" in str(error):
+        return "\nWhen the storage is back, run again: finished units are kept."
+    return ""
 
 
 def _interrupt(*_: Any) -> None:
@@ -110,25 +105,19 @@ def _only_our_output() -> Iterator[None]:
         os.close(saved)
 
 
-class _StandardError:
-    """Whatever `sys.stderr` is at the time: a progress bar replaces it, to print above itself."""
+class _Handler(logging.StreamHandler[TextIO]):
+    """Writes to whatever `sys.stderr` is at the time: a progress bar replaces it, to print above itself."""
 
-    def write(self, text: str) -> None:
-        sys.stderr.write(text)
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
 
-
-class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return prefix + _printable_lines(record.getMessage())
 
 
-@cache
-def _handler() -> logging.Handler:
-    """Return the same handler each time, which a logger adds only once however often `main` is called."""
-    handler = logging.StreamHandler(_StandardError())
-    handler.setFormatter(_Formatter())
-    return handler
+_HANDLER = _Handler()  # Only one, which a logger adds only once however often `main` is called.
 
 
 def _printable_lines(text: str) -> str:

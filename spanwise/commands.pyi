@@ -12,10 +12,10 @@ from spanwise.workflows.admin.verify import Verification
 from spanwise.workflows.demo.run import Tour
 from spanwise.workflows.doctor.run import Diagnosis
 from spanwise.workflows.engine.dry_run import Plan
+from spanwise.workflows.engine.jobs_api import Submission
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
 from spanwise.workflows.study.run import StudyPlan
-from spanwise.workflows.submit.run import Submission
 
 _Path: TypeAlias = str | PathLike[str]
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from rich.console import Console
 
 from spanwise.workflows.display import column_names, row_tuples
-from spanwise.workflows.spec import Command
+from spanwise.workflows.spec import Command, Workflow
 
 
-def show(command: Command, result: Any, as_json: bool, is_plan: bool = False) -> None:
+def show(command: Command, result: Any, as_json: bool) -> None:
     """Print `result` with its command's view, or as one JSON value."""
     if as_json:
         print(json.dumps(jsonable(result), allow_nan=False))
-    elif is_plan:
+    elif isinstance(command, Workflow) and not hasattr(result, "run_id"):  # The plan of a dry run.
         print(result)
     elif command.view:
         # With markup off, no text of a user's can be read as a style.

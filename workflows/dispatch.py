@@ -1,7 +1,7 @@
 """Running a command with the settings that a user gave."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 from spanwise.storage.results import tracker
 from spanwise.workflows.config import WorkflowConfig
@@ -13,11 +13,12 @@ def run_command(command: Command, values: Mapping[str, Any]) -> Any:
     config = command.config.parse(values)
     if not isinstance(command, Workflow):
         return command.load(command.run)(config)
-    if cast(WorkflowConfig, config).dry_run:
-        from spanwise.workflows.engine.dry_run import dry_run
+    assert isinstance(config, WorkflowConfig)
+    if config.dry_run:
+        from spanwise.workflows.engine.dry_run import PlanningJob
 
-        return dry_run(command, values)
+        return PlanningJob(command.name, config).plan(command.load(command.run))
     tracker.start()
     from spanwise.workflows.engine.job import Job
 
-    return Job(command.name, cast(WorkflowConfig, config)).run(command.load(command.run))
+    return Job(command.name, config).run(command.load(command.run))

@@ -12,7 +12,8 @@ import pytest
 import spanwise
 from spanwise.output import jsonable
 from spanwise.workflows.demo.run import Tour
-from spanwise.workflows.submit.run import JOB_COLUMNS, Submission
+from spanwise.workflows.engine.jobs_api import Submission
+from spanwise.workflows.submit.run import JOB_COLUMNS
 from tests.compat.make_release import HERE, run_program
 from tests.support.manual import ROOT
 from tests.support.tracked import tracked_runs, tracking_client

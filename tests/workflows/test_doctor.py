@@ -28,7 +28,7 @@ def test_a_model_without_weights_and_a_workspace_that_cannot_be_written_are_erro
 
 def test_a_node_is_told_how_it_differs_from_the_driver(tmp_path):
     expected = checks.Expected(["numpy>=1"], {"numpy": "1.0"}, Location.parse(tmp_path / "probe"), [])
-    seen = troubles(checks.examine(expected, 99).findings)
+    seen = troubles(checks.examine(expected, 99))
     assert {check: status for check, (status, _) in seen.items()} == {
         "packages": "warning",
         "GPUs": "error",
@@ -36,4 +36,4 @@ def test_a_node_is_told_how_it_differs_from_the_driver(tmp_path):
     }
     assert seen["packages"][1].endswith("but the driver has 1.0")
     lacking = replace(expected, requirements=["numpy<1", "no-such-package"])
-    assert "no-such-package is needed, and it has none" in troubles(checks.examine(lacking, 0).findings)["packages"][1]
+    assert "no-such-package is needed, and it has none" in troubles(checks.examine(lacking, 0))["packages"][1]

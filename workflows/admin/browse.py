@@ -13,11 +13,10 @@ from spanwise.storage.results.files import Results
 from spanwise.storage.results.history import recover_if_writable, recover_workspace
 from spanwise.storage.results.mlflow_store import server_uri
 from spanwise.storage.results.views import query
-from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.admin.config import RunsConfig, SqlConfig, UiConfig
 from spanwise.workflows.config import Config
 from spanwise.workflows.engine.progress import progress
-from spanwise.workflows.registry import results_in
+from spanwise.workflows.registry import existing_results
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +34,7 @@ def sql(config: SqlConfig) -> pa.Table:
 
 def ui(config: UiConfig) -> dict[str, str]:
     """Serve the MLflow UI until it is interrupted, and return its URL."""
-    workspace = Workspace.at(config.workspace).require()
-    recover_workspace(results := results_in(workspace))
+    recover_workspace(results := existing_results(config.workspace))
     log.info("Bringing MLflow up to date...")
     experiment = tracking.mirror(results, partial(progress, "runs"))
     if (remote := server_uri()) and remote.startswith("http"):
@@ -45,7 +43,7 @@ def ui(config: UiConfig) -> dict[str, str]:
         return {"url": url}
     url = f"http://{server.HOST}:{config.port}/#/experiments/{experiment}/runs"
     log.info("Starting the MLflow UI...")
-    with server.serve(workspace, config.port) as process, suppress(KeyboardInterrupt):
+    with server.serve(results.workspace, config.port) as process, suppress(KeyboardInterrupt):
         log.info("The MLflow UI is at %s (Ctrl-C stops it)", url)
         if process.wait():
             raise SpanwiseError(f"the MLflow UI stopped with exit code {process.returncode}.")
@@ -53,6 +51,5 @@ def ui(config: UiConfig) -> dict[str, str]:
 
 
 def _recovered(config: Config) -> Results:
-    results = results_in(Workspace.at(config.workspace).require())
-    recover_if_writable(results)
+    recover_if_writable(results := existing_results(config.workspace))
     return results

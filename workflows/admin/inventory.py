@@ -1,9 +1,6 @@
 """What a workspace holds, item by item, and removing items."""
 
-from __future__ import annotations
-
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,6 +13,7 @@ from spanwise.storage.results.records import driver_is_gone
 from spanwise.storage.workspace.artifacts import Artifacts, Manifest, is_name
 from spanwise.storage.workspace.commits import UnitStore
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.rows import grouped_by
 from spanwise.workflows.registry import artifact_kinds, results_in
 from spanwise.workflows.submit.shipping import MARKER_FILE
 
@@ -34,23 +32,20 @@ class StoredItem:
 def stored_items(workspace: Workspace) -> Iterator[StoredItem]:
     """Yield what can be removed. Only what Spanwise wrote is listed: a user may keep files in the same folder."""
     kinds = [workspace.artifacts(kind) for kind in artifact_kinds()]
-    pins = " ".join(
-        str(each.details) for of_kind in kinds for name in of_kind.names() for each in _in_use(workspace, of_kind, name)
-    )
+    used = [each for of_kind in kinds for name in of_kind.names() for each in _in_use(workspace, of_kind, name)]
+    pins = " ".join(str(manifest.details) for manifest in used)
     for artifacts in kinds:
         for entry in artifacts.root.entries():
             if is_name(entry.location.name) and (entry.location / "parts").is_folder():
                 yield from _versions(workspace, artifacts, entry.location, pins)
 
-    files: dict[str, list[Entry]] = defaultdict(list)
-    for entry in workspace.results.files_below():
-        files[entry.location.name.partition(".")[0]].append(entry)
+    files = grouped_by(workspace.results.files_below(), lambda entry: entry.location.name.partition(".")[0])
     for run in read_runs(results_in(workspace)):
         folders = [workspace.figures(run.run_id), workspace.maps(run.run_id), workspace.scratch(run.run_id)]
-        entries = [*files[run.run_id], *(entry for folder in folders for entry in folder.files_below())]
+        entries = [*files.get(run.run_id, []), *(entry for folder in folders for entry in folder.files_below())]
         # On a full disk, the end of a run cannot be recorded.
         status = "interrupted" if run.status == "running" and driver_is_gone(run.environment) else run.status
-        remove = partial(_remove_run, workspace, run.run_id, folders, files[run.run_id])
+        remove = partial(_remove_run, workspace, run.run_id, folders, files.get(run.run_id, []))
         yield _item(f"runs/{run.run_id}", entries, f"{status}: {run.workflow} {run.name}", remove)
 
     reusable = {f"units/{stage}": "reused by a rerun" for stage in workspace.stages()}
@@ -86,12 +81,10 @@ def _versions(workspace: Workspace, artifacts: Artifacts, folder: Location, pins
     used = {manifest.version for manifest in _in_use(workspace, artifacts, name)}
     for manifest in artifacts.versions(name):
         version = manifest.version
-        size = manifest.size_in_bytes
         note = "current" if version == current else "in use" if version in used or version in pins else "older"
         remove = partial(artifacts.remove, name, None if version == current else version)
-        yield StoredItem(
-            f"{item}@{version}", size, _time((folder / f"versions/{version}.json").files_below()), note, remove
-        )
+        modified = _time((folder / f"versions/{version}.json").files_below())
+        yield StoredItem(f"{item}@{version}", manifest.size_in_bytes, modified, note, remove)
 
 
 def _remove_units(store: UnitStore, units: Sequence[Location]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,7 +21,7 @@ from spanwise.workflows.engine.connecting import check_address, connect
 from spanwise.workflows.engine.executors import Executor, InProcess, RayTasks, results_in_order
 from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.units import require_visible
-from spanwise.workflows.registry import artifact_kinds, results_in
+from spanwise.workflows.registry import artifact_kinds, existing_results
 
 _REBUILD = "Run the command that made it again: only this part is rebuilt."
 _RESTORE = "Restore it from a backup; or delete it, and run the command that made it again."
@@ -53,8 +54,7 @@ class _Check:
 
 def verify(config: VerifyConfig) -> Verification:
     """Read every stored file, on a cluster's workers if there is an address, and return what is damaged."""
-    workspace = Workspace.at(config.workspace).require()
-    results = results_in(workspace)
+    results = existing_results(config.workspace)
     checks = list(_checks(results))
     count = min(len(checks), _MOST_BATCHES)
     batches = [checks[part * len(checks) // count : (part + 1) * len(checks) // count] for part in range(count)]
@@ -65,12 +65,11 @@ def verify(config: VerifyConfig) -> Verification:
             check_address(config.address)
             cluster = stack.enter_context(connect(config.address))
             executor = RayTasks(cluster, reserve(cluster, Needs(), count))
-            calls = [partial(_verify_on_worker, workspace, batch) for batch in batches]
-        parts = results_in_order(executor, "verify", calls)
-    problems = [problem for part in parts for problem in part.problems]
-    if not problems:
+            calls = [partial(_verify_on_worker, results.workspace, batch) for batch in batches]
+        outcomes = list(chain(*results_in_order(executor, "verify", calls)))
+    if not (problems := list(filter(None, outcomes))):
         recover_if_writable(results)
-    return Verification(not problems, sum(part.checked for part in parts), problems)
+    return Verification(not problems, len(outcomes), problems)
 
 
 def _checks(results: Results) -> Iterator[_Check]:
@@ -103,15 +102,15 @@ def _artifact_checks(artifacts: Artifacts, name: str) -> Iterator[_Check]:
         yield _Check(subject, partial(_read_unit, store, key, listed.get(key)))
 
 
-def _verify_on_worker(workspace: Workspace, checks: Sequence[_Check]) -> Verification:
+def _verify_on_worker(workspace: Workspace, checks: Sequence[_Check]) -> list[Problem | None]:
     require_visible(workspace)
     return _verify(checks)
 
 
-def _verify(checks: Sequence[_Check]) -> Verification:
-    faults = [(check, fault) for check in checks for fault in check.read()]
-    problems = [Problem(check.subject, fault, check.remedy) for check, fault in faults if fault]
-    return Verification(not problems, len(faults), problems)
+def _verify(checks: Sequence[_Check]) -> list[Problem | None]:
+    """Return an outcome for each part that was read: None if it is whole."""
+    faults = ((check, fault) for check in checks for fault in check.read())
+    return [Problem(check.subject, fault, check.remedy) if fault else None for check, fault in faults]
 
 
 def _read_unit(store: UnitStore, key: str, listed: Output | None = None) -> list[str | None]:

@@ -63,7 +63,6 @@ def show_rows(console: Console, result: pa.Table) -> None:
 def show_verification(console: Console, verification: Verification) -> None:
     """Print each damaged part with its remedy."""
     for problem in verification.problems:
-        console.print(
-            Text.assemble((problem.subject, "bold red"), f": {printable(problem.fault)}.\n  {problem.remedy}")
-        )
+        subject = Text(problem.subject, "bold red")
+        console.print(Text.assemble(subject, f": {printable(problem.fault)}.\n  {problem.remedy}"))
     console.print(f"Checked {counted(verification.checked, 'part')}: {len(verification.problems) or 'none'} damaged.")

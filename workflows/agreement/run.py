@@ -10,7 +10,6 @@ from spanwise.storage.readers.corpus.packing import by_dataset, pack_by_content
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.agreement import cases, figures, measuring
-from spanwise.tasks.gim.agreement.cases import Case
 from spanwise.tasks.gim.agreement.measuring import MeasuredCase, Setup
 from spanwise.tasks.gim.agreement.scores import BASELINES, score_agreement
 from spanwise.tasks.models.architectures import DECODERS
@@ -30,13 +29,10 @@ def agreement(job: Job, config: AgreementConfig) -> AgreementSummary:
     files = find_texts(job, config.texts, config.reading)
     setup = _set_up(job, config, run_name(files))
     chosen = _sample(job, config, files, setup)
-    units = [
-        Unit(
-            unit_key(setup, case.dataset, case.document, case.position, case.context),
-            partial(measuring.measure_case, setup, case),
-        )
-        for case in chosen
-    ]
+    units = []
+    for case in chosen:
+        key = unit_key(setup, case.dataset, case.document, case.position, case.context)
+        units.append(Unit(key, partial(measuring.measure_case, setup, case)))
     outputs = job.compute("attribute", units, gpus=config.gpus, memory=setup.model.memory(), actors=True)
     job.publish_outputs(ATTRIBUTIONS, outputs, measuring.FILE)
     return _report(job, config, setup, chosen, outputs)
@@ -55,9 +51,8 @@ def _set_up(job: Job, config: AgreementConfig, default_name: str) -> Setup:
             "Pass --methods integrated-gradients,occlusion."
         )
     if config.context_length >= model.max_positions:
-        raise InputError(
-            f"{model.name!r} reads {model.max_positions - 1:,} tokens after its start.\nLower --context-length."
-        )
+        most = model.max_positions - 1
+        raise InputError(f"{model.name!r} reads {most:,} tokens after its start.\nLower --context-length.")
 
     job.start(config.name or default_name)
     job.inputs |= {"model": model.reference} | ({"matcher": matcher.reference} if matcher else {})
@@ -73,7 +68,7 @@ def _set_up(job: Job, config: AgreementConfig, default_name: str) -> Setup:
     )
 
 
-def _sample(job: Job, config: AgreementConfig, files: Sequence[InputFile], setup: Setup) -> list[Case]:
+def _sample(job: Job, config: AgreementConfig, files: Sequence[InputFile], setup: Setup) -> list[cases.Case]:
     pieces = find_pieces(job, files, config.reading, setup.tokenizer, PACK_TOKENS)
     packs = [pack for of_dataset in by_dataset(pieces).values() for pack in pack_by_content(of_dataset, PACK_TOKENS)]
     units = []
@@ -88,18 +83,17 @@ def _sample(job: Job, config: AgreementConfig, files: Sequence[InputFile], setup
             "Pass longer documents, or lower --context-length."
         )
     counts = Counter(case.matches for case in chosen)
-    if scarce := [
-        f"{counts[name]} of length {name}" for name in list(cases.MATCHES)[1:] if counts[name] < config.positions
-    ]:
+    lengths = list(cases.MATCHES)[1:]
+    if scarce := [f"{counts[name]} of length {name}" for name in lengths if counts[name] < config.positions]:
         job.warn(f"fewer than {config.positions} matches were found: {', '.join(scarce)}.")
     return chosen
 
 
 def _report(
-    job: Job, config: AgreementConfig, setup: Setup, chosen: Sequence[Case], outputs: Sequence[Output[MeasuredCase]]
+    job: Job, config: AgreementConfig, setup: Setup, chosen: list[cases.Case], outputs: list[Output[MeasuredCase]]
 ) -> AgreementSummary:
     positions = [row for output in outputs for row in output.summary.rows]
-    scores = list(score_agreement(positions, config.seed))
+    scores = list(score_agreement(positions, setup.seed))
     job.publish(AGREEMENT_POSITIONS, positions)
     job.publish(AGREEMENT_SCORES, scores, model=setup.model.name)
     overall = [row for row in scores if row["matches"] == row["predictions"] == "all"]
@@ -110,7 +104,6 @@ def _report(
     if config.context_length <= _LONGEST_EXAMPLE:
         # The first of each random sample, so the examples are not the flattering ones.
         firsts = {case.matches: output for case, output in reversed(list(zip(chosen, outputs, strict=True)))}
-        job.figure(
-            "examples", figures.examples([each.read_table(measuring.FILE).to_pylist() for each in firsts.values()])
-        )
+        examples = [output.read_table(measuring.FILE).to_pylist() for output in firsts.values()]
+        job.figure("examples", figures.examples(examples))
     return AgreementSummary(len(chosen), sum(output.summary.alike for output in outputs), overall)

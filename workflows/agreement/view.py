@@ -12,14 +12,11 @@ def show(console: Console, run: Run) -> None:
     summary = run.summary_as(AgreementSummary)
     console.print(f"{counted(summary.positions, 'position')}; GIM and the model predict alike at {summary.alike}")
     baselines = "random", "recent"
-    rows = [
-        [
-            *(row[name] for name in ("measure", "scope")),
-            *(number_text(row[name]) for name in ("gim", *baselines)),
-            *(interval_text({"ci_low": row[f"{name}_low"], "ci_high": row[f"{name}_high"]}) for name in baselines),
-        ]
-        for row in summary.scores
-    ]
+    rows = []
+    for row in summary.scores:
+        values = [number_text(row[name]) for name in ("gim", *baselines)]
+        bounds = [{"ci_low": row[f"{name}_low"], "ci_high": row[f"{name}_high"]} for name in baselines]
+        rows.append([row["measure"], row["scope"], *values, *map(interval_text, bounds)])
     names = ["measure", "tokens", "GIM's spans", "random", "recent", "GIM less random", "GIM less recent"]
     console.print("", text_table(names, rows))
     footer(console, run, "agreement_scores, agreement_positions, attributions")

@@ -1,7 +1,5 @@
 """The tour's inputs, made from the running Python's standard library. Only the BOLD is simulated."""
 
-from __future__ import annotations
-
 import ast
 import io
 import json
@@ -48,10 +46,9 @@ def write_inputs(folder: Location, corpus: Sequence[Path]) -> None:
     """Splits go by file, so that nothing of a scored module is trained on. Unchanged files are left as they are."""
     modules = corpus[:240]
     held_out = [library(name) for name in HELD_OUT]
+    prompts = ({"prompt": f"{code}\n\n{code.partition('(')[0]}_again("} for code in _short_functions(held_out))
     files = {
-        "prompts.jsonl": _jsonl(
-            {"prompt": f"{code}\n\n{code.partition('(')[0]}_again("} for code in _short_functions(held_out)
-        ),
+        "prompts.jsonl": _jsonl(prompts),
         "docstrings/train.jsonl": _jsonl(_docstring_pairs([file for n, file in enumerate(modules) if n % 4], 1200)),
         "docstrings/dev.jsonl": _jsonl(_docstring_pairs(modules[::4], 200)),
         MARKER_FILE: b"",
@@ -93,11 +90,8 @@ def _docstring_pairs(files: Sequence[Path], count: int) -> Iterator[dict[str, An
     random.Random(0).shuffle(documented)
     for number, (node, text) in enumerate(documented[:count]):
         signature = f"{node.name}({', '.join(argument.arg for argument in node.args.args[:4])})".replace("_", " ")
-        yield {
-            "sentence1": signature,
-            "sentence2": documented[number - 1][1] if number % 2 else text,
-            "label": 1 - number % 2,
-        }
+        shown = documented[number - 1][1] if number % 2 else text
+        yield {"sentence1": signature, "sentence2": shown, "label": 1 - number % 2}
 
 
 def _labelled_lines(files: Sequence[Path], count: int) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,6 @@ import os
 import platform
 import secrets
 import shutil
-import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,12 +47,6 @@ class Expected:
     models: Sequence[str]
 
 
-@dataclass(frozen=True)
-class NodeFindings:
-    host: str
-    findings: list[Finding]
-
-
 def requirements() -> list[str]:
     """Return the packages that Spanwise needs, each with its range of versions."""
     return [line for line in metadata.requires("spanwise") or () if "extra ==" not in line]
@@ -68,7 +61,7 @@ def installed_versions(wanted: Sequence[str]) -> dict[str, str]:
     return installed
 
 
-def examine(expected: Expected, gpus: int | None) -> NodeFindings:
+def examine(expected: Expected, gpus: int | None) -> list[Finding]:
     """Return what this node has and lacks. gpus: how many Ray counts on it, or None without Ray."""
     checks: dict[str, Callable[[], tuple[Status, str, str]]] = {
         "packages": partial(_packages, expected),
@@ -78,7 +71,7 @@ def examine(expected: Expected, gpus: int | None) -> NodeFindings:
     if expected.probe:
         checks["workspace"] = partial(_workspace, expected.probe)
     checks |= {f"model {model}": partial(_model, model) for model in expected.models}
-    return NodeFindings(socket.gethostname(), [attempt(name, check) for name, check in checks.items()])
+    return [attempt(name, check) for name, check in checks.items()]
 
 
 def attempt(name: str, check: Callable[[], tuple[Status, str, str]]) -> Finding:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -9,8 +10,15 @@ from functools import partial
 
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.workflows.doctor import checks
-from spanwise.workflows.doctor.checks import Expected, Finding, Status
+from spanwise.workflows.doctor.checks import (
+    Expected,
+    Finding,
+    Status,
+    attempt,
+    examine,
+    installed_versions,
+    requirements,
+)
 from spanwise.workflows.doctor.config import DoctorConfig
 from spanwise.workflows.engine.autoscaler import is_autoscaling
 from spanwise.workflows.engine.cluster import Cluster, result_of
@@ -47,11 +55,10 @@ def doctor(config: DoctorConfig) -> Diagnosis:
     workspace = Workspace.at(config.workspace)
     with ExitStack() as stack:
         probe = workspace.scratch(f"doctor-{secrets.token_hex(4)}") / "probe"
-        written = checks.attempt("workspace", partial(_write_probe, workspace, probe, stack))
-        wanted = checks.requirements()
-        expected = Expected(wanted, checks.installed_versions(wanted), None, config.models)
-        local = checks.examine(expected, None)
-        nodes = [Node("driver", local.host, [*local.findings, written])]
+        written = attempt("workspace", partial(_write_probe, workspace, probe, stack))
+        wanted = requirements()
+        expected = Expected(wanted, installed_versions(wanted), None, config.models)
+        nodes = [Node("driver", socket.gethostname(), [*examine(expected, None), written])]
         if config.address or os.environ.get("RAY_ADDRESS"):
             cluster = stack.enter_context(connect(config.address))
             if config.start_nodes:
@@ -84,19 +91,15 @@ def _cluster_finding(cluster: Cluster) -> Finding:
 
 def _examine_nodes(cluster: Cluster, expected: Expected) -> Iterator[Node]:
     variables = (cluster.runtime_env or {}).get("env_vars", {}) | _SHOW_GPUS
-    references = {
-        node: cluster.start(
-            partial(checks.examine, expected, int(resources.get("GPU", 0))),
-            **cluster.on_node(node) | {"runtime_env": {"env_vars": variables}, "max_retries": 0},
-        )
-        for node, resources in cluster.nodes().items()
-    }
+    references = {}
+    for node, resources in cluster.nodes().items():
+        options = cluster.on_node(node) | {"runtime_env": {"env_vars": variables}, "max_retries": 0}
+        references[node] = cluster.start(partial(examine, expected, int(resources.get("GPU", 0))), **options)
     hosts = {node: cluster.host_of(node) for node in references}
     for node, reference in references.items():
         try:
-            examined = result_of(reference, lost=None)
-            yield Node(node, hosts[node], examined.findings if examined else [_LOST])
+            findings = result_of(reference, lost=[_LOST])
         except Exception as error:  # Most likely, it could not even import the checks.
             detail = str(error).strip().rpartition("\n")[2]
-            remedy = "Install Spanwise and its dependencies on this node."
-            yield Node(node, hosts[node], [Finding("packages", "error", detail, remedy)])
+            findings = [Finding("packages", "error", detail, "Install Spanwise and its dependencies on this node.")]
+        yield Node(node, hosts[node], findings)

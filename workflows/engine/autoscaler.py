@@ -6,8 +6,7 @@ from the status that `ray status` shows. That status is internal to Ray, and onl
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -39,12 +38,14 @@ class Answer(Enum):
 def ask_to_add(reservation: Reservation, workers: int) -> Answer:
     """Return whether the autoscaler can add room for so many more workers. If it can, it starts to."""
     from ray._private.state import available_resources_per_node
+    from ray.util import placement_group, remove_placement_group
 
     time.sleep(_SETTLE_SECONDS)
     group_size = workers + reservation.fitting_on(available_resources_per_node().values())
     give_up_at = time.monotonic() + _SILENT_SECONDS
     asked_in = None  # The version of the cluster's state that first shows the question.
-    with _placement_group([reservation.resources] * group_size) as group:
+    group = placement_group([reservation.resources] * group_size)
+    try:
         while not group.wait(_POLL_SECONDS):
             status = _status()
             state = status.cluster_resource_state
@@ -57,6 +58,8 @@ def ask_to_add(reservation: Reservation, workers: int) -> Answer:
                 return Answer.YES
             if time.monotonic() > give_up_at:
                 return Answer.NO
+    finally:
+        remove_placement_group(group)
     return Answer.UNCLEAR
 
 
@@ -115,14 +118,3 @@ def _starting(answer: Any) -> Counter[str]:
 
 def _lists(requests: Sequence[Any], group: Any) -> bool:
     return any(group.id.hex() in request.details for request in requests)
-
-
-@contextmanager
-def _placement_group(bundles: list[Resources]) -> Iterator[Any]:
-    from ray.util import placement_group, remove_placement_group
-
-    group = placement_group(bundles)
-    try:
-        yield group
-    finally:
-        remove_placement_group(group)

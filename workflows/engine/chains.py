@@ -12,7 +12,7 @@ from spanwise.workflows.engine.executors import Call
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.progress import progress
-from spanwise.workflows.engine.units import Unit, run_unit, stored_outputs
+from spanwise.workflows.engine.units import Unit, find_stored, run_unit
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def compute_chains(
     with job.clock.stage(first.name):
         firsts = _Outputs(first, [unit for chain in unfinished for unit in chain.first])
     for outputs in (firsts, seconds):
-        job.announce(outputs.stage.name, outputs.missing, len(outputs.by_key))
-    if total := firsts.missing + seconds.missing:
+        job.announce(outputs.stage.name, len(outputs.missing), len(outputs.by_key))
+    if total := len(firsts.missing) + len(seconds.missing):
         flow = _Flow(job, unfinished, firsts, seconds, window, keep)
         results = job.scheduler.executor(needs, total).run(flow.queue, total)
         with job.clock.stage(first.name), progress(f"{first.name}, {second.name}", total) as advance, closing(results):
@@ -62,10 +62,8 @@ class _Outputs:
     """What one stage has so far."""
 
     def __init__(self, stage: Stage, units: Sequence[Unit[Any]]) -> None:
-        distinct = list({unit.key: unit for unit in units}.values())
         self.stage = stage
-        self.by_key = {output.key: output for output in stored_outputs(distinct, stage.store) if output}
-        self.missing = len(distinct) - len(self.by_key)
+        self.by_key, self.missing = find_stored(units, stage.store)
         self.queued: set[str] = set()
 
     def lacking(self, units: Sequence[Unit[Any]]) -> list[Unit[Any]]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from spanwise.storage.errors import InputError, SpanwiseError
-from spanwise.workflows.engine import autoscaler
-from spanwise.workflows.engine.autoscaler import Answer
+from spanwise.workflows.engine.autoscaler import Answer, ask_to_add, describe_launches, is_autoscaling
 from spanwise.workflows.engine.reservations import Reservation
 
 Result = TypeVar("Result")
@@ -93,14 +92,14 @@ class Cluster:
         """Return whether so many workers can run side by side, now or once the autoscaler has added nodes."""
         answers = Counter[Answer]()
         while (lacking := workers - self.fitting(reservation)) > 0:
-            answer = autoscaler.ask_to_add(reservation, lacking) if autoscaler.is_autoscaling() else Answer.NO
+            answer = ask_to_add(reservation, lacking) if is_autoscaling() else Answer.NO
             answers[answer] += 1
             if answer is Answer.NO:
                 return self.fitting(reservation) >= workers
             if answer is Answer.YES or answers[Answer.UNCLEAR] > RETRIES:  # If that is wrong, `NodeWatch` finds out.
                 break
             if answer is Answer.NOT_YET and answers[answer] == 1:
-                log.info("Waiting to see what the new nodes have: %s.", autoscaler.describe_launches())
+                log.info("Waiting to see what the new nodes have: %s.", describe_launches())
         return True
 
     def gpus_for(self, wanted: float | None) -> float:
@@ -111,7 +110,7 @@ class Cluster:
         """Fail soon if so many workers can never run side by side."""
         if self.could_fit(reservation, workers):
             return
-        growth = ", and its autoscaler cannot add enough" if autoscaler.is_autoscaling() else ""
+        growth = ", and its autoscaler cannot add enough" if is_autoscaling() else ""
         unseen = "" if growth or self.capacity("CPU") else " One that autoscales needs version 2 of Ray's autoscaler."
         raise InputError(
             f"the run asks for {reservation.describe(workers)}, "

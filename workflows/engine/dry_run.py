@@ -1,8 +1,8 @@
 """A dry run: a workflow is planned for real, as far as the first thing that it would do, and nothing is written."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.workspace.artifacts import ArtifactKind, Manifest, version_of
@@ -13,7 +13,6 @@ from spanwise.workflows.display import counted
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.spec import Workflow
 
 
 @dataclass(frozen=True)
@@ -36,22 +35,19 @@ class Plan:
         return {"inputs": self.inputs, "left": self.left, "warnings": self.warnings}
 
 
-def dry_run(workflow: Workflow, values: Mapping[str, Any]) -> Plan:
-    """Return what a run with these settings has left to do."""
-    config = cast(WorkflowConfig, workflow.config.parse(values))
-    return _PlanningJob(workflow.name, config).plan(workflow.load(workflow.run))
-
-
 class _WorkLeft(Exception):
     pass
 
 
-class _PlanningJob(Job):
+class PlanningJob(Job):
+    """A job that leaves out whatever would change the workspace, and stops at the first unit that is missing."""
+
     def __init__(self, workflow: str, config: WorkflowConfig) -> None:
         super().__init__(workflow, config)
         self._read: list[InputSummary] = []
 
     def plan(self, workflow: Callable[[Job, Any], object]) -> Plan:
+        """Return what a run of `workflow` has left to do."""
         try:
             return Plan(self._read, self._warnings, run=self.run(workflow))
         except _WorkLeft as work:

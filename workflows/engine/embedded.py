@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -44,10 +44,8 @@ QUIET_RAY = {
 @contextmanager
 def private_environment() -> Iterator[Path]:
     """Set this process up to start a head on loopback, and yield a folder for it. Ends what was started in it."""
-    parent = tempfile.gettempdir()
-    folder = Path(
-        tempfile.mkdtemp(prefix="sw-", dir=parent if len(os.fsencode(parent)) <= _LONGEST_TEMP_FOLDER else "/tmp")
-    )
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_FOLDER
+    folder = Path(tempfile.mkdtemp(prefix="sw-", dir=None if is_short else "/tmp"))
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this makes the node's address 127.0.0.1.
         "RAY_AUTH_MODE": "token",
@@ -98,7 +96,7 @@ def embedded_ray(worker_variables: Mapping[str, str]) -> Iterator[None]:
             try:
                 ray.shutdown()
             finally:
-                _kill(started)
+                janitor.kill(started)
 
 
 @contextmanager
@@ -147,16 +145,10 @@ def _cleared(folder: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            _kill(_started(folder))
+            janitor.kill(_started(folder))
             shutil.rmtree(folder, ignore_errors=True)
             process.kill()
 
 
 def _started(folder: Path) -> set[psutil.Process]:
     return janitor.cluster_processes(str(folder), psutil.Process().children())
-
-
-def _kill(processes: set[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()

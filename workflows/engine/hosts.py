@@ -4,8 +4,6 @@ Owners are chosen by rendezvous hashing, so a node that joins or is lost moves o
 their client, so the next query finds the shards mapped, and they leave when nobody has asked for a while.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import pickle

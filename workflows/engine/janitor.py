@@ -19,11 +19,16 @@ def watch(folder: str, driver: int) -> None:
         with suppress(psutil.Error):
             family |= cluster_processes(folder, psutil.Process(driver).children())
     family |= cluster_processes(folder, psutil.process_iter())  # Those of the last second are orphans by now.
-    for process in family:
-        with suppress(psutil.Error):
-            process.kill()
+    kill(family)
     psutil.wait_procs(family, timeout=1)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    """Kill those of `processes` that are still there."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def cluster_processes(folder: str, candidates: Iterable[psutil.Process]) -> set[psutil.Process]:

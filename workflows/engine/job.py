@@ -7,8 +7,8 @@ import logging
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -42,7 +42,7 @@ from spanwise.workflows.engine.hosts import RayHosts
 from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.engine.scheduler import Scheduler
-from spanwise.workflows.engine.units import Unit, run_unit, stored_outputs
+from spanwise.workflows.engine.units import Unit, find_stored, run_unit
 from spanwise.workflows.registry import results_in
 
 if TYPE_CHECKING:
@@ -116,7 +116,9 @@ class Job:
         self._started = True
         self._resources.enter_context(variables(STORAGE_RETRIES))
         self._resources.callback(self.workspace.scratch(self.run_id).remove)
-        self._resources.enter_context(self._heartbeat())
+        ended = threading.Event()
+        threading.Thread(target=self._beat, args=[ended], name="spanwise-heartbeat", daemon=True).start()
+        self._resources.callback(ended.set)
         tracker.send(self.workspace, self.run_id, catch_up=True)
         refresh_database(self.results, [])
         self.clock.switch("driver")
@@ -139,7 +141,7 @@ class Job:
 
     def missing(self, units: Sequence[Unit[Any]], store: UnitStore) -> list[Unit[Any]]:
         """Return the units that `compute` would run."""
-        return [unit for unit, output in zip(units, stored_outputs(units, store), strict=True) if output is None]
+        return find_stored(units, store)[1]
 
     def announce(self, stage: str, missing: int, reused: int) -> None:
         """Count a stage's units, and say how many are left."""
@@ -169,9 +171,7 @@ class Job:
         """Return each unit's output, running only those that the store lacks. `Needs` explains the options."""
         store = store or self.workspace.units(stage)
         with self.clock.stage(stage):
-            distinct = list({unit.key: unit for unit in units}.values())
-            outputs = {output.key: output for output in stored_outputs(distinct, store) if output}
-            missing = [unit for unit in distinct if unit.key not in outputs]
+            outputs, missing = find_stored(units, store)
             self.announce(stage, len(missing), len(outputs))
             calls = [partial(run_unit, unit, store, self.workspace) for unit in missing]
             seconds = sum(unit.seconds for unit in missing)
@@ -286,26 +286,12 @@ class Job:
         tracker.wait()
         refresh_database(self.results, [*self._files, *records.record_files(self.workspace, self.run_id)])
 
-    @contextmanager
-    def _heartbeat(self) -> Iterator[None]:
-        stop = threading.Event()
-
-        def beat() -> None:
-            while not stop.wait(records.HEARTBEAT_SECONDS):
-                with suppress(OSError):
-                    self._record("heartbeat")
-
-        threading.Thread(target=beat, name="spanwise-heartbeat", daemon=True).start()
-        try:
-            yield
-        finally:
-            stop.set()
+    def _beat(self, ended: threading.Event) -> None:
+        while not ended.wait(records.HEARTBEAT_SECONDS):
+            with suppress(OSError):
+                self._record("heartbeat")
 
 
 def _gather(target: Location, table: Table, files: Sequence[Location], constants: Mapping[str, Any]) -> None:
-    def parts() -> Iterator[pa.Table]:
-        for file in files:
-            with file.open() as stream:
-                yield pq.ParquetFile(stream).read()
-
-    write_rows(target, table, parts(), constants)
+    parts = (pq.ParquetFile(pa.BufferReader(file.read_bytes())).read() for file in files)
+    write_rows(target, table, parts, constants)

@@ -1,7 +1,6 @@
 """The Ray Jobs API: sending this very code to a cluster, and following what it prints."""
 
-from __future__ import annotations
-
+import json
 import logging
 import math
 import os
@@ -12,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
@@ -32,10 +31,25 @@ _RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Ended:
+class Submission:
+    """`output` is what the command printed, and `result` the same as a value if it was given `--json`."""
+
+    job_id: str
     status: str
-    exit_code: int
-    output: str
+    exit_code: int = 0
+    output: str = ""
+
+    @property
+    def result(self) -> Any:
+        """What the command printed, as a value; None unless it was JSON."""
+        with suppress(ValueError):
+            return json.loads(self.output)
+        return None
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `submit` prints with `--json`."""
+        printed = self.result if isinstance(self.result, dict) else {}
+        return vars(self) | {"result": self.result} | ({"run_id": printed["run_id"]} if "run_id" in printed else {})
 
 
 class JobsApi:
@@ -54,7 +68,7 @@ class JobsApi:
                 logging.getLogger(name).setLevel(logging.WARNING)
             self._client = JobSubmissionClient(address)
 
-    def submit(self, module: str, arguments: Sequence[str], files: Mapping[str, str], about: Mapping[str, str]) -> str:
+    def submit(self, module: str, arguments: Sequence[str], files: Mapping[str, str], about: dict[str, str]) -> str:
         """Run `python -m module` in a folder with `files`, and return the job's id. Nothing else is uploaded."""
         interpreter = shlex.quote(sys.executable)  # A cluster that shares this environment may not have it on its PATH.
         entrypoint = (
@@ -70,9 +84,8 @@ class JobsApi:
         texts["spanwise.dist-info/METADATA"] = metadata.distribution("spanwise").read_text("METADATA") or ""
         with tempfile.TemporaryDirectory() as temporary, self._answering():
             folder = Path(temporary)
-            shutil.copytree(
-                Path(__file__).parents[2], folder / "spanwise", ignore=shutil.ignore_patterns("__pycache__")
-            )
+            package = Path(__file__).parents[2]
+            shutil.copytree(package, folder / "spanwise", ignore=shutil.ignore_patterns("__pycache__"))
             for name, text in texts.items():
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_text(text)
@@ -81,13 +94,10 @@ class JobsApi:
             shown = _JOB_VARIABLES | set_variables([*FORWARDED, "MLFLOW_EXPERIMENT_NAME"])
             environment = {"py_modules": sorted(map(str, folder.iterdir())), "env_vars": shown}
             job = f"spanwise-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-            return str(
-                self._client.submit_job(
-                    entrypoint=entrypoint, submission_id=job, runtime_env=environment, metadata=dict(about)
-                )
-            )
+            self._client.submit_job(entrypoint=entrypoint, submission_id=job, runtime_env=environment, metadata=about)
+            return job
 
-    def follow(self, job: str, show: Callable[[str], object]) -> Ended:
+    def follow(self, job: str, show: Callable[[str], object]) -> Submission:
         """Show each line of a job's log, and return how it ended. A dashboard that is briefly away is waited for."""
         self._require(job)
         shown = 0
@@ -110,10 +120,10 @@ class JobsApi:
                 shown = max(shown, len(lines))
                 if info.status.is_terminal():
                     status = str(info.status.value).lower()
-                    code = info.driver_exit_code
+                    code = 0 if status == "succeeded" else 2 if info.driver_exit_code == 2 else 1
                     if status == "failed" and _OUTPUT not in text:
                         show(str(info.message).partition("\n")[0])
-                    return Ended(status, 0 if status == "succeeded" else 2 if code == 2 else 1, output.strip("\n"))
+                    return Submission(job, status, code, output.strip("\n"))
             time.sleep(min(0.5 + shown / 500, 20))  # Each look fetches the whole log.
 
     def listed(self) -> list[dict[str, Any]]:
@@ -121,18 +131,7 @@ class JobsApi:
         with self._answering():
             jobs = [job for job in self._client.list_jobs() if job.submission_id]
         jobs.sort(key=lambda job: -(job.start_time or math.inf))  # One that has only just been sent has no time yet.
-        return [
-            {
-                "job_id": job.submission_id,
-                "status": str(job.status.value).lower(),
-                "exit_code": job.driver_exit_code,
-                "started_at": job.start_time
-                and datetime.fromtimestamp(job.start_time / 1000, UTC).replace(tzinfo=None),
-                "command": (job.metadata or {}).get("command") or job.entrypoint,
-                "workspace": (job.metadata or {}).get("workspace"),
-            }
-            for job in jobs
-        ]
+        return list(map(_described, jobs))
 
     def stop(self, job: str) -> None:
         """Ask a job to stop."""
@@ -160,3 +159,15 @@ class JobsApi:
             raise InputError(
                 f"no Ray dashboard answers at {self.address} ({error}).\nCheck the URL, and that its port is forwarded."
             ) from None
+
+
+def _described(job: Any) -> dict[str, Any]:
+    about = job.metadata or {}
+    return {
+        "job_id": job.submission_id,
+        "status": str(job.status.value).lower(),
+        "exit_code": job.driver_exit_code,
+        "started_at": job.start_time and datetime.fromtimestamp(job.start_time / 1000, UTC).replace(tzinfo=None),
+        "command": about.get("command") or job.entrypoint,
+        "workspace": about.get("workspace"),
+    }

@@ -54,10 +54,8 @@ def _memory_as_cpus(cluster: Cluster, memory: int, together: int) -> Reservation
     An estimate is no reason to refuse a run, and an autoscaler may not know how much memory its node types have.
     """
     NodeWatch(cluster, Reservation(), together).wait_for_room()
-    largest = max(
-        (node for node in cluster.nodes().values() if node.get("CPU", 0) >= 1), key=lambda node: node["memory"]
-    )
-    shares = (
-        Reservation(cpus) for cpus in range(math.ceil(largest["CPU"] * min(1, memory / largest["memory"])), 1, -1)
-    )
+    nodes = [node for node in cluster.nodes().values() if node.get("CPU", 0) >= 1]
+    largest = max(nodes, key=lambda node: node["memory"])
+    most = math.ceil(largest["CPU"] * min(1, memory / largest["memory"]))
+    shares = map(Reservation, range(most, 1, -1))
     return next((share for share in shares if cluster.fitting(share) >= together), Reservation())

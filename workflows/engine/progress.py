@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
@@ -30,8 +30,5 @@ def progress(stage: str, total: int, done: int = 0) -> Iterator[Callable[..., No
             log.info("%s: %d of %d", stage, bar.tasks[0].completed, total)
             last_line = time.monotonic()
 
-    if live:
-        with bar:
-            yield advance
-    else:
+    with bar if live else nullcontext():
         yield advance

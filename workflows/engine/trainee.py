@@ -1,7 +1,5 @@
 """What a Ray Train worker does: it takes trainings in turn, each from its last checkpoint."""
 
-from __future__ import annotations
-
 import ctypes
 import ipaddress
 import os

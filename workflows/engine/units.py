@@ -36,9 +36,11 @@ class Unit(Generic[Summary]):
         return _return_type(getattr(function, "__func__", function))
 
 
-def stored_outputs(units: Sequence[Unit[Any]], store: UnitStore) -> list[Output | None]:
-    """Return each unit's output, or None where the store has none that can be used."""
-    return store.root.map(store.valid_output, (unit.key for unit in units))
+def find_stored(units: Sequence[Unit[Any]], store: UnitStore) -> tuple[dict[UnitKey, Output], list[Unit[Any]]]:
+    """Return the usable outputs that the store has of `units`, by key; and the other units, each key once."""
+    distinct = {unit.key: unit for unit in units}
+    outputs = {output.key: output for output in store.root.map(store.valid_output, distinct) if output}
+    return outputs, [unit for key, unit in distinct.items() if key not in outputs]
 
 
 def require_visible(workspace: Workspace) -> None:

@@ -1,13 +1,11 @@
 """A study file, read and checked as a whole."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.readers.settings import Settings, read_settings
@@ -65,7 +63,7 @@ class Study:
     steps: dict[str, Step]  # Each comes after those that it needs.
 
     @classmethod
-    def of(cls, name: str, steps: Sequence[Step]) -> Study:
+    def of(cls, name: str, steps: Sequence[Step]) -> Self:
         """Return the study of `steps`, each checked, and with the needs that its settings imply."""
         named = {step.name: replace(step, values=_named(step)) for step in steps}
         needs = {}
@@ -83,16 +81,15 @@ class Study:
             TopologicalSorter(needs).prepare()
         except CycleError as error:
             circle = " -> ".join(error.args[1])
-            raise InputError(
-                f"{named[error.args[1][0]].place}: steps need each other: {circle}.\nBreak the circle."
-            ) from None
+            place = named[error.args[1][0]].place
+            raise InputError(f"{place}: steps need each other: {circle}.\nBreak the circle.") from None
         order: dict[str, Step] = {}
         while len(order) < len(named):
             ready = next(each for each in named if each not in order and {*needs[each]} <= order.keys())
             order[ready] = replace(named[ready], needs=needs[ready])
         return cls(name, order)
 
-    def only(self, names: Sequence[str]) -> Study:
+    def only(self, names: Sequence[str]) -> Self:
         """Return the study with the steps `names`, and those that they need. No names means all."""
         if unknown := [name for name in names if name not in self.steps]:
             raise InputError(f"the study has no step {unknown[0]!r}.\n{suggest(unknown[0], self.steps)}")
@@ -203,8 +200,8 @@ def _artifacts(step: Step, references: Sequence[Reference], steps: Mapping[str, 
 
 def _substituted(values: Mapping[str, Any], change: Callable[[re.Match[str]], str]) -> dict[str, Any]:
     def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(changed, value))
         return _REFERENCE.sub(change, value) if isinstance(value, str) else value
 
-    return {
-        key: list(map(changed, value)) if isinstance(value, list) else changed(value) for key, value in values.items()
-    }
+    return {key: changed(value) for key, value in values.items()}

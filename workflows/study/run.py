@@ -1,14 +1,12 @@
 """`run`: check a study, plan it, or run it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.workflows.engine.dry_run import dry_run
+from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.study.config import StudyConfig
 from spanwise.workflows.study.plan import Study, read_study
@@ -38,9 +36,8 @@ def run(config: StudyConfig) -> Run | StudyPlan:
     study = read_study(config.study, config.set).only(config.only)
     workspace = Workspace.at(config.workspace)
     if config.check:
-        return StudyPlan(
-            study.name, [StepStatus(name, step.command, step.needs, "valid") for name, step in study.steps.items()]
-        )
+        statuses = [StepStatus(step.name, step.command, step.needs, "valid") for step in study.steps.values()]
+        return StudyPlan(study.name, statuses)
 
     def require(path: str, is_data: bool) -> str:
         if is_data:
@@ -52,6 +49,7 @@ def run(config: StudyConfig) -> Run | StudyPlan:
 
 
 def _plan(study: Study, config: StudyConfig, workspace: Workspace) -> StudyPlan:
+    shared = {**shared_settings(config, workspace), "address": config.address, "dry_run": True}
     results: dict[str, Any] = {}
     statuses = []
     for name, step in study.steps.items():
@@ -59,9 +57,7 @@ def _plan(study: Study, config: StudyConfig, workspace: Workspace) -> StudyPlan:
         if awaited := [need for need in step.needs if need not in results]:
             statuses.append(status("waiting", f"whatever {', '.join(awaited)} changes"))
             continue
-        plan = dry_run(
-            step.workflow, {**shared_settings(config, workspace), "address": config.address, **step.resolved(results)}
-        )
+        plan = run_command(step.workflow, {**shared, **step.resolved(results)})
         statuses.append(status("to do" if plan.left else "done", plan.left))
         if plan.run:
             results[name] = plan.run.as_json()

@@ -1,11 +1,8 @@
 """Running a study's steps. Each that runs beside others is a driver of its own, so one's crash is no other's."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 from spanwise.storage.errors import InputError, SpanwiseError
@@ -22,12 +20,15 @@ from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.readers.settings import as_yaml
 from spanwise.storage.results.history import read_runs
 from spanwise.storage.workspace.layout import Workspace
+from spanwise.tasks.rows import Row
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.study.plan import Step, Study
 from spanwise.workflows.study.tables import STUDY_STEPS, StudySummary
+
+Values = Mapping[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +48,14 @@ class Outcome:
         return {0: "finished", None: "skipped"}.get(self.exit_code, "failed")
 
 
-def run_steps(study: Study, shared: Mapping[str, Any], address: str, parallel: int) -> dict[str, Outcome]:
+def run_steps(study: Study, shared: Values, address: str, parallel: int) -> dict[str, Outcome]:
     """Return each step's outcome, by its name.
 
     A step that fails stops only those that need it. shared: settings for every step.
     """
     outcomes: dict[str, Outcome] = {}
     running: dict[Future[Outcome], str] = {}
-    drivers: list[subprocess.Popen[str]] = []
+    drivers: list[Popen[str]] = []
     with ThreadPoolExecutor(parallel) as threads:
         try:
             while waiting := [step for name, step in study.steps.items() if name not in outcomes]:
@@ -73,19 +74,15 @@ def run_steps(study: Study, shared: Mapping[str, Any], address: str, parallel: i
                 if parallel == 1:
                     outcomes[step.name] = _logged(step.name, _attempt(_run_in_process, step, shared, results))
                 else:
-                    future = threads.submit(
-                        _attempt, partial(_run_in_subprocess, address, drivers), step, shared, results
-                    )
-                    running[future] = step.name
+                    in_subprocess = partial(_run_in_subprocess, address, drivers)
+                    running[threads.submit(_attempt, in_subprocess, step, shared, results)] = step.name
         finally:
             for driver in drivers:
                 driver.terminate()
     return {name: outcomes[name] for name in study.steps}
 
 
-def _attempt(
-    run: Callable[[Step, Mapping[str, Any]], Outcome], step: Step, shared: Mapping[str, Any], results: Mapping[str, Any]
-) -> Outcome:
+def _attempt(run: Callable[[Step, Values], Outcome], step: Step, shared: Values, results: Values) -> Outcome:
     started = time.monotonic()
     try:
         outcome = run(step, {**shared, **step.resolved(results)})
@@ -97,28 +94,23 @@ def _attempt(
 
 
 def _logged(name: str, outcome: Outcome) -> Outcome:
-    log.info(
-        "[%s] %s%s", name, outcome.status, f": {outcome.error}" if outcome.error else f" in {outcome.seconds:.0f} s"
-    )
+    detail = f": {outcome.error}" if outcome.error else f" in {outcome.seconds:.0f} s"
+    log.info("[%s] %s%s", name, outcome.status, detail)
     return outcome
 
 
-def _run_in_process(step: Step, values: Mapping[str, Any]) -> Outcome:
+def _run_in_process(step: Step, values: Values) -> Outcome:
     run = run_command(step.workflow, values)
     return Outcome(run.exit_code, run.as_json(), None if run.ok else run.warnings[-1])
 
 
-def _run_in_subprocess(
-    address: str, drivers: list[subprocess.Popen[str]], step: Step, values: Mapping[str, Any]
-) -> Outcome:
+def _run_in_subprocess(address: str, drivers: list[Popen[str]], step: Step, values: Values) -> Outcome:
     lines: list[str] = []
     with tempfile.TemporaryDirectory() as folder, Path(folder, "result.json").open("w+") as printed:
         Path(folder, "step.yaml").write_text(as_yaml(values))
         command = [sys.executable, "-P", "-m", "spanwise", step.command, "--json", "--config", f"{folder}/step.yaml"]
-        options: dict[str, Any] = {"stdout": printed, "stderr": subprocess.PIPE}
-        with subprocess.Popen(
-            command, env=os.environ | {"RAY_ADDRESS": address}, errors="replace", **options
-        ) as driver:
+        variables = os.environ | {"RAY_ADDRESS": address}
+        with Popen(command, env=variables, errors="replace", stdout=printed, stderr=PIPE) as driver:
             drivers.append(driver)
             for line in driver.stderr or ():
                 lines.append(line.rstrip())
@@ -142,19 +134,16 @@ def _run_study(study: Study, parallel: int, job: Job, config: WorkflowConfig) ->
     address = job.cluster().address
     with job.clock.stage("steps"):
         outcomes = run_steps(study, shared_settings(config, job.workspace), address, parallel)
-    rows = [
-        {"step": name, "workflow": study.steps[name].command, "status": outcome.status, "seconds": outcome.seconds}
-        | {
-            "step_run_id": outcome.result.get("run_id") or _unfinished(job, study.steps[name], outcome),
-            "error": outcome.error and redacted(outcome.error),
-        }
-        for name, outcome in outcomes.items()
-    ]
+    rows: list[Row] = []
+    for name, outcome in outcomes.items():
+        step = study.steps[name]
+        run_id = outcome.result.get("run_id") or _unfinished(job, step, outcome)
+        about = {"step": name, "workflow": step.command, "status": outcome.status, "seconds": outcome.seconds}
+        rows.append(about | {"step_run_id": run_id, "error": outcome.error and redacted(outcome.error)})
+        job.metric("step_seconds", name, value=outcome.seconds)
     job.publish(STUDY_STEPS, rows)
     failed = [name for name, outcome in outcomes.items() if outcome.exit_code != 0]
     job.metric("unfinished_steps", value=len(failed))
-    for name, outcome in outcomes.items():
-        job.metric("step_seconds", name, value=outcome.seconds)
     if not failed:
         return StudySummary(rows, failed)
     job.warn(f"these steps did not finish: {', '.join(failed)}. Run again to go on.")
@@ -168,6 +157,6 @@ def _unfinished(job: Job, step: Step, outcome: Outcome) -> str | None:
     return next((run.run_id for run in runs if run.status != "finished"), None)
 
 
-def shared_settings(config: WorkflowConfig, workspace: Workspace) -> Mapping[str, Any]:
+def shared_settings(config: WorkflowConfig, workspace: Workspace) -> Values:
     """Return the settings that a study gives to each of its steps."""
     return {"workspace": workspace.root.uri} | ({"workers": config.workers} if config.workers else {})

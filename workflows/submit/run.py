@@ -1,14 +1,9 @@
 """`submit` and `jobs`: commands as Ray jobs."""
 
-from __future__ import annotations
-
 import json
 import logging
 import secrets
 import shlex
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,7 +12,7 @@ from spanwise.storage.filesystem.credentials import redacted
 from spanwise.storage.readers.settings import as_yaml
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.command_line import Invocation, parse_words
-from spanwise.workflows.engine.jobs_api import JobsApi
+from spanwise.workflows.engine.jobs_api import JobsApi, Submission
 from spanwise.workflows.settings import HostedConfig
 from spanwise.workflows.study.config import StudyConfig
 from spanwise.workflows.study.plan import read_study
@@ -28,28 +23,6 @@ _CHECK = "(checking what the nodes can reach)"
 JOB_COLUMNS = ("job_id", "status", "exit_code", "started_at", "command", "workspace")
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Submission:
-    """`output` is what the command printed, and `result` the same as a value if it was given `--json`."""
-
-    job_id: str
-    status: str
-    exit_code: int = 0
-    output: str = ""
-
-    @property
-    def result(self) -> Any:
-        """What the command printed, as a value; None unless it was JSON."""
-        with suppress(ValueError):
-            return json.loads(self.output)
-        return None
-
-    def as_json(self) -> dict[str, Any]:
-        """Return what `submit` prints with `--json`."""
-        printed = self.result if isinstance(self.result, dict) else {}
-        return vars(self) | {"result": self.result} | ({"run_id": printed["run_id"]} if "run_id" in printed else {})
 
 
 def submit(config: SubmitConfig) -> Submission:
@@ -127,10 +100,8 @@ def _check_reach(api: JobsApi, workspace: Workspace, shared: list[str]) -> None:
 
 def _follow(api: JobsApi, job: str) -> Submission:
     try:
-        ended = api.follow(job, lambda line: log.info("%s", line))
+        return api.follow(job, lambda line: log.info("%s", line))
     except KeyboardInterrupt:
-        remedy = (
-            f"`spanwise jobs --address {api.address}` with --follow {job} goes on watching, and with --stop ends it."
-        )
+        command = f"`spanwise jobs --address {api.address}`"
+        remedy = f"{command} with --follow {job} goes on watching, and with --stop ends it."
         raise SpanwiseError(f"no longer following {job}, which is still running.\n{remedy}") from None
-    return Submission(job, ended.status, ended.exit_code, ended.output)

@@ -4,8 +4,6 @@ A copy lies at `inputs/<machine>/<the original's whole path>`. So readers find t
 they would here, and a command that is submitted again has the same settings.
 """
 
-from __future__ import annotations
-
 import getpass
 import socket
 from collections.abc import Iterator
@@ -54,8 +52,8 @@ class Shipment:
         if size > self.room or whole.uri.startswith(f"{self.workspace.root}/"):
             self.shared.append(str(base))
             return whole.uri
-        self.room = self.room - size
-        self._files = self._files | files
+        self.room -= size
+        self._files |= files
         self._patterns.append(self._copy_of(Location.parse(pattern)).uri)
         return self._copy_of(whole).uri
 

@@ -4,16 +4,14 @@ import pyarrow as pa
 from rich.console import Console
 
 from spanwise.workflows.display import printable, status_text, text_table
-from spanwise.workflows.submit.run import Submission
+from spanwise.workflows.engine.jobs_api import Submission
 
 
 def show(console: Console, result: Submission | pa.Table) -> None:
     """Print the list of jobs, or what one of them printed."""
     if isinstance(result, pa.Table):
-        rows = [
-            [job["job_id"], status_text(job["status"]), job["started_at"], job["command"][:100]]
-            for job in result.to_pylist()
-        ]
+        jobs = result.to_pylist()
+        rows = [[job["job_id"], status_text(job["status"]), job["started_at"], job["command"][:100]] for job in jobs]
         console.print(text_table(["job_id", "status", "started (UTC)", "command"], rows))
     elif result.output:
         safe = result.output if result.result else "\n".join(map(printable, result.output.split("\n")))
