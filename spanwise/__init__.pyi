@@ -34,8 +34,6 @@ from .tasks.gim.generate.generation import Generation as Generation
 from .tasks.gim.head.attach import add_gim_head as add_gim_head
 from .tasks.gim.head.attach import load_gim_head as load_gim_head
 from .tasks.gim.head.attach import save_gim_head as save_gim_head
-from .tasks.gim.ngram.index import Index as Index
-from .tasks.twikers.finetune.adapter import Adapter as Adapter
 from .tasks.twikers.kernels.attach import add_twikers as add_twikers
 from .tasks.twikers.kernels.attach import load_twikers as load_twikers
 from .tasks.twikers.kernels.attach import save_twikers as save_twikers
@@ -44,8 +42,10 @@ from .workflows.encode.sources import load_encoding as load_encoding
 from .workflows.engine.connecting import connect as connect
 from .workflows.engine.dry_run import Plan as Plan
 from .workflows.engine.result import Run as Run
+from .workflows.finetune.loaded import Adapter as Adapter
 from .workflows.finetune.loaded import load_adapter as load_adapter
 from .workflows.generate.loaded import speculate as speculate
-from .workflows.queries.lookup import open_index as open_index
+from .workflows.index.loaded import Index as Index
+from .workflows.index.loaded import open_index as open_index
 
 __version__: str

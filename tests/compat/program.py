@@ -6,7 +6,6 @@ It runs in a folder with `inputs/` and `workspace/`, and writes what each part o
 """
 
 import contextlib
-import dataclasses
 import hashlib
 import inspect
 import io
@@ -167,9 +166,8 @@ def interface():
         if not inspect.isclass(member):
             signatures[name] = parameters(member)
             continue
-        # The other classes are made from internal objects, by `open_index` and the `load_` functions.
-        signatures[name] = parameters(member) if dataclasses.is_dataclass(member) else {}
-        for attribute in public(vars(member)):
+        signatures[name] = parameters(member) if inspect.isfunction(member.__init__) else {}
+        for attribute in public(set(dir(member)) - set(dir(Exception))):
             method = getattr(member, attribute)
             signatures[f"{name}.{attribute}"] = parameters(method) if inspect.isfunction(method) else {}
     return {"flags": flags, "signatures": signatures}

@@ -1,6 +1,5 @@
 """`count` and `search`: questions for an index that need no Ray."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,7 @@ from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.results import FUZZY_SPAN, Passage, Span
 from spanwise.workflows.embed import FUZZY_INDEX
-from spanwise.workflows.engine.cluster import Cluster
-from spanwise.workflows.engine.hosts import RayHosts, hosts_at
+from spanwise.workflows.engine.hosts import hosts_at
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.queries.config import CountConfig, SearchConfig
 
@@ -94,11 +92,3 @@ def _count(index: Index, text: str) -> Count:
     forms = () if occurrences or text.isspace() else (f" {text}", f" {text.strip()}", text.strip())
     suggestion = next((Suggestion(form, found) for form in forms if (found := index.count(form))), None)
     return Count(occurrences, tokens, index.tokenizer.token_texts(tokens), suggestion)
-
-
-def open_index(name: str, workspace: str | os.PathLike[str] | None = None, *, cluster: Cluster | None = None) -> Index:
-    """Open the exact index `name`, or `name@version`. It needs no Ray.
-
-    cluster: what `connect` yields. Its nodes then hold the shards and answer the queries, and nothing is downloaded.
-    """
-    return Index(Workspace.at(workspace).artifacts(INDEX), name, hosts=RayHosts(cluster) if cluster else None)
