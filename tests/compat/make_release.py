@@ -28,9 +28,9 @@ steps:
 """
 
 
-def run_program(folder, *arguments, source=None):
-    """Run Python in `folder`, with the Spanwise in `source` or else the installed one, and without file times."""
-    path = os.pathsep.join(str(entry) for entry in (HERE / "no_file_times", HERE, source) if entry)
+def run_program(folder, *arguments, source=HERE.parents[1]):
+    """Run Python in `folder`, with the Spanwise in `source`, and without file times."""
+    path = os.pathsep.join(map(str, (HERE / "no_file_times", HERE, source)))
     # Inputs are found through the current folder, which Ray Train's workers would otherwise leave.
     variables = environment(PYTHONPATH=path, SPANWISE_CACHE=str(folder / "cache"), RAY_CHDIR_TO_TRIAL_DIR="0")
     subprocess.run([sys.executable, "-P", *arguments], cwd=folder, env=variables, check=True)
