@@ -44,7 +44,8 @@ def concepts(job: Job, config: ConceptsConfig) -> ConceptsSummary:
     needed = sorted({*fitted_layers, *(choice.layer for choice in (transferred.choices if transferred else ()))})
     embedding = data.embed(job, encoder, files, fittable, needed, config.gpus)
 
-    recipe = config.fill(Recipe, vector="", detectors=(), sparsities=tuple(sorted(config.sparsities)), sae=sae)
+    sparsities = tuple(sorted(config.sparsities))
+    recipe = Recipe("", (), sparsities, config.alpha, config.penalty, config.clusters, config.seed, sae)
     fits = fitting.fit(job, embedding, recipe, config.detectors, layers)
     settings = config.model_dump(include={"dtype", "window", "whole_image", "vectors"})
     saved = fitting.save(job, config.name, embedding, fits, settings)
@@ -53,7 +54,7 @@ def concepts(job: Job, config: ConceptsConfig) -> ConceptsSummary:
 
     rows = fitting.assess_detectors(job, embedding.parts["test"], saved, config.vectors, config.seed)
     if leaders.choices:
-        rows += diagnostics.describe_layers(job, embedding, fits, recipe.sparsities)
+        rows += diagnostics.describe_layers(job, embedding, fits, sparsities)
     rows += diagnostics.measure_shifts(job, embedding, leaders, config.preamble, transferred, recipe)
     if chat:
         rows += prompting.ask(job, embedding, chat, config.question, config.prompt_samples, config.seed)

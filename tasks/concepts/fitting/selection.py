@@ -69,16 +69,17 @@ def choose(
             for detector in dict.fromkeys(usable):
                 if detector == "conformal" and train_scores is not None:
                     negatives = samples["max"][labels[known, number] == 0]
-                    chosen = _conformal(train_scores[:, part], train_labels[:, number], negatives, recipe)
+                    chosen = _conformal(train_scores[:, part], train_labels[:, number], negatives, recipe.alpha)
                 else:
-                    chosen = _best(detector, samples, labels[known, number] == 1, reduced.inside.get(number), recipe)
+                    positive = labels[known, number] == 1
+                    chosen = _best(detector, samples, positive, reduced.inside.get(number), recipe.sparsities)
                 column = first + candidates_at[chosen[0]]
                 about = concepts[number].name, recipe.vector, detector, calibration.layer
                 yield Choice(*about, column, None if owners else column, *chosen[1:])
 
 
 def _best(
-    detector: str, samples: Mapping[str, Scores], labels: np.ndarray, tokens: Scores | None, recipe: Recipe
+    detector: str, samples: Mapping[str, Scores], labels: np.ndarray, tokens: Scores | None, sparsities: Sequence[float]
 ) -> _Best:
     """Return the column, the sparsity, the threshold and the F1 that do best on calibration."""
     scores = samples[reduction_of(detector)]
@@ -86,15 +87,15 @@ def _best(
         thresholds, f1 = sweep(scores, labels)
         return int(f1.argmax()), None, float(thresholds[f1.argmax()]), float(f1.max())
     positives = tokens if detector == "superactivator" and tokens is not None else scores[labels]
-    thresholds = tail_thresholds(positives, recipe.sparsities)
+    thresholds = tail_thresholds(positives, sparsities)
     f1 = f1_at(scores, labels, thresholds)
     row, column = divmod(int(f1.argmax()), f1.shape[1])
-    return column, recipe.sparsities[row], float(thresholds[row, column]), float(f1.max())
+    return column, sparsities[row], float(thresholds[row, column]), float(f1.max())
 
 
-def _conformal(train: Scores, labels: np.ndarray, negatives: Scores, recipe: Recipe) -> _Best:
+def _conformal(train: Scores, labels: np.ndarray, negatives: Scores, alpha: float) -> _Best:
     """Choose on the training split, so that the calibration negatives stay as fresh as any new one."""
-    tried = np.nextafter(conformal_threshold(train[labels == 0], recipe.alpha), np.inf)
+    tried = np.nextafter(conformal_threshold(train[labels == 0], alpha), np.inf)
     f1 = f1_at(train[labels != UNKNOWN], labels[labels != UNKNOWN] == 1, tried[None])[0]
-    threshold = float(conformal_threshold(negatives[:, f1.argmax()], recipe.alpha))
+    threshold = float(conformal_threshold(negatives[:, f1.argmax()], alpha))
     return int(f1.argmax()), None, threshold if np.isfinite(threshold) else None, float(f1.max())

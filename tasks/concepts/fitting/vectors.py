@@ -38,7 +38,7 @@ def fit_vectors(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> C
     if recipe.vector == "mean":
         vectors = _means(train, scaling, sums, located)
     elif recipe.vector == "linear":
-        vectors = _separators(train, scaling, located, recipe)
+        vectors = _separators(train, scaling, located, recipe.penalty)
     else:
         vectors = _clusters(train, scaling, recipe)
     cosine = recipe.vector in ("mean", "kmeans")
@@ -74,12 +74,12 @@ def _means(train: Stream, scaling: Scaling, sums: Tensor, located: Tensor) -> Te
     return sums
 
 
-def _separators(train: Stream, scaling: Scaling, located: Tensor, recipe: Recipe) -> Tensor:
+def _separators(train: Stream, scaling: Scaling, located: Tensor, penalty: float) -> Tensor:
     def counts(stream: Stream, concepts: Tensor) -> list[Tensor]:
         return [torch.as_tensor(count, device=located.device).float()[concepts] for count in stream.counts()]
 
     drawn = train.draw(_TOKENS_FOR_AN_AXIS * len(scaling.centre), 0)
-    regression = Regression(train, scaling, drawn, recipe.penalty)
+    regression = Regression(train, scaling, drawn, penalty)
     vectors = scaling.centre.new_zeros(len(scaling.centre), len(located))
     if len(on_tokens := located.nonzero()[:, 0]):
         vectors[:, on_tokens] = regression.on_tokens(
