@@ -14,6 +14,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.cache import cache_folder
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import checksum, content_key
+from spanwise.tasks.models.pretrained import loading
 from spanwise.tasks.models.tokenizer import Tokenizer, TokenizerIdentity, canonical
 
 _USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "[SEP]")
@@ -23,7 +24,7 @@ _TOKENIZER_SUFFIXES = (".json", ".txt", ".model", ".tiktoken")
 def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
     """Load a tokenizer from the hub, a folder or a `tokenizer.json`, as `transformers` would build it."""
     path = Path(name).expanduser()
-    try:
+    with loading(f"the tokenizer {name!r}", "Pass a hub name, a folder or a tokenizer.json."):
         if path.is_file():
             return _identified(name, None, tokenizers.Tokenizer.from_file(str(path)), None)
         commit = None if path.is_dir() else _commit(name, revision)
@@ -35,14 +36,6 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
             remembered = memo.read_json()
             return Tokenizer(TokenizerIdentity(**remembered["identity"] | {"name": name}), remembered["definition"])
         tokenizer = _build(name, commit)
-    except InputError:
-        raise
-    except Exception as error:  # The hub, transformers and tokenizers raise many kinds, and plain Exception too.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"the tokenizer {name!r} could not be loaded: {reason}\n"
-            "Pass a hub name, a folder or a tokenizer.json. A gated model needs HF_TOKEN."
-        ) from None
     with suppress(OSError):
         memo.write_json({"identity": asdict(tokenizer.identity), "definition": tokenizer.definition})
     return tokenizer

@@ -145,7 +145,7 @@ def pin(reference: str, dtype: str) -> tuple[Pretrained, Any]:
 
     folder = Path(reference).expanduser()
     name, _, revision = (reference, "", "") if folder.is_dir() else reference.partition("@")
-    try:
+    with loading(f"the model {name!r}", "Pass a hub name or a folder."):
         if folder.is_dir():
             files = [entry.location for entry in Location.parse(folder).entries() if not entry.is_folder]
             source = str(folder.absolute())
@@ -155,12 +155,18 @@ def pin(reference: str, dtype: str) -> tuple[Pretrained, Any]:
             version = Path(hf_hub_download(name, "config.json", revision=revision or None)).parent.name
         model = Pretrained(name, source, version, dtype)
         return model, model.config()
-    except Exception as error:  # The hub and transformers raise many kinds.
+
+
+@contextmanager
+def loading(subject: str, remedy: str) -> Iterator[None]:
+    """Report whatever keeps the block from loading `subject` as a mistake in the input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub, transformers and tokenizers raise many kinds, and plain Exception too.
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"the model {name!r} could not be loaded: {reason}\n"
-            "Pass a hub name or a folder. A gated model needs HF_TOKEN."
-        ) from None
+        raise InputError(f"{subject} could not be loaded: {reason}\n{remedy} A gated model needs HF_TOKEN.") from None
 
 
 def text_positions(config: Any) -> int:
