@@ -1,5 +1,6 @@
 """Bootstrap intervals."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,10 +29,10 @@ def resamples(blocks: int, seed: int, count: int = RESAMPLES) -> Iterator[Floats
         yield random.multinomial(blocks, np.full(blocks, 1 / blocks), min(step, count - done)).astype(float)
 
 
-def interval(drawn: Floats) -> dict[str, float | None]:
-    """Return `ci_low` and `ci_high`, the 95% percentile interval of the resamples that are not NaN; or else None."""
-    defined = drawn[~np.isnan(drawn)]
-    low, high = np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else (None, None)
+def interval(drawn: Floats) -> dict[str, float]:
+    """Return `ci_low` and `ci_high`, the 95% percentile interval of the resamples that are not NaN; or else NaN."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        low, high = np.nanquantile(drawn, [0.025, 0.975]).tolist()
     return {"ci_low": low, "ci_high": high}
 
 

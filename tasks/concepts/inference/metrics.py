@@ -71,8 +71,8 @@ def _average(f1: Floats, positives: Any) -> Floats:
 
 
 def _estimate(value: Any, drawn: Floats) -> Row:
-    return {"f1": _plain(value), **interval(drawn)}
+    return {name: _plain(each) for name, each in {"f1": value, **interval(drawn)}.items()}
 
 
 def _plain(value: Any) -> Any:
-    return None if np.isnan(value) else value.item()
+    return None if np.isnan(value) else np.asarray(value).item()

@@ -1,6 +1,5 @@
 """The paper's table: each variant's mean over seeds, and its paired difference from `off`."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +11,7 @@ from spanwise.storage.filesystem.arrays import Floats
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.rows import Row
-from spanwise.tasks.stats.intervals import resamples
+from spanwise.tasks.stats.intervals import interval, resamples
 from spanwise.tasks.twikers.finetune.encoding import Task
 from spanwise.tasks.twikers.finetune.metrics import weighted_scores
 from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
@@ -70,6 +69,5 @@ def _resample(task: Task, predictions: pa.Table) -> dict[str, Floats]:
 def _difference(differences: Floats) -> dict[str, float]:
     """differences: (seeds, 1 + resamples)."""
     drawn = np.random.default_rng(1).integers(len(differences), size=(len(differences), _RESAMPLES))
-    with warnings.catch_warnings(action="ignore"):  # A metric may be undefined in every resample.
-        low, high = np.nanquantile(np.take_along_axis(differences[:, 1:], drawn, 0).mean(0), [0.025, 0.975])
-    return {"difference": differences[:, 0].mean(), "ci_low": low, "ci_high": high}
+    resampled = np.take_along_axis(differences[:, 1:], drawn, 0).mean(0)
+    return {"difference": differences[:, 0].mean(), **interval(resampled)}
