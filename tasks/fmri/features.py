@@ -1,14 +1,13 @@
 """A value for each word of a story. None depends on a subject or on the timing, so all subjects share them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Vectors
@@ -17,12 +16,10 @@ from spanwise.storage.readers.fmri.companions import read_array, read_vectors
 from spanwise.storage.readers.fmri.words import Words
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Attempt
+from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import Model, tokenizer_of
 from spanwise.tasks.models.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from spanwise.tasks.concepts.inference.scanner import Scanner
 
 WORD_FEATURES = Algorithm("computing features of words", 1)
 
@@ -130,8 +127,6 @@ class HiddenState(Feature):
 
     def values(self, story: Story) -> Vectors:
         """Return (words, the model's width)."""
-        import torch
-
         from spanwise.tasks.gim.matcher.matcher import with_start
         from spanwise.tasks.models.blocks import Blocks
 

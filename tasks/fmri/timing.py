@@ -1,20 +1,15 @@
 """When each volume was taken, measured against the audio, and so which volumes each word falls in."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import keyed
 from spanwise.storage.readers.fmri.words import Words
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _LOBES = 3
 # A header's TR above this is in milliseconds, whatever unit it names.
@@ -52,8 +47,6 @@ class Timing:
 
     def resampler(self, words: Words) -> csr_array:
         """Return (rows, words): a Lanczos window around each word's midpoint, or a 1 where only its volume is known."""
-        from scipy.sparse import csr_array
-
         at = self.positions(words)
         rows = np.floor(at).astype(int)[:, None] + (0 if words.rows is not None else np.arange(-_LOBES, _LOBES + 1))
         x = rows + 0.5 - at[:, None]

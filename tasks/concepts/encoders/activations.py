@@ -7,9 +7,9 @@ norms-L.npy        (tokens + samples,) their lengths, which float16 could not ho
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.keys import Algorithm
@@ -28,12 +28,6 @@ _SHARD_TOKENS = 16384
 _CHARACTERS_IN_A_TOKEN = 4
 
 
-@dataclass(frozen=True)
-class ActivationsSummary:
-    tokens: int
-    windowed: int  # The samples that took more than one window.
-
-
 def directions_file(layer: int) -> str:
     """Return the name of the file with a layer's unit states."""
     return f"directions-{layer}.npy"
@@ -44,15 +38,11 @@ def norms_file(layer: int) -> str:
     return f"norms-{layer}.npy"
 
 
-def write_activations(
-    encoder: Encoder, samples: Sequence[Sample], layers: Sequence[int], attempt: Attempt
-) -> ActivationsSummary:
-    """Write the states of `samples` at `layers`, and return how many tokens they have.
+def write_activations(encoder: Encoder, samples: Sequence[Sample], layers: Sequence[int], attempt: Attempt) -> None:
+    """Write the states of `samples` at `layers`.
 
     A whole sample's state is the mean of its windows' CLS states, or of its tokens' where there is no CLS.
     """
-    import torch
-
     tokenised = [encoder.tokenise(sample) for sample in samples]
     lengths = np.array([len(each.places) for each in tokenised])
     tokens = int(lengths.sum())
@@ -78,7 +68,6 @@ def write_activations(
         attempt.write_array(norms_file(layer), norms[layer])
     attempt.write_array(STARTS, np.cumsum([0, *lengths]))
     attempt.write_array(PLACES, np.concatenate([each.places for each in tokenised]))
-    return ActivationsSummary(tokens, sum(len(each.windows) > 1 for each in tokenised))
 
 
 def cut_shards(samples: Sequence[Sample], encoder: Encoder) -> Iterator[list[Sample]]:

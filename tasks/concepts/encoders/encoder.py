@@ -9,6 +9,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints
@@ -18,8 +20,6 @@ from spanwise.tasks.models.devices import PassSize, as_inputs
 from spanwise.tasks.models.pretrained import Pretrained
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from spanwise.tasks.models.blocks import Blocks
 
 # On a CPU, larger batches are no faster and only take more padding.
@@ -90,16 +90,12 @@ class Encoder(ABC):
 
     def forward(self, windows: Sequence[Window], layers: Sequence[int], edit: Any = None) -> dict[int, Tensor]:
         """Return (windows, positions, width) for each of `layers`. The model runs only as far as the deepest."""
-        import torch
-
         blocks = _blocks(self)
         inputs = {name: torch.from_numpy(array) for name, array in self.collate(windows).items()}
         return blocks.states(as_inputs(blocks.network, inputs), layers, edit)
 
     def embed(self, samples: Sequence[Tokenised], layers: Sequence[int]) -> Iterator[Embedded]:
         """Yield the states of all the windows of `samples`. Windows of like length share a batch, in any order."""
-        import torch
-
         windows = [window for sample in samples for window in sample.windows]
         owners = np.repeat(np.arange(len(samples)), [len(sample.windows) for sample in samples])
         starts = np.cumsum([0, *(len(window.rows) for window in windows)])
