@@ -1,7 +1,5 @@
 """What a command or a workflow declares. All that serves commands reads these, and nothing else lists them."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -42,20 +40,6 @@ class Command:
         return pkgutil.resolve_name(f"{self.package}.{function}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Workflow(Command):
-    """A command that is recorded as a run, and can be a step of a study.
-
-    run: takes a `Job` and the config, and returns the run's summary as a dataclass.
-    artifacts: the kinds that it stores.
-    needs, makes: a step waits for each other step that makes something that it needs.
-    """
-
-    artifacts: Sequence[ArtifactKind] = ()
-    needs: Sequence[Reference] = ()
-    makes: Sequence[Reference] = ()
-
-
 @dataclass(frozen=True)
 class Reference:
     """The artifact that a step's settings name.
@@ -68,6 +52,20 @@ class Reference:
     settings: Sequence[str] = ("name",)
     default: str | None = None
     when: Callable[[Mapping[str, Any]], bool] = lambda _: True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workflow(Command):
+    """A command that is recorded as a run, and can be a step of a study.
+
+    run: takes a `Job` and the config, and returns the run's summary as a dataclass.
+    artifacts: the kinds that it stores.
+    needs, makes: a step waits for each other step that makes something that it needs.
+    """
+
+    artifacts: Sequence[ArtifactKind] = ()
+    needs: Sequence[Reference] = ()
+    makes: Sequence[Reference] = ()
 
 
 def tables_in(module: ModuleType) -> list[Table]:

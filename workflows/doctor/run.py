@@ -10,15 +10,8 @@ from functools import partial
 
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.workflows.doctor.checks import (
-    Expected,
-    Finding,
-    Status,
-    attempt,
-    examine,
-    installed_versions,
-    requirements,
-)
+from spanwise.workflows.doctor import checks
+from spanwise.workflows.doctor.checks import Expected, Finding, Status
 from spanwise.workflows.doctor.config import DoctorConfig
 from spanwise.workflows.engine.autoscaler import is_autoscaling
 from spanwise.workflows.engine.cluster import Cluster, result_of
@@ -55,10 +48,10 @@ def doctor(config: DoctorConfig) -> Diagnosis:
     workspace = Workspace.at(config.workspace)
     with ExitStack() as stack:
         probe = workspace.scratch(f"doctor-{secrets.token_hex(4)}") / "probe"
-        written = attempt("workspace", partial(_write_probe, workspace, probe, stack))
-        wanted = requirements()
-        expected = Expected(wanted, installed_versions(wanted), None, config.models)
-        nodes = [Node("driver", socket.gethostname(), [*examine(expected, None), written])]
+        written = checks.attempt("workspace", partial(_write_probe, workspace, probe, stack))
+        wanted = checks.requirements()
+        expected = Expected(wanted, checks.installed_versions(wanted), None, config.models)
+        nodes = [Node("driver", socket.gethostname(), [*checks.examine(expected, None), written])]
         if config.address or os.environ.get("RAY_ADDRESS"):
             cluster = stack.enter_context(connect(config.address))
             if config.start_nodes:
@@ -94,7 +87,7 @@ def _examine_nodes(cluster: Cluster, expected: Expected) -> Iterator[Node]:
     references = {}
     for node, resources in cluster.nodes().items():
         options = cluster.on_node(node) | {"runtime_env": {"env_vars": variables}, "max_retries": 0}
-        references[node] = cluster.start(partial(examine, expected, int(resources.get("GPU", 0))), **options)
+        references[node] = cluster.start(partial(checks.examine, expected, int(resources.get("GPU", 0))), **options)
     hosts = {node: cluster.host_of(node) for node in references}
     for node, reference in references.items():
         try:

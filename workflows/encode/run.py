@@ -34,7 +34,6 @@ _BLOCKS = "ridge"
 # What a fit keeps beside its groups of features, whose names have no plus sign.
 _MATCHES = "+matches"
 _COMPONENTS = "+components"
-_RESULTS = "+results"
 # Decompositions are large, so only those of this many fits are in the workspace at once.
 _FITS_AT_ONCE = 4
 
@@ -76,10 +75,10 @@ def encode(job: Job, config: EncodeConfig) -> EncodeSummary:
     _stage(job, "designs", fits, partial(_from_words, config, opened, values))
     _stage(job, "designs", fits, partial(_from_responses, config, models))
     _fit(job, config, models, fits)
-    _stage(job, "voxel-scores", fits, partial(_results, config, models))
+    scored = iter(job.compute("voxel-scores", [_results_unit(config, models, fit) for fit in fits]))
+    results = {subject.name: [next(scored) for _ in subject.splits] for subject in subjects}
     is_one_each = len(fits) == len(subjects)
     saved = [_save(job, config, models, opened, fit, len(fits) > 1) for fit in fits] if is_one_each else None
-    results = {each.name: [fit.outputs[_RESULTS] for fit in fits if fit.subject is each] for each in subjects}
     return report(job, models, results, [subject.timing for subject in subjects], saved)
 
 
@@ -182,12 +181,12 @@ def _fit_chain(config: EncodeConfig, models: Models, search: Search, scoring: Sc
     return Chain(bases, blocks)
 
 
-def _results(config: EncodeConfig, models: Models, fit: _Fit) -> _NamedUnits:
+def _results_unit(config: EncodeConfig, models: Models, fit: _Fit) -> Unit[Any]:
     about = {"subject": fit.subject.name, "setting": config.setting}
     atlas = fit.subject.atlas
     tested = fit.responses[len(fit.split.train) :]
     work = partial(write_results, about, _design(config, models, fit), fit.blocks, atlas, fit.outputs.get(_MATCHES))
-    yield _RESULTS, _unit("write_results", work, (about, [*fit.blocks, *tested], atlas_version(atlas)))
+    return _unit("write_results", work, (about, [*fit.blocks, *tested], atlas_version(atlas)))
 
 
 def _save(job: Job, config: EncodeConfig, models: Models, opened: Opened, fit: _Fit, several: bool) -> str:

@@ -3,8 +3,6 @@
 A lane is one Ray Train run, which takes trainings until none is left. There are as many as the nodes have room for.
 """
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -150,10 +148,8 @@ def _supervise(lane: Lane, cluster: Cluster, reservation: Reservation, workers: 
     try:
         trainer.fit()
     except (ray_train.TrainingFailedError, RayActorError, OSError) as error:
-        causes: list[Exception] = [
-            getattr(error, "controller_failure", error),
-            *getattr(error, "worker_failures", {}).values(),
-        ]
-        if not isinstance(causes[0], WorkerGroupStartupTimeoutError):  # After that, the cluster is only busy.
+        cause: Exception = getattr(error, "controller_failure", error)
+        if not isinstance(cause, WorkerGroupStartupTimeoutError):  # After that, the cluster is only busy.
+            causes: list[Exception] = [cause, *getattr(error, "worker_failures", {}).values()]
             return _LaneEnd(str(error), next(filter(is_full_disk, causes), None))
     return _LaneEnd()

@@ -27,7 +27,7 @@ from spanwise.tasks.twikers.finetune.network import build
 from spanwise.tasks.twikers.finetune.objectives import Objective
 from spanwise.tasks.twikers.finetune.preparing import SCORED, TRAINING, TrainingSet
 from spanwise.tasks.twikers.finetune.recipe import CURVES, KERNELS, PREDICTIONS, Recipe, TrialSummary
-from spanwise.tasks.twikers.kernels.attach import twikers_of
+from spanwise.tasks.twikers.kernels.table import Twikers
 
 _WARM_UP = 0.06
 _CURVE_POINTS = 50
@@ -52,7 +52,7 @@ class Trial:
         self.lengths = self.examples["length"].to_numpy()
         self.network = build(recipe, data.summary.task.outputs, vocabulary.padding).train()
         self.objective = Objective(self.network, data.summary.task, vocabulary)
-        self.twikers = twikers_of(self.network)
+        self.twikers = Twikers.of(self.network)
         self.trained = {name: value for name, value in self.network.named_parameters() if value.requires_grad}
         self.weights = [value for name, value in self.trained.items() if "twiker" not in name]
         kernels = list(self.twikers.parameters()) if self.twikers else []

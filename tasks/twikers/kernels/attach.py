@@ -57,11 +57,6 @@ def add_twikers(
     return model
 
 
-def twikers_of(model: Any) -> Twikers | None:
-    """Return a model's kernels, if it has any."""
-    return Twikers.of(model)
-
-
 def save_twikers(model: Any, folder: Folder) -> None:
     """Write a model's kernels and their design to `twikers.safetensors` in `folder`."""
     Twikers.save_from(model, folder)

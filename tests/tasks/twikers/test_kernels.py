@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import spanwise
-from spanwise.tasks.twikers.kernels.attach import twikers_of
+from spanwise.tasks.twikers.kernels.table import Twikers
 from tests.support.additions import CASES, IDS, KERNELS, close, stock, tables, with_additions
 from tests.support.naive_kernels import blended, naive_logits
 
@@ -17,7 +17,7 @@ everywhere = pytest.mark.parametrize(("architecture", "variant"), [case for case
 
 def agrees_with_the_loop(architecture, variant, ids):
     model = with_additions(stock(architecture), variant)
-    design = twikers_of(model).design
+    design = Twikers.of(model).design
     learned = tables(model)
     by_layer = {layer: learned[0 if design.share else number] for number, layer in enumerate(design.layers)}
     expected = naive_logits(stock(architecture), by_layer, ids, apply_to=design.apply_to, causal=design.causal)
@@ -79,7 +79,7 @@ def test_what_is_kept_for_the_backward_pass_grows_linearly_with_the_length():
 
 
 def test_a_deviation_is_the_distance_from_the_identity():
-    twikers = twikers_of(with_additions(stock("gpt2"), "small", random=False))
+    twikers = Twikers.of(with_additions(stock("gpt2"), "small", random=False))
     twikers.tables[0].data[7] = torch.tensor([0.2, 0.5, 0.3]).log() * 0.4
     assert twikers.deviations(torch.tensor([7, 8])).tolist() == pytest.approx([0.38**0.5, 0], abs=2e-4)
 
