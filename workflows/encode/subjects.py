@@ -220,5 +220,5 @@ def _timed(
 
 def _start_time(repeats: Sequence[Recording]) -> float | None:
     """Return when a volume was sampled, if the sidecars say so, as they do after slice-timing correction."""
-    stated = [found[0] for each in repeats if (found := names.sidecar_number(each.location, "StartTime"))]
+    stated = [entry[0] for each in repeats if (entry := names.sidecar_number(each.location, "StartTime"))]
     return fmean(stated) if stated else None

@@ -90,5 +90,5 @@ def _count(index: Index, text: str) -> Count:
     occurrences = index.count(tokens)
     # Most tokenizers join a space to the word after it, so a miss is often a matter of spaces.
     forms = () if occurrences or text.isspace() else (f" {text}", f" {text.strip()}", text.strip())
-    suggestion = next((Suggestion(form, found) for form in forms if (found := index.count(form))), None)
+    suggestion = next((Suggestion(form, times) for form in forms if (times := index.count(form))), None)
     return Count(occurrences, tokens, index.tokenizer.token_texts(tokens), suggestion)
