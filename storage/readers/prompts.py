@@ -1,7 +1,7 @@
 """Reading prompts: one a line, or one a record."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,9 +10,9 @@ from typing import Any
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
-from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
 from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table
-from spanwise.storage.readers.formats.values import cell_at, checked_text, value_at
+from spanwise.storage.readers.formats.values import checked_text, numbered
 from spanwise.storage.readers.summary import InputSummary
 
 _PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
@@ -39,17 +39,14 @@ def read_prompts(
 ) -> list[Prompt]:
     """Return the prompts in `files`, and `report` how each file was read."""
     prompts = []
+    seen = defaultdict[str, Counter[str]](Counter)
     numbers = Counter[str]()
-    seen = Counter[tuple[str, str]]()
     for file in files:
         summary, of_file = _read(file, encoding, column, id_column, tally)
         report(summary)
         for prompt in of_file:
             numbers[file.dataset] += 1
-            name = prompt.id or str(numbers[file.dataset])
-            seen[file.dataset, name] += 1
-            name += f"#{count}" if (count := seen[file.dataset, name]) > 1 else ""
-            prompts.append(replace(prompt, id=name))
+            prompts.append(replace(prompt, id=numbered(prompt.id or str(numbers[file.dataset]), seen[file.dataset])))
     if not prompts:
         raise InputError(f"there is no prompt in {files[0].location}.\nWrite one a line, or JSON Lines with `prompt`.")
     return prompts
@@ -66,7 +63,7 @@ def _read(
     table = read_table(file, encoding, tally)
     ids = table.find(("promptid", *ID_NAMES), id_column)
     choices = [[table.named(column)]] if column else _guess_columns(table, ids)
-    prompts = convert(file, table.records, partial(_from_record, file, choices, ids), tally)
+    prompts = table.convert(partial(_from_record, file, choices, ids))
     return InputSummary.of([file], table.layout, len(prompts), prompt=next(iter(choices), None), id=ids), prompts
 
 
@@ -84,22 +81,19 @@ def _guess_columns(table: Table, ids: str | None) -> list[list[str]]:
 
 def _from_record(file: InputFile, choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> Prompt:
     """choices: each is columns that make a prompt together. The first with any content counts."""
-    filled = ([value for column in columns if (value := value_at(record.fields, column))] for columns in choices)
+    filled = ([value for column in columns if (value := record.value(column))] for columns in choices)
     parts: list[Any] = next(filter(None, filled), [None])
     if parts == [None] and any(record.fields.get(columns[0], 0) in (None, "") for columns in choices):
         raise LeftOut("empty")
-    content: Any = (
-        "\n\n".join(parts) if all(isinstance(part, str) for part in parts) else parts if parts[1:] else parts[0]
-    )
-    if isinstance(content, list) and all(_is_message(message) for message in content):
-        content = [{"role": message["role"], "content": message["content"]} for message in content]
-        if len(content) > 1 and content[-1]["role"] == "assistant":  # A reference answer, which a draft would copy.
-            content.pop()
-    elif not isinstance(content, str):
+    if all(isinstance(part, str) for part in parts):
+        return Prompt(file.dataset, record.cell(ids), checked_text("\n\n".join(parts)), record.place(file))
+    messages = parts if parts[1:] else parts[0]
+    if not isinstance(messages, list) or not all(map(_is_message, messages)):
         raise ValueError(f"its {choices[0][0]} is neither a text nor a list of messages with a role and a content")
-    for text in [content] if isinstance(content, str) else (message["content"] for message in content):
-        checked_text(text)
-    return Prompt(file.dataset, cell_at(record.fields, ids), content, record.place(file))
+    content = [{"role": message["role"], "content": checked_text(message["content"])} for message in messages]
+    if len(content) > 1 and content[-1]["role"] == "assistant":  # A reference answer, which a draft would copy.
+        content.pop()
+    return Prompt(file.dataset, record.cell(ids), content, record.place(file))
 
 
 def _is_message(message: object) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from spanwise.workflows.evaluate.config import EvaluateConfig
 from spanwise.workflows.evaluate.tables import LM_SCORES
 from spanwise.workflows.registry import results_in
 from tests.support.corpora import random_documents, write_jsonl
+from tests.support.processes import alive, free_port, start, wait_until
 from tests.support.tracked import tracked_runs
 
 
@@ -81,12 +83,16 @@ def test_an_mlflow_store_that_cannot_be_opened_is_set_aside_and_rebuilt(build, w
     assert [each.data.tags["spanwise.run_id"] for each in tracked_runs(workspace)] == [run.run_id]
 
 
-def test_a_long_replay_is_left_to_ui(build, workspace, caplog):
-    for _ in range(25):
+def record_old_runs(workspace, count):
+    for _ in range(count):
         run_id = records.new_run_id()
         about = {"workflow": "index", "name": "old", "environment": records.this_environment()}
         records.write_record(Workspace.at(workspace), run_id, "start", **about)
         records.write_record(Workspace.at(workspace), run_id, "end", status="finished")
+
+
+def test_a_long_replay_is_left_to_ui(build, workspace, caplog):
+    record_old_runs(workspace, 25)
     build()
     assert len(tracked_runs(workspace)) == 1
     assert "MLflow lacks 25 earlier runs. `spanwise ui` replays them." in caplog.text
@@ -96,6 +102,30 @@ def test_a_long_replay_is_left_to_ui(build, workspace, caplog):
     caplog.clear()
     build()
     assert (len(tracked_runs(workspace)), "MLflow lacks" in caplog.text) == (27, False)
+
+
+@pytest.mark.slow
+def test_sigterm_interrupts_a_replay_and_the_next_one_completes_it(build, workspace):
+    record_old_runs(workspace, 60)
+    build()
+
+    def replayed():
+        return len(list(workspace.glob("results/run_records/*.mlflow.parquet")))
+
+    ui = start("ui", "--workspace", workspace, "--port", free_port())
+    try:
+        wait_until(lambda: replayed() > 3, seconds=120)
+        ui.terminate()
+        _, errors = ui.communicate(timeout=60)
+    finally:
+        for process in alive([ui]):
+            os.killpg(process.pid, signal.SIGKILL)
+    assert ui.returncode == 1
+    assert errors.split("date...")[1].strip() == "error: interrupted. Run the same command again to go on from here."
+    assert replayed() < 61
+
+    tracking.mirror(results_in(Workspace.at(workspace)))
+    assert [each.info.status for each in tracked_runs(workspace)] == ["FINISHED"] * 61
 
 
 def test_stored_activations_are_listed_and_removed(build, workspace):
@@ -123,6 +153,23 @@ def test_a_query_sees_a_run_that_is_being_removed_whole_or_not_at_all(workspace)
         seen |= rows_of_each_run()
     assert seen == {20}
     assert len(spanwise.sql("from lm_scores", workspace=workspace)) == 0
+
+
+def test_an_input_that_is_edited_during_a_run_stops_it_and_is_read_anew(build, workspace, tmp_path, monkeypatch):
+    compute = Job.compute
+
+    def compute_and_edit(job, stage, *arguments, **options):
+        outputs = compute(job, stage, *arguments, **options)
+        if stage == "survey":
+            write_jsonl(tmp_path / "corpus.jsonl", random_documents(1, 30, 50))
+        return outputs
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "compute", compute_and_edit)
+        with pytest.raises(spanwise.InputError, match=r"corpus\.jsonl changed while it was being read"):
+            build()
+    assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["failed"]
+    assert build().summary["documents"] == 30
 
 
 def test_a_read_only_workspace_is_verified_and_reported(build, workspace, tmp_path):

@@ -10,6 +10,7 @@ from spanwise.storage.readers.concepts.images import ImageFinder
 from spanwise.storage.readers.concepts.sample import Mask, Reading, Sample
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.records import bad_record
+from spanwise.storage.readers.formats.values import as_text
 
 Item = TypeVar("Item")
 
@@ -48,17 +49,22 @@ def read_coco(file: InputFile, content: dict[str, Any], reading: Reading, images
 
     def annotation(entry: dict[str, Any]) -> tuple[str, Mask]:
         image = str(entry["image_id"])
-        category = str(entry["category_id"])
-        if image not in sizes or category not in names:
-            raise ValueError(f"there is no image {image}" if image not in sizes else f"there is no category {category}")
-        return image, Mask(names[category], _segmentation(entry, *sizes[image]))
+        kind = str(entry["category_id"])
+        if image not in sizes or kind not in names:
+            raise ValueError(f"there is no image {image}" if image not in sizes else f"there is no category {kind}")
+        return image, Mask(names[kind], _segmentation(entry, *sizes[image]))
+
+    def category(entry: dict[str, Any]) -> tuple[str, str]:
+        if not (name := as_text(entry[level], level).strip()):
+            raise ValueError(f"its {level} is empty")
+        return str(entry["id"]), name
 
     def sample(entry: dict[str, Any]) -> Sample:
         name = str(entry["file_name"])
         key = str(entry["id"])
         return Sample(name, image=images.find(name, file), masks=tuple(masks[key]), size=sizes[key])
 
-    names = dict(each("categories", lambda entry: (str(entry["id"]), str(entry[level]).strip())))
+    names = dict(each("categories", category))
     sizes = dict(each("images", lambda entry: (str(entry["id"]), (int(entry["width"]), int(entry["height"])))))
     masks = defaultdict(list)
     for image, mask in each("annotations", annotation):

@@ -17,6 +17,7 @@ from spanwise.storage.readers.concepts.semeval import read_semeval
 from spanwise.storage.readers.concepts.tabular import read_sample_table, table_samples
 from spanwise.storage.readers.formats.contents import read_head, read_text
 from spanwise.storage.readers.formats.files import DELIMITED_SUFFIXES, TABLE_SUFFIXES, InputFile, find_files
+from spanwise.storage.readers.formats.values import numbered
 from spanwise.storage.readers.labels import usual_spellings
 from spanwise.storage.readers.summary import InputSummary, warn_of_idle
 
@@ -73,9 +74,10 @@ def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Locati
     }
     warn_of_idle(idle, (sources or pictures)[0], reading.warn)
     usual = usual_spellings(count_concepts(chain.from_iterable(groups)), reading.warn)
-    groups = [[_respelled(sample, usual) for sample in group] for group in groups] if usual else groups
+    seen = Counter[str]()
+    groups = [[replace(_respelled(each, usual), id=numbered(each.id, seen)) for each in group] for group in groups]
     beside = [file for file in files if _NAMES.fullmatch(file.location.name)]
-    return Dataset(_with_distinct_ids(groups), sources, _lines(beside[0], reading) if beside else [])
+    return Dataset(groups, sources, _lines(beside[0], reading) if beside else [])
 
 
 def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list[Sample]:
@@ -108,6 +110,8 @@ def _respelled(sample: Sample, usual: Mapping[str, str]) -> Sample:
     def spell(names: frozenset[str]) -> frozenset[str]:
         return frozenset(usual.get(name, name) for name in names)
 
+    if usual.keys().isdisjoint(sample.concepts | (sample.judged or set())):
+        return sample
     spans = tuple(replace(span, concept=usual.get(span.concept, span.concept)) for span in sample.spans)
     masks = tuple(replace(mask, concept=usual.get(mask.concept or "", mask.concept)) for mask in sample.masks)
     return replace(
@@ -136,14 +140,3 @@ def _label_names(file: InputFile, reading: Reading) -> list[str]:
 
 def _lines(file: InputFile, reading: Reading) -> list[str]:
     return [name for line in read_text(file, reading.encoding).splitlines() if (name := line.strip())]
-
-
-def _with_distinct_ids(groups: list[list[Sample]]) -> list[list[Sample]]:
-    """Number the repeats of an id, so that a row of a result names one sample."""
-    seen = Counter[str]()
-
-    def numbered(sample: Sample) -> Sample:
-        seen[sample.id] += 1
-        return sample if seen[sample.id] == 1 else replace(sample, id=f"{sample.id}#{seen[sample.id]}")
-
-    return [list(map(numbered, group)) for group in groups]

@@ -21,9 +21,9 @@ from spanwise.storage.readers.concepts.table_columns import (
 )
 from spanwise.storage.readers.formats.contents import read_head, read_table
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.records import LeftOut, Record, convert
+from spanwise.storage.readers.formats.records import LeftOut, Record
 from spanwise.storage.readers.formats.table import Table
-from spanwise.storage.readers.formats.values import as_label, cell_at, text_at, value_at
+from spanwise.storage.readers.formats.values import as_label, tidy
 from spanwise.storage.readers.summary import InputSummary
 
 # GoEmotions has no header: a text, the numbers of its labels, and an id.
@@ -35,11 +35,9 @@ def read_sample_table(file: InputFile, reading: Reading) -> Table:
     headerless = _HEADERLESS.match(read_head(file, reading.encoding))
     header = ("text", "labels", "id")[: 2 + bool(headerless[2])] if headerless else None
     table = read_table(file, reading.encoding, reading.tally, header=header)
-    if not is_label_studio(table.records):
-        return table
-    return replace(
-        table, records=convert(file, table.records, partial(flat_record, labelled=reading.labelled), reading.tally)
-    )
+    if is_label_studio(table.records):
+        return replace(table, records=table.convert(partial(flat_record, labelled=reading.labelled)))
+    return table
 
 
 def table_samples(table: Table, reading: Reading, names: Sequence[str], images: ImageFinder) -> list[Sample]:
@@ -51,7 +49,7 @@ def table_samples(table: Table, reading: Reading, names: Sequence[str], images: 
     columns = find_columns(table, reading, names)
     if columns.spans and not reading.offset_unit:
         require_code_points(file, _readable_spans(table.records, columns))
-    samples = convert(file, table.records, partial(_sample, file, columns, reading, names, images), reading.tally)
+    samples = table.convert(partial(_sample, file, columns, reading, names, images))
     found = {"image" if columns.is_image else "text": columns.content, "spans": columns.spans, "id": columns.id}
     labels = [*columns.lists, *columns.flags]
     reading.report(InputSummary.of([file], table.layout, len(samples), count_concepts(samples), labels=labels, **found))
@@ -61,36 +59,31 @@ def table_samples(table: Table, reading: Reading, names: Sequence[str], images: 
 def _sample(
     file: InputFile, columns: SampleColumns, reading: Reading, names: Sequence[str], images: ImageFinder, record: Record
 ) -> Sample:
-    fields = record.fields
-    content = text_at(fields, columns.content)
+    content = record.text(columns.content)
     if not content.strip():
         raise LeftOut("empty")
-    cells = {column: plain_cell(value_at(fields, column)) for column in (*columns.lists, *columns.flags)}
+    cells = {column: plain_cell(record.value(column)) for column in (*columns.lists, *columns.flags)}
     missing = {column for column, cell in cells.items() if cell == "-1" and columns.minus_one_missing}
     if missing and missing == cells.keys() and not columns.spans:
         raise LeftOut("unlabelled")
-    listed = (value_at(fields, column) for column in columns.lists if column not in missing)
+    listed = (record.value(column) for column in columns.lists if column not in missing)
     labels = {name for value in listed for name in _names(value, names, columns.separators)}
     labels |= {column for column in columns.flags if FLAG_VALUES.get(cells[column])}
     judged = frozenset(
         column for column in columns.flags if cells[column] not in UNKNOWN_VALUES and column not in missing
     )
     unnamed = content if columns.is_image else f"{file.name}:{record.number}"
-    spans = _spans(value_at(fields, columns.spans), content, names)
+    spans = _spans(record.value(columns.spans), content, names)
     return Sample(
-        cell_at(fields, columns.id) or unnamed,
+        record.cell(columns.id) or unnamed,
         # Without spans no offset counts the line ends, and a table may have been saved with either kind.
-        "" if columns.is_image else content if columns.spans or not reading.labelled else _tidy(content),
+        "" if columns.is_image else content if columns.spans or not reading.labelled else tidy(content),
         images.find(content, file) if columns.is_image else None,
         frozenset(labels),
         tuple(span.checked(reading.offset_unit) for span in spans),
-        split=split_named(cell_at(fields, columns.split)),
+        split=split_named(record.cell(columns.split)),
         judged=judged if columns.flags and not columns.lists and not columns.spans else None,
     )
-
-
-def _tidy(text: str) -> str:
-    return text.replace("\r\n", "\n").strip()
 
 
 def _names(value: Any, known: Sequence[str], separators: str = ",") -> list[str]:
@@ -127,5 +120,5 @@ def _spans(value: Any, text: str, known: Sequence[str]) -> Iterator[GivenSpan]:
 def _readable_spans(records: Sequence[Record], columns: SampleColumns) -> Iterator[tuple[Record, GivenSpan]]:
     for record in records:
         with suppress(ValueError):
-            spans = _spans(value_at(record.fields, columns.spans), text_at(record.fields, columns.content), ())
+            spans = _spans(record.value(columns.spans), record.text(columns.content), ())
             yield from ((record, span) for span in spans)

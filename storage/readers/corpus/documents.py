@@ -11,7 +11,7 @@ from typing import Any
 from spanwise.storage.readers.corpus.pieces import Piece, Structure
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
-from spanwise.storage.readers.formats.values import cell_at, checked_text
+from spanwise.storage.readers.formats.values import checked_text
 
 _METADATA = json.JSONEncoder(default=str)
 
@@ -45,7 +45,7 @@ def as_document(file: InputFile, structure: Structure, record: Record) -> Docume
     if not any(texts.values()):
         raise LeftOut("empty")
     source = file.name if structure.layout == "file" else f"{file.name}:{record.number}"
-    identifier = checked_text(cell_at(record.fields, structure.id_column) or source)
+    identifier = checked_text(record.cell(structure.id_column) or source)
     used = (structure.id_column, *structure.text_columns)
     others = {name: value for name, value in record.fields.items() if name not in used}
     return Document(identifier, source, texts, _METADATA.encode(others) if others else None)

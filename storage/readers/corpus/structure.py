@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import permutations
+from itertools import product
 from typing import get_args
 
 from spanwise.storage.errors import InputError
@@ -16,7 +16,7 @@ from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.options import ReadOptions, TextDocuments
 from spanwise.storage.readers.formats.records import Tally, convert
 from spanwise.storage.readers.formats.streams import UnreadableFileError
-from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table, first_column
+from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table, is_called
 from spanwise.storage.readers.summary import InputSummary, warn_of_idle
 
 _PLAIN = frozenset(get_args(TextDocuments))
@@ -33,29 +33,24 @@ def find_structure(first: Table, options: ReadOptions) -> Structure:
         return Structure(first.layout, options.text_columns or ("text",), None, first.seekable)
     id_column = first.find(ID_NAMES, options.id_column)
     text_columns = tuple(map(first.named, options.text_columns)) or (_guess_text(first, id_column, options),)
-    return Structure(first.layout, text_columns, id_column, first.seekable, first.names[:_MOST_COLUMNS])
+    return Structure(first.layout, text_columns, id_column, first.seekable, [*first.names][:_MOST_COLUMNS])
 
 
 def require_same_guess(structures: Mapping[InputFile, Structure], options: ReadOptions) -> None:
     """Refuse a text column that was only guessed, where related files have their text in another."""
-    with_columns = {file: structure for file, structure in structures.items() if structure.columns}
-    # One file stands for all of its data set that have the same columns.
-    distinct = {(file.dataset, *each.text_columns, *each.columns): (file, each) for file, each in with_columns.items()}
-    by_text = defaultdict(list)
-    for file, structure in distinct.values():
-        by_text[structure.text_columns[0]].append((file, structure))
-    for guess, other_text in permutations(() if options.text_columns else by_text, 2):
-        if first_column(TEXT_NAMES, [guess]) is not None:
-            continue
-        datasets = {file.dataset: file for file, _ in by_text[guess]}
-        for other, structure in by_text[other_text]:
-            if other.dataset in datasets or guess in structure.columns:
-                file = datasets.get(other.dataset, by_text[guess][0][0])
-                raise InputError(
-                    f"{file.location}: its text can only be {guess!r}, but that of {other.location} is "
-                    f"{other_text!r}.\n"
-                    f"Leave the file out, or call its column {other_text!r} if that is its text."
-                )
+    tables = {file: each for file, each in structures.items() if each.columns and not options.text_columns}
+    guessed = defaultdict[str, dict[str, InputFile]](dict)  # For each guess, a file of each data set that has it.
+    for file, structure in tables.items():
+        if not is_called(guess := structure.text_columns[0], TEXT_NAMES):
+            guessed[guess].setdefault(file.dataset, file)
+    for (guess, files), (other, structure) in product(guessed.items(), tables.items()):
+        text = structure.text_columns[0]
+        if text != guess and (other.dataset in files or guess in structure.columns):
+            file = files.get(other.dataset) or next(iter(files.values()))
+            raise InputError(
+                f"{file.location}: its text can only be {guess!r}, but that of {other.location} is {text!r}.\n"
+                f"Leave the file out, or call its column {text!r} if that is its text."
+            )
 
 
 def preview(files: Sequence[InputFile], options: ReadOptions, warn: Callable[[str], None]) -> list[InputSummary]:
@@ -91,7 +86,7 @@ def _guess_text(table: Table, id_column: str | None, options: ReadOptions) -> st
     types = {name: {type(each.fields.get(name)) for each in table.records} for name in table.others(id_column)}
     possible = [name for name in types if types[name] & {str, bytes, list, dict}]
     only = possible[0] if len(possible) == 1 and str in types[possible[0]] else None
-    if column := table.find(TEXT_NAMES[:1]) or first_column(TEXT_NAMES, possible) or only:
+    if column := table.find(TEXT_NAMES[:1]) or table.first(TEXT_NAMES, possible) or only:
         return column
     remedy = f"Name it with {options.column_flag}, or pass --format text to read the file as it is."
     # A CSV file without a text is often a list of the texts that lie beside it.

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.finetune.layouts import Layout, Stated, recognise
 from spanwise.storage.readers.formats.contents import read_head, read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
-from spanwise.storage.readers.formats.records import LeftOut, Record, Tally, convert
-from spanwise.storage.readers.formats.table import first_column
-from spanwise.storage.readers.formats.values import as_label, as_number, text_at, value_at
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
+from spanwise.storage.readers.formats.table import is_called
+from spanwise.storage.readers.formats.values import as_label, as_number, as_text, tidy
 
 # How MNLI marks a pair on which its annotators did not agree.
 _NO_LABEL = "-"
@@ -55,10 +54,10 @@ def read_examples(
     return replace(first, examples=examples)
 
 
-def read_inputs(fields: dict[str, Any], layout: Layout) -> Example:
+def read_inputs(record: Record, layout: Layout) -> Example:
     """Read all of a record but its target."""
-    texts = tuple(_text(fields, column) for column in layout.texts)
-    return Example(texts, choices=tuple(_choices(fields, layout.choices).values()) if layout.choices else ())
+    texts = tuple(tidy(record.text(column)) for column in layout.texts)
+    return Example(texts, choices=tuple(_choices(record, layout.choices).values()) if layout.choices else ())
 
 
 def no_examples(file: InputFile) -> InputError:
@@ -70,17 +69,17 @@ def _read(file: InputFile, stated: Stated, tally: Tally, whole: bool) -> Example
     has_columns = file.suffix in TABLE_SUFFIXES or stated.text_columns or stated.label_column
     if not has_columns and stated.kind in (None, "text"):
         text = read_text(file, stated.encoding) if whole else read_head(file, stated.encoding)
-        example = Example((text.replace("\r\n", "\n").strip(),), id=file.name, place=str(file.location))
+        example = Example((tidy(text),), id=file.name, place=str(file.location))
         tally.left_out["empty"] += not any(example.texts)
         return Examples(Layout("text", ("text",)), "file", [example] * any(example.texts))
     table = read_table(file, stated.encoding, tally, whole=whole)
-    if not table.records and not table.complete:
+    if not table.records and not whole:  # The first record may be longer than what was read.
         table = read_table(file, stated.encoding, tally)
     if not table.records:
         raise no_examples(file)
     layout = recognise(table, stated)
     read = partial(_example, file, layout, _spells_out_choices(table.records, layout))
-    return Examples(layout, table.layout, convert(file, table.records, read, tally))
+    return Examples(layout, table.layout, table.convert(read))
 
 
 def _spells_out_choices(records: Sequence[Record], layout: Layout) -> bool:
@@ -88,28 +87,31 @@ def _spells_out_choices(records: Sequence[Record], layout: Layout) -> bool:
     spelled_out = []
     for record in records if layout.choices and layout.target else ():
         with suppress(ValueError):
-            spelled_out.append(_text(record.fields, str(layout.target)) in read_inputs(record.fields, layout).choices)
+            choices = read_inputs(record, layout).choices
+            answer = tidy(record.text(str(layout.target)))
+            spelled_out.append(answer in choices or as_label(answer) in choices)
     return sum(spelled_out) > 0.9 * len(spelled_out)
 
 
 def _example(file: InputFile, layout: Layout, spelled: bool, record: Record) -> Example:
-    example = replace(read_inputs(record.fields, layout), id=f"{file.name}:{record.number}", place=record.place(file))
+    example = replace(read_inputs(record, layout), id=f"{file.name}:{record.number}", place=record.place(file))
     if not any(example.texts):
         raise LeftOut("empty")
     if not layout.target:
         return example
-    if layout.kind == "generation" and isinstance(value_at(record.fields, layout.target), list | dict):
-        answers = _answers(record.fields, layout.target)
+    if layout.kind == "generation" and isinstance(record.value(layout.target), list | dict):
+        answers = _answers(record, layout.target)
         return replace(example, target=answers[0], choices=answers if answers[1:] else ())
-    target = _text(record.fields, layout.target)
+    target = tidy(record.text(layout.target))
     if not target:
         raise ValueError(f"the field {layout.target!r} is empty")
-    if target == _NO_LABEL and first_column(["goldlabel"], [layout.target]):
+    if target == _NO_LABEL and is_called(layout.target, ["goldlabel"]):
         raise LeftOut("unlabelled")
     if layout.choices:
-        choices = {text: text for text in example.choices} if spelled else _choices(record.fields, layout.choices)
-        right = (dict(zip("ABCDEFGHIJ", example.choices, strict=False)) | choices).get(target)
-        if not right and target == "-1":
+        choices = {text: text for text in example.choices} if spelled else _choices(record, layout.choices)
+        by_key = dict(zip("ABCDEFGHIJ", example.choices, strict=False)) | choices
+        right = by_key.get(target) or by_key.get(as_label(target))
+        if not right and as_label(target) == "-1":
             raise LeftOut("unlabelled")
         if not right:
             raise ValueError(f"the answer {target!r} is not one of the choices, {', '.join(choices)}")
@@ -123,31 +125,27 @@ def _example(file: InputFile, layout: Layout, spelled: bool, record: Record) -> 
     return replace(example, target=target)
 
 
-def _answers(fields: dict[str, Any], column: str) -> tuple[str, ...]:
+def _answers(record: Record, column: str) -> tuple[str, ...]:
     """Return the accepted answers, from a list of texts, or from SQuAD's objects with `text`."""
-    value = value_at(fields, column)
+    value = record.value(column)
     listed = value.get("text") if isinstance(value, dict) else value
     if not isinstance(listed, list):
         raise ValueError(f"the field {column!r} is {str(value)[:40]}, not an answer or a list of them")
-    texts = (_text({column: each.get("text") if isinstance(each, dict) else each}, column) for each in listed)
+    texts = (tidy(as_text(each.get("text") if isinstance(each, dict) else each, column)) for each in listed)
     if not (answers := tuple(dict.fromkeys(filter(None, texts)))):
         raise LeftOut("unlabelled")
     return answers
 
 
-def _text(fields: dict[str, Any], column: str) -> str:
-    return text_at(fields, column).replace("\r\n", "\n").strip()
-
-
-def _choices(fields: dict[str, Any], column: str) -> dict[str, str]:
+def _choices(record: Record, column: str) -> dict[str, str]:
     """Return the choices by their keys, from ARC's list of objects, the hub's object of lists, or a list of texts."""
-    value = value_at(fields, column)
+    value = record.value(column)
     if isinstance(value, dict) and isinstance(value.get("text"), list) and isinstance(value.get("label"), list):
         value = [{"label": key, "text": text} for key, text in zip(value["label"], value["text"], strict=True)]
     if not isinstance(value, list) or len(value) < 2:
         raise ValueError(f"the field {column!r} is not a list of two or more choices")
     listed = [{"label": n} | (each if isinstance(each, dict) else {"text": each}) for n, each in enumerate(value)]
-    choices = {_text(each, "label"): _text(each, "text") for each in listed}
+    choices = {tidy(as_text(each["label"], "label")): tidy(as_text(each.get("text"), "text")) for each in listed}
     if len(choices) < len(value) or not all(choices.values()):
         raise ValueError("a choice is empty, or two have the same label")
     return choices

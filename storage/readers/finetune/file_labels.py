@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.values import cell_at
 
 
 def label_files(files: Sequence[InputFile], table: str | None, encoding: str | None) -> dict[InputFile, str | None]:
@@ -24,8 +23,8 @@ def label_files(files: Sequence[InputFile], table: str | None, encoding: str | N
         if not file_column or not label_column:
             raise InputError(f"{source.location} needs rows under the columns file and label.\nGive it that header.")
         for record in rows.records:
-            name = cell_at(record.fields, file_column).strip()
-            label = cell_at(record.fields, label_column).strip() or None
+            name = record.cell(file_column).strip()
+            label = record.cell(label_column).strip() or None
             meant = [file for file in files if _means(name, file)]
             if len(meant) != 1:
                 remedy = "Give more of its path." if meant else suggest(name, [file.name for file in files])

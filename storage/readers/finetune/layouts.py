@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from spanwise.storage.keys import keyed
 from spanwise.storage.readers.formats.options import MinusOne
-from spanwise.storage.readers.formats.table import Table, first_column
-from spanwise.storage.readers.formats.values import as_number, value_at
+from spanwise.storage.readers.formats.table import Table, is_called
+from spanwise.storage.readers.formats.values import as_number
 
 Kind = Literal["classification", "regression", "choice", "generation", "text"]
 
@@ -74,14 +74,14 @@ class Layout:
 def recognise(table: Table, stated: Stated) -> Layout:
     """Return the layout of a file's records."""
     target = table.find((*_LABELS, *_ANSWERS, *_SCORES, "answers"), stated.label_column)
-    is_arc = value_at(table.records[0].fields, "question.choices")  # ARC's own files.
+    is_arc = table.records[0].value("question.choices")  # ARC's own files.
     choices = "question.choices" if is_arc else table.find(_CHOICES)
-    others = ["question.stem"] if is_arc else [n for n in table.others(target, choices) if not first_column(_IDS, [n])]
-    texts = tuple(map(table.named, stated.text_columns)) or _texts(others)
+    others = ["question.stem"] if is_arc else [n for n in table.others(target, choices) if not is_called(n, _IDS)]
+    texts = tuple(map(table.named, stated.text_columns)) or _texts(table, others)
     if not texts:
         raise table.unclear("the text", "Pass --text-columns.")
     unused = [name for name in others if name not in texts]
-    only_text = not target and not unused and (stated.text_columns or first_column(_TEXTS, others))
+    only_text = not target and not unused and (stated.text_columns or table.first(_TEXTS, others))
     if stated.kind == "text" or (only_text and not stated.kind):
         return Layout("text", texts)
     if not target:
@@ -95,12 +95,12 @@ def recognise(table: Table, stated: Stated) -> Layout:
     return Layout(kind, texts, target, choices if kind == "choice" else None, ignored)
 
 
-def _texts(names: list[str]) -> tuple[str, ...]:
+def _texts(table: Table, names: list[str]) -> tuple[str, ...]:
     for pair in _PAIRS:
-        first, second = (first_column([name], names) for name in pair)
+        first, second = (table.first([name], names) for name in pair)
         if first and second:
             return first, second
-    column = first_column(_TEXTS, names) or (names[0] if len(names) == 1 else None)
+    column = table.first(_TEXTS, names) or (names[0] if len(names) == 1 else None)
     return (column,) if column else ()
 
 
@@ -109,10 +109,10 @@ def _is_prose(values: list[Any]) -> bool:
 
 
 def _kind(target: str, values: list[Any]) -> Kind:
-    if first_column((*_ANSWERS[1:], "answers"), [target]):
+    if is_called(target, (*_ANSWERS[1:], "answers")):
         return "generation"
     filled = [str(value) for value in values if value not in (None, "")]
-    scale = first_column(_SCORES, [target])
+    scale = is_called(target, _SCORES)
     # Elsewhere, 1,2 is more likely two labels than a fraction.
     has_fractions = scale or any(map(_FRACTION.fullmatch, filled))
     numbers = [
@@ -121,7 +121,7 @@ def _kind(target: str, values: list[Any]) -> Kind:
         if (has_fractions or "," not in text) and (number := as_number(text, True)) is not None
     ]
     # A few words among numbers are mistakes, to be reported by line.
-    if len(numbers) * 2 < len(filled) or first_column(("class", "category"), [target]):
+    if len(numbers) * 2 < len(filled) or is_called(target, ("class", "category")):
         return "classification"
     graded = scale and len(set(numbers)) > _MOST_GRADES
     return "regression" if graded or any(number % 1 for number in numbers) else "classification"

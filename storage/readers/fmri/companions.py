@@ -16,9 +16,8 @@ from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES, read_scan
 from spanwise.storage.readers.fmri.spaces import Grayordinates, Space, Volume
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.records import Record, convert
 from spanwise.storage.readers.formats.streams import open_plain, open_utf8
-from spanwise.storage.readers.formats.values import UNKNOWN, as_number, cell_at
+from spanwise.storage.readers.formats.values import as_number
 
 _PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"
 
@@ -30,15 +29,7 @@ def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
     if absent := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
         raise InputError(f"{file.location} has no confound {absent[0]!r}.\n{suggest(absent[0], names)}")
     columns = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
-
-    def value(record: Record, column: str) -> float | None:
-        text = cell_at(record.fields, column).strip()
-        number = as_number(text, record.decimal_comma)
-        if text.lower() not in UNKNOWN and number is None:
-            raise ValueError(f"the confound {column} is {text[:40]!r}, not a number")
-        return number
-
-    values = np.array(convert(file, table.records, lambda record: [value(record, name) for name in columns]), float)
+    values = np.array(table.convert(lambda record: list(map(record.real, columns))), float)
     known = ~np.isnan(values)
     return np.where(known, values, np.nansum(values, axis=0) / known.sum(axis=0).clip(1))
 
@@ -96,7 +87,7 @@ def _table_beside(atlas: InputFile) -> Location:
     return atlas.location.parent / f"{atlas.location.name.partition('.')[0]}.tsv"
 
 
-def _names_beside(atlas: InputFile) -> dict[int, str]:
+def _names_beside(atlas: InputFile) -> dict[float | None, str]:
     if not (location := _table_beside(atlas)).is_file():
         return {}
     table = read_table(find_files([location.uri])[0], None)
@@ -104,7 +95,7 @@ def _names_beside(atlas: InputFile) -> dict[int, str]:
     name = table.find(("name", "label", "region"))
     if not index or not name:
         raise InputError(f"{location} does not name the atlas's regions.\nGive it the columns index and name.")
-    return dict(convert(table.file, table.records, lambda row: (int(row.fields[index]), str(row.fields[name]))))
+    return dict(table.convert(lambda record: (record.real(index), record.text(name))))
 
 
 def _hdf5_vectors(file: InputFile) -> dict[str, NDArray[Any]]:
@@ -127,8 +118,8 @@ def _text_vectors(file: InputFile, wanted: set[str]) -> dict[str, NDArray[Any]]:
     known: dict[str, NDArray[Any]] = {}
     width = 0
     with open_utf8(file.location, None) as stream:
-        for number, line in enumerate(stream, 1):
-            word, *values = line.decode(errors="replace").split() or [""]
+        for number, line in enumerate(io.TextIOWrapper(stream, "utf-8", "replace"), 1):
+            word, *values = line.split() or [""]
             if word.lower() in wanted and word.lower() not in known and not (number == 1 and len(values) == 1):
                 row = np.array([as_number(value, decimal_comma=True) for value in values], float)
                 width = width or len(values)

@@ -1,6 +1,7 @@
 """What a file's name says: BIDS entities, and the files that apply to a scan by sharing them."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -69,6 +70,8 @@ def sidecar_number(scan: Location, key: str) -> tuple[float, str] | None:
         try:
             text = read_text(find_files([sidecar.uri])[0], None)
             if key in text and (value := json.loads(text).get(key)) is not None:
+                if not math.isfinite(float(value)):
+                    raise ValueError(f"it is {value}")
                 return float(value), sidecar.uri
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{sidecar} is not a sidecar with a numeric {key} ({error}).\nFix it.") from None

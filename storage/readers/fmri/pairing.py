@@ -12,8 +12,7 @@ from spanwise.storage.readers.fmri.scans import SCAN_SUFFIXES
 from spanwise.storage.readers.fmri.words import WORD_SUFFIXES, Words
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
-from spanwise.storage.readers.formats.records import Record, convert
-from spanwise.storage.readers.formats.values import as_number, cell_at
+from spanwise.storage.readers.formats.records import Record
 
 _NOT_A_RESPONSE = re.compile(
     r"(^|[_.-])(mask|brainmask|atlas|dseg|probseg|boldref|dlabel|label)([_.-]|$)", re.IGNORECASE
@@ -128,18 +127,16 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
         return find_files([existing.uri])[0]
 
     def recording(record: Record) -> Recording:
-        cells = {role: cell_at(record.fields, column) for role, column in columns.items()}
-        given = {role: "" if cell == "n/a" else cell.strip() for role, cell in cells.items()}
-        onset = as_number(given["audio_onset"], record.decimal_comma)
-        if not given["story"] or (given["audio_onset"] and onset is None):
-            raise ValueError(
-                f"the audio onset {given['audio_onset']!r} is no number" if given["story"] else "it has no story"
-            )
+        cells = {role: record.cell(column).strip() for role, column in columns.items()}
+        given = {role: "" if cell == "n/a" else cell for role, cell in cells.items()}
+        onset = record.real(columns["audio_onset"])
+        if not given["story"]:
+            raise ValueError("it has no story")
         optional = (path(given[role]).location if given[role] else None for role in ("mask", "confounds"))
         about = given["subject"] or names.stem(table.location), given["story"], given["repeat"]
         return Recording(*about, (path(given["response"]),), path(given["words"]), onset, *optional)
 
-    return _joined(convert(table, rows.records, recording))
+    return _joined(rows.convert(recording))
 
 
 def find_masks(recordings: Sequence[Recording]) -> list[Location]:

@@ -3,56 +3,53 @@
 All three are the same stream of numbers and quoted strings, and differ in their order and in the comments between.
 """
 
+import math
 import re
-from collections.abc import Iterator
+from collections import deque
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 
 Interval = tuple[float, float, str]
 
-_TOKEN = re.compile(r'"((?:[^"]|"")*+)"|!.*|(?<![^\s=])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![^\s!])')
-_WORD_TIER = re.compile(r"\b(words?|ort|ort-mau)\b", re.IGNORECASE)
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TOKEN = re.compile(rf'"(?P<string>(?:[^"]|"")*+)"|!.*|(?<![^\s=])(?P<number>{_NUMBER})(?![^\s!])')
+_MOST_ITEMS = 1e9
+_WORDS = re.compile(r"\b(words?|ort|ort-mau)\b", re.IGNORECASE)
 
 
 class _Tokens:
+    """The texts and the numbers that are `left` to read."""
+
     def __init__(self, text: str, file: Location) -> None:
         self._text = text
         self._file = file
-        self._matches = (match for match in _TOKEN.finditer(text) if match.lastindex)
-        self._next = next(self._matches, None)
-
-    def __bool__(self) -> bool:
-        return self._next is not None
-
-    def at_number(self) -> bool:
-        return bool(self._next and self._next[2])
+        self.left = deque(match for match in _TOKEN.finditer(text) if match.lastgroup)
 
     def string(self) -> str:
-        return self._take(1, "a quoted text").replace('""', '"')
+        if not self.left or self.left[0].lastgroup != "string":
+            raise self._error("a quoted text")
+        return self.left.popleft()["string"].replace('""', '"')
 
-    def number(self) -> float:
-        return float(self._take(2, "a number"))
+    def at_number(self) -> bool:
+        return bool(self.left and self.left[0]["number"])
+
+    def number(self, least: float = -math.inf, most: float = math.inf) -> float:
+        if not self.at_number() or not least <= float(self.left[0]["number"]) <= most:
+            raise self._error("a count that fits the file" if self.at_number() else "a number")
+        return float(self.left.popleft()["number"])
+
+    def item(self, is_interval: bool) -> Interval:
+        start = self.number()
+        return start, self.number() if is_interval else start, self.string()
 
     def skip_time_range(self) -> None:
         self.number()
         self.number()
 
-    def count(self, least: int = 0, most: float = 1e9) -> int:
-        if self._next and self._next[2] and not least <= float(self._next[2]) <= most:
-            raise self._error("a count that fits the file")
-        return int(self.number())
-
-    def _take(self, group: int, wanted: str) -> str:
-        if not self._next or self._next.lastindex != group:
-            raise self._error(wanted)
-        value = self._next[group]
-        self._next = next(self._matches, None)
-        return value
-
     def _error(self, wanted: str) -> InputError:
-        line = 1 + self._text.count("\n", 0, self._next.start() if self._next else len(self._text.rstrip()))
-        token = repr(self._next[0][:40]) if self._next else "the end of the file"
+        line = 1 + self._text.count("\n", 0, self.left[0].start() if self.left else len(self._text.rstrip()))
+        token = repr(self.left[0][0][:40]) if self.left else "the end of the file"
         return InputError(
             f"{self._file}, line {line}: {token} stands where a TextGrid has {wanted}.\nSave it from Praat again."
         )
@@ -61,12 +58,8 @@ class _Tokens:
 def read_word_tier(text: str, file: Location, tier: str | None) -> list[Interval]:
     """Return the intervals of the tier called `tier`, or else of the one for words, or else of the only one."""
     tiers = _tiers(_Tokens(text, file))
-    named = [
-        intervals
-        for name, intervals in tiers
-        if (name.casefold() == tier.casefold() if tier else _WORD_TIER.search(name))
-    ]
-    candidates = named or ([] if tier else [intervals for _, intervals in tiers])
+    named = [items for name, items in tiers if (name.casefold() == tier.casefold() if tier else _WORDS.search(name))]
+    candidates = named or ([] if tier else [items for _, items in tiers])
     if len(candidates) != 1:
         names = ", ".join(repr(name) for name, _ in tiers) or "none"
         raise InputError(f"{file}: the words could not be told from the interval tiers {names}.\nPass one as --tier.")
@@ -79,21 +72,17 @@ def _tiers(tokens: _Tokens) -> list[tuple[str, list[Interval]]]:
         tokens.string()  # The class of the object.
     tokens.skip_time_range()
     tiers: list[tuple[bool, str, list[Interval]]] = []
-    for _number in range(tokens.count()):
+    for _number in range(int(tokens.number(0, _MOST_ITEMS))):
         is_interval = tokens.string() == "IntervalTier"
         name = tokens.string()
         tokens.skip_time_range()
-        items = [] if chronological else list(_items(tokens, is_interval, tokens.count()))
-        while not chronological and tokens.at_number():  # A tier that was edited by hand has more than it states.
-            items += _items(tokens, is_interval, 1)
+        stated = 0 if chronological else int(tokens.number(0, _MOST_ITEMS))
+        items: list[Interval] = []
+        # A tier that was edited by hand has more than it states.
+        while len(items) < stated or (not chronological and tokens.at_number()):
+            items.append(tokens.item(is_interval))
         tiers.append((is_interval, name, items))
-    while chronological and tokens:
-        is_interval, _name, items = tiers[tokens.count(1, len(tiers)) - 1]
-        items += _items(tokens, is_interval, 1)
+    while chronological and tokens.left:
+        is_interval, _name, items = tiers[int(tokens.number(1, len(tiers))) - 1]
+        items.append(tokens.item(is_interval))
     return [(name, items) for is_interval, name, items in tiers if is_interval]
-
-
-def _items(tokens: _Tokens, is_interval: bool, count: int) -> Iterator[Interval]:
-    for _ in range(count):
-        start = tokens.number()
-        yield start, tokens.number() if is_interval else start, tokens.string()

@@ -16,7 +16,6 @@ from spanwise.storage.readers.fmri.textgrid import Interval, read_word_tier
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import Record, Tally, convert
-from spanwise.storage.readers.formats.values import UNKNOWN, as_number, cell_at
 
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
@@ -107,26 +106,24 @@ def _read_table(file: InputFile, reading: WordReading, tally: Tally) -> Words:
         raise table.unclear("the words and their times", remedy)
     unit = 1e-3 if reading.milliseconds else 1
 
-    def label(record: Record) -> str:
-        return cell_at(record.fields, text)
-
     def number(record: Record, column: str | None, missing: float | None = None) -> float:
-        given = cell_at(record.fields, column).strip()
-        value = missing if given.lower() in UNKNOWN else as_number(given, record.decimal_comma)
+        value = missing if (given := record.real(column)) is None else given
         if value is None or (column == row and not value.is_integer()):
-            raise ValueError(f"{label(record)[:40]!r} has the {column} {given!r}, which places it nowhere")
+            cell = record.cell(column)
+            raise ValueError(f"{record.cell(text)[:40]!r} has the {column} {cell!r}, which places it nowhere")
         return value
 
     def interval(record: Record) -> Interval:
         start = number(record, onset)
-        return start, number(record, end, start) if end else start + number(record, duration, 0.0), label(record)
+        stop = number(record, end, start) if end else start + number(record, duration, 0.0)
+        return start, stop, record.cell(text)
 
     # Onsets that differ within a row say more than the rows do.
-    placed = {(cell_at(record.fields, row), cell_at(record.fields, onset)) for record in table.records}
+    placed = {(record.cell(row), record.cell(onset)) for record in table.records}
     if not row or len(placed) > len(dict(placed)):
-        with_words = [record for record in table.records if spoken(label(record))]
+        with_words = [record for record in table.records if spoken(record.cell(text))]
         return _timed(file, convert(file, with_words, interval, tally), unit, "_events." in file.name.lower())
-    lines = convert(file, table.records, lambda r: (int(number(r, row)), number(r, onset, np.nan), label(r)), tally)
+    lines = table.convert(lambda record: (int(number(record, row)), number(record, onset, np.nan), record.cell(text)))
     lines.sort(key=lambda line: line[0])
     pairs = [(at, word) for at, _, words in lines for word in spoken(words)]
     timing = _implied_timing(np.array([line[:2] for line in lines]).reshape(-1, 2) * [1, unit])

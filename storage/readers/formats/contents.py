@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.formats import parquet
@@ -45,10 +45,9 @@ def read_contents(
     header: the columns of a CSV or TSV file that does not name them.
     """
     if _is_parquet(file, options):
-        batches = parquet.batches(file.location)
-        first = list(islice(batches, None if whole else 1))
-        rows = list(chain.from_iterable(parquet.records(*batch) for batch in first))
-        return Table(file, "parquet", rows, sum(batch.nbytes for _, batch in first), next(batches, None) is None)
+        batches = list(islice(parquet.batches(file.location), None if whole else 1))
+        rows = [record for batch in batches for record in parquet.records(*batch)]
+        return Table(file, "parquet", rows, sum(batch.nbytes for _, batch in batches))
     with open_utf8(file.location, options.encoding) as stream:
         data = read_block(stream, most)
         layout = _layout(file, options, data, otherwise)
@@ -63,7 +62,7 @@ def read_contents(
     else:
         is_cut = not complete and (layout == "json" or not data.endswith(b"\n"))
         records = list(parse(data, layout))[: -1 if is_cut else None]
-    return Table(file, layout, records, len(data), complete, seekable)
+    return Table(file, layout, records, len(data), seekable)
 
 
 def parse(data: bytes, layout: Layout, first_line: int = 1) -> Iterable[Record]:
@@ -94,7 +93,7 @@ def read_table(
     most = MAX_RECORD_BYTES if whole else BLOCK_BYTES
     table = read_contents(file, ReadOptions(encoding=encoding), "csv", whole=whole, most=most, header=header)
     file.require_unchanged()
-    return replace(table, records=convert(file, table.records, lambda record: record, tally))
+    return replace(table, records=convert(file, table.records, lambda record: record, tally), tally=tally)
 
 
 def read_text(file: InputFile, encoding: str | None) -> str:

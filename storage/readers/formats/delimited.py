@@ -1,6 +1,6 @@
 """CSV and TSV as records. Every field stays text: `null` and `NA` are words like any other.
 
-The parser is the standard one. After an unclosed quotation mark, pyarrow's and DuckDB's lose rows without an error.
+The parser is the standard one. After an unclosed quotation mark pyarrow's joins rows, and DuckDB's rejects them as one.
 """
 
 import csv

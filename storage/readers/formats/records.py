@@ -7,8 +7,12 @@ from typing import Any, Literal, TypeVar
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.values import as_number, as_text
 
 Item = TypeVar("Item")
+
+# What stands in a column of numbers where one is not known, in lower case.
+_UNKNOWN = ("", "n/a", "na", "nan", "none")
 
 
 @dataclass(slots=True)
@@ -25,6 +29,33 @@ class Record:
     def place(self, file: InputFile) -> str:
         """Return the file and the line or the row, for an error message."""
         return f"{file.location}, {self.unit} {self.number}"
+
+    def value(self, path: str | None) -> Any:
+        """Return the value at a dotted `path`, or None. Without a path there is no value."""
+        value: Any = self.fields
+        while path and isinstance(value, dict) and path not in value:
+            name, _, path = path.partition(".")
+            value = value.get(name) if path else None
+        return value.get(path) if isinstance(value, dict) else None
+
+    def cell(self, path: str | None) -> str:
+        """Return the value at `path` as a spreadsheet shows it. No value is an empty text."""
+        value = self.value(path)
+        return "" if value is None else str(value)
+
+    def text(self, path: str) -> str:
+        """Return the text at `path`. Raise ValueError if it is missing, a list or an object."""
+        if (value := self.value(path)) is None and path not in self.fields:
+            raise ValueError(f"the field {path!r} is missing, not text")
+        return as_text(value, path)
+
+    def real(self, path: str | None) -> float | None:
+        """Return the number at `path`, or None where it is not known. Raise ValueError for any other text."""
+        cell = self.cell(path).strip()
+        number = as_number(cell, self.decimal_comma)
+        if number is None and cell.lower() not in _UNKNOWN:
+            raise ValueError(f"the field {path!r} is {cell[:40]!r}, not a number")
+        return number
 
 
 @dataclass(frozen=True)

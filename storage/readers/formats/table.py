@@ -1,6 +1,7 @@
 """A file's records as a table, whose columns are found by what people usually call them."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.options import Layout
-from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.values import value_at
+from spanwise.storage.readers.formats.records import Item, Record, Tally, convert
 
 TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
 ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
@@ -19,27 +19,37 @@ _INDEX_NAMES = ("", "unnamed0", "indexlevel0")
 
 @dataclass(frozen=True)
 class Table:
-    """A file's records: all of them if `complete`, and else its first. They take `size` bytes."""
+    """A file's records: all of them, or its first. They take `size` bytes."""
 
     file: InputFile
     layout: Layout
     records: list[Record]
     size: int
-    complete: bool
     seekable: bool = True
+    tally: Tally | None = None
 
     @cached_property
-    def names(self) -> list[str]:
-        """Every name that any record has, in the order in which they first come."""
-        return list(dict.fromkeys(name for record in self.records for name in record.fields))
+    def names(self) -> Counter[str]:
+        """How many records have each name, in the order in which the names first come."""
+        return Counter(name for record in self.records for name in record.fields)
+
+    def convert(self, change: Callable[[Record], Item]) -> list[Item]:
+        """Return `change` of each record that it can use. The others are counted, or refused, as `tally` says."""
+        return convert(self.file, self.records, change, self.tally)
 
     def values(self, column: str) -> list[Any]:
         """Return each record's value in `column`, or None where it has none."""
-        return [value_at(record.fields, column) for record in self.records]
+        return [record.value(column) for record in self.records]
 
     def find(self, usual: Iterable[str], stated: str | None = None) -> str | None:
         """Return the column that the user has `stated`, or else the first of the `usual` ones that there is."""
-        return self.named(stated) if stated else first_column(usual, self.names)
+        return self.named(stated) if stated else self.first(usual, self.names)
+
+    def first(self, usual: Iterable[str], among: Iterable[str]) -> str | None:
+        """Return the first of the `usual` columns that is `among` these, whatever its case and punctuation."""
+        # Of `Text` and `text`, the spelling that more records have wins, and else the plainer one.
+        spelled = {_folded(name): name for name in sorted(among, key=lambda name: (self.names[name], name))}
+        return next((spelled[folded] for folded in usual if folded in spelled), None)
 
     def named(self, path: str) -> str:
         """Return a dotted `path` as the file spells it."""
@@ -50,19 +60,17 @@ class Table:
 
     def others(self, *used: str | None) -> list[str]:
         """Return the columns that are neither `used` nor the names of the rows."""
-        return [name for name in self.names if name not in used and _folded(name) not in _INDEX_NAMES]
+        return [name for name in self.names if name not in used and not is_called(name, _INDEX_NAMES)]
 
     def unclear(self, what: str, remedy: str, error: type[InputError] = InputError) -> InputError:
         """Return the error for a table in which no column stands out as `what`, such as `the text`."""
-        listed = ", ".join(self.names[:20])
+        listed = ", ".join([*self.names][:20])
         return error(f"{self.file.location}: {what} could not be told from the columns {listed}.\n{remedy}")
 
 
-def first_column(wanted: Iterable[str], names: list[str]) -> str | None:
-    """Return the first of `wanted` that is among `names`, whatever its case and punctuation there."""
-    # In reverse order of sorting, so that of `Text` and `text` the plainer spelling wins.
-    spelled = sorted(names, reverse=True)
-    return next((name for folded in wanted for name in spelled if _folded(name) == folded), None)
+def is_called(name: str, usual: Collection[str]) -> bool:
+    """Return whether a column has one of the `usual` names, whatever its case and punctuation."""
+    return _folded(name) in usual
 
 
 def _folded(name: str) -> str:

@@ -2,39 +2,21 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
-
-# What stands in a column of numbers where one is not known, in lower case.
-UNKNOWN = ("", "n/a", "na", "nan", "none")
 
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)|(?<=\b0),")
 _WITH_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
 _WITH_POINT = re.compile(r"\s*-?[\d,]*\d\.\d+\s*")
 
 
-def value_at(fields: dict[str, Any], path: str | None) -> Any:
-    """Return the value at a dotted `path`, or None. Without a path there is no value."""
-    if path is None:
-        return None
-    name, _, rest = (path, "", "") if path in fields else path.partition(".")
-    value = fields.get(name)
-    return (value_at(value, rest) if isinstance(value, dict) else None) if rest else value
-
-
-def cell_at(fields: dict[str, Any], path: str | None) -> str:
-    """Return the value at `path` as a spreadsheet shows it. No value is an empty text."""
-    value = value_at(fields, path)
-    return "" if value is None else str(value)
-
-
-def text_at(fields: dict[str, Any], path: str) -> str:
-    """Return the text at `path`. Null is an empty one. Raise ValueError if it is missing, a list or an object."""
-    value = value_at(fields, path)
-    if (value is None and path in fields) or (isinstance(value, float) and math.isnan(value)):
+def as_text(value: Any, name: str) -> str:
+    """Return the value of the field `name` as text. Null is an empty one. Raise ValueError for a list or an object."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if value is None or isinstance(value, list | dict):
-        raise ValueError(f"the field {path!r} is {'missing' if value is None else str(value)[:40]}, not text")
+    if isinstance(value, list | dict):
+        raise ValueError(f"the field {name!r} is {str(value)[:40]}, not text")
     return checked_text(value.decode() if isinstance(value, bytes) else str(value))
 
 
@@ -46,6 +28,17 @@ def checked_text(text: str) -> str:
     except UnicodeEncodeError as error:
         raise ValueError(f"{text[error.start]!r} is half of a surrogate pair, not a character") from None
     return text
+
+
+def tidy(text: str) -> str:
+    """Return `text` without the spaces around it, and with the same line ends whichever system saved it."""
+    return text.replace("\r\n", "\n").strip()
+
+
+def numbered(name: str, seen: Counter[str]) -> str:
+    """Return `name`, with `#2` after it the second time that it is `seen`, so that it names one record."""
+    seen[name] += 1
+    return name if seen[name] == 1 else f"{name}#{seen[name]}"
 
 
 def as_number(text: str, decimal_comma: bool = False) -> float | None:

@@ -12,6 +12,7 @@ from peft import PeftModel
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.finetune.examples import Example, read_inputs
+from spanwise.storage.readers.formats.records import Record
 from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.storage.workspace.summaries import read_summary
 from spanwise.tasks.gim.head.attach import load_gim_head
@@ -70,8 +71,8 @@ class Adapter:
         layout = self._task.layout
         try:
             texts = [given] if isinstance(given, str) else given
-            record = given if isinstance(given, dict) else dict(zip(layout.texts, texts, strict=True))
-            return read_inputs(record, layout)
+            fields = given if isinstance(given, dict) else dict(zip(layout.texts, texts, strict=True))
+            return read_inputs(Record(1, fields), layout)
         except (ValueError, TypeError):
             columns = ", ".join([*layout.texts, *filter(None, [layout.choices])])
             raise InputError(

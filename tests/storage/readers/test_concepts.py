@@ -192,6 +192,13 @@ def test_a_fault_in_coco_is_named(tmp_path, arguments, message):
         read(write_coco(tmp_path, **arguments))
 
 
+def test_a_category_without_a_name_is_not_called_none(tmp_path):
+    file = write_coco(tmp_path, [])
+    file.write_text(file.read_text().replace('"cat"', "null"))
+    with pytest.raises(InputError, match=r"categories\[0\]: its name is empty"):
+        read(file)
+
+
 @pytest.mark.parametrize(
     ("mask", "value", "concept"),
     [

@@ -67,6 +67,7 @@ def test_the_real_glue_files_have_their_published_sizes(real_data):
         },
         {"id": 1, "question": "q", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"},
         {"question": "q", "choices": ["x", "y"], "answer": 1},
+        {"question": "q", "choices": ["x", "y"], "answer": 1.0},
         {"question": "q", "options": ["x", "y"], "answer": "B"},
     ],
 )
@@ -106,7 +107,7 @@ def test_the_whole_file_tells_whether_a_numeric_answer_is_a_choice_or_its_index(
         lines = (json.dumps({"question": "q", "choices": ["1", "2", "3"], "answer": answer}) for answer in answers)
         return [example[1] for example in read(tmp_path / "a.jsonl", "\n".join(lines))[1]]
 
-    assert targets("2", "3") == targets(1, 2, 0)[:2] == ["2", "3"]
+    assert targets("2", "3") == targets(2.0, 3.0) == targets(1, 2, 0)[:2] == ["2", "3"]
 
 
 def test_no_column_of_sentences_is_dropped_in_silence(tmp_path):

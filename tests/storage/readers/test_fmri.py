@@ -120,6 +120,9 @@ def test_the_tr_of_headers_and_sidecars(tmp_path):
     for name, tr in (("task-a_bold.json", 1.5), ("task-b_bold.json", 3)):
         (tmp_path / name).write_text(json.dumps({"RepetitionTime": tr}))
     assert names.sidecar_number(scan, "RepetitionTime")[0] == 1.5
+    (tmp_path / "task-a_bold.json").write_text('{"RepetitionTime": NaN}')
+    with pytest.raises(InputError, match=r"task-a_bold\.json is not a sidecar with a numeric RepetitionTime"):
+        names.sidecar_number(scan, "RepetitionTime")
 
 
 def test_nifti_is_read_as_nibabel_reads_it(tmp_path):
@@ -166,7 +169,7 @@ def test_every_format_gives_the_same_values_and_takes_its_own_maps_as_atlases(tm
         maps = {tmp_path / f"map{end}": data for end, data in space.encode(np.float32([0, 1, 1, 2, 2, 7])).items()}
         for path, data in maps.items():
             path.write_bytes(data)
-        (tmp_path / "map.tsv").write_text("index\tname\n1\tfront\n2\tback\n")
+        (tmp_path / "map.tsv").write_text("index\tname\n1\tfront\n2.0\tback\n")
         assert read_regions(found(*maps), space) == [None, "front", "front", "back", "back", "7"]
         places.append(
             {name: column[5] for name, column in space.coordinates().items() if name in ("structure", "vertex", "x")}
@@ -217,6 +220,7 @@ def test_tables_of_vectors(tmp_path):
         file["vocab"] = ["cat", "Dog"]
         file["data"] = [[1, 4], [2, 5], [3, 6]]
     (tmp_path / "glove.vec").write_text("2 3\ncat 1 2 3\nDog 4 5 6\n")
+    (tmp_path / "mac.txt").write_bytes(b"cat 1 2 3\rDog 4 5 6\r")
     for table in found(tmp_path):
         assert read_vectors(table, ["dog", "emu", "cat,"]).tolist() == [[4, 5, 6], [0, 0, 0], [1, 2, 3]]
 

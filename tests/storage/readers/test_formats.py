@@ -5,8 +5,11 @@ import json
 import os
 from collections import Counter
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -46,11 +49,35 @@ def previewed(*paths, **options):
     return list(map(str, summaries)) + warnings
 
 
+def fields_of(file):
+    return [record.fields for record in read_table(file, None).records]
+
+
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_is_the_same_whatever_saved_it(name, tmp_path):
     file = saved(tmp_path / name, SAVED[name])
     assert [{key: record.fields[key] for key in ROWS[0]} for record in read_table(file, None).records] == ROWS
     assert [document.text for document in corpora.read(file.location)] == [row["text"] for row in ROWS]
+
+
+def test_a_sound_table_is_read_as_pyarrow_and_duckdb_read_it(tmp_path):
+    cell = st.text('a ,;"\\\n\té', max_size=6).map("x{}".format)
+
+    @given(st.lists(st.fixed_dictionaries({"text": cell, "label": cell}), min_size=1, max_size=5))
+    def agrees(rows):
+        table = saved(tmp_path / "a.csv", pd.DataFrame(rows).to_csv(index=False))
+        lines = saved(tmp_path / "a.jsonl", pd.DataFrame(rows).to_json(orient="records", lines=True))
+        by_arrow = pa.csv.read_csv(table.location.path, parse_options=pa.csv.ParseOptions(newlines_in_values=True))
+        by_duckdb = duckdb.read_csv(table.location.path, header=True, sep=",", quotechar='"', escapechar='"')
+        assert fields_of(table) == by_arrow.to_pylist() == by_duckdb.to_arrow_table().to_pylist()
+        assert fields_of(lines) == pa.json.read_json(lines.location.path).to_pylist()
+
+    agrees()
+
+
+def test_a_value_keeps_its_own_type_whatever_else_its_column_has(tmp_path):
+    rows = [{"id": 1, "text": "2020-01-01", "spans": [[0, 4, "year"]]}, {"id": 2.5}, {"id": 10**22 + 1, "text": None}]
+    assert repr(fields_of(saved(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))))) == repr(rows)
 
 
 def test_between_tabs_only_excels_quotation_marks_are_dropped(tmp_path):
@@ -69,6 +96,8 @@ def test_between_tabs_only_excels_quotation_marks_are_dropped(tmp_path):
         ("review text\ngood,up\nbad,down\nfine,up\n", "line 2: it could be a row"),
         ("Name a wading bird.\nWho keeps bees?\n", "line 1: .* could be the header, or the first record"),
         ('text,label\n"open,1\nb,0\nshut",1,2\n', "line 2: 3 fields"),
+        ('label,text\n1,"open\n0,b\n1,c\n', "line 2: a quotation mark opens a field"),
+        ('label,text\n1,"open\n0,"b"\n1,c\n', "line 2: a quotation mark opens a field"),
     ],
 )
 def test_a_table_that_would_lose_rows_is_refused_even_when_skipping(content, message, tmp_path):
@@ -184,6 +213,11 @@ def test_a_guessed_column_must_be_that_of_the_other_files(tmp_path):
         "Reading a.jsonl: JSON Lines; text from text",
         "Reading b.jsonl: JSON Lines; text from code; id from id",
     ]
+
+
+def test_one_record_that_spells_a_column_otherwise_is_the_bad_one(tmp_path):
+    saved(tmp_path / "a.jsonl", '{"Text": "a"}\n{"text": "b"}\n{"Text": "c"}')
+    assert [document.text for document in corpora.read(tmp_path / "a.jsonl", skip_bad_records=True)] == ["a", "c"]
 
 
 def test_a_setting_that_cannot_apply_is_a_warning_or_an_error(tmp_path):

@@ -1,4 +1,4 @@
-"""The parsers that are our own, on damaged files: each reads the file or names it in an InputError."""
+"""The readers on damaged files: each reads the file or names it in an InputError, and loses no record uncounted."""
 
 import json
 from collections import Counter
@@ -12,6 +12,8 @@ from spanwise import InputError
 from spanwise.storage.readers.concepts.datasets import read_samples
 from spanwise.storage.readers.concepts.images import ImageFinder
 from spanwise.storage.readers.concepts.sample import Reading
+from spanwise.storage.readers.finetune.examples import read_examples
+from spanwise.storage.readers.finetune.layouts import Stated
 from spanwise.storage.readers.fmri.companions import read_vectors
 from spanwise.storage.readers.fmri.words import WordReading, read_words
 from spanwise.storage.readers.formats.contents import read_table
@@ -20,6 +22,7 @@ from spanwise.storage.readers.formats.records import Tally
 from spanwise.storage.readers.prompts import read_prompts
 from spanwise.workflows.study.plan import read_study
 from tests.support import corpora
+from tests.support.files import saved
 
 GRID = 'File type = "ooTextFile"\nObject class = "TextGrid"\n0\n3\n<exists>\n1\n'
 GRID += '"IntervalTier"\n"word"\n0\n3\n2\n0\n1\n"a"\n1\n3\n"b"\n'
@@ -107,6 +110,59 @@ def test_a_damaged_file_is_read_or_named(name, tmp_path):
             parse(find_files([str(path)])[0])
 
     survives()
+
+
+def kept_by(reader, file, left_out):
+    match reader:
+        case "corpus":
+            return [each.text for each in corpora.read(file.location, left_out=left_out, skip_bad_records=True)]
+        case "task":
+            return [each.texts[0] for each in read_examples([file], Stated(skip_bad_records=True), left_out).examples]
+        case "prompts":
+            return [each.content for each in read_prompts([file], None, None, None, Tally(True, left_out))]
+        case "concepts":
+            reading = Reading(skip_bad_records=True, left_out=left_out)
+            return [each.text for each in read_samples(file, reading, ImageFinder([], None))]
+    return list(read_words(file, WordReading(skip_bad_records=True), left_out).texts)
+
+
+# A header, and a record. Damage may fall between its `|` marks.
+RECORDS = {
+    "a.jsonl": ("", '{"text": "WORD", |"label": "x", "onset": 1|}\n'),
+    "a.json": ("", '{\n "text": "WORD",\n |"label": "x", "onset": 1|\n}\n'),
+    "a.csv": ("text,label,onset\n", "WORD,|x,1|\n"),
+    "a.tsv": ("text\tlabel\tonset\n", "WORD\t|x\t1|\n"),
+    "a.conll": ("", "WORD\t|B-x|\n\n"),
+}
+# A line end or a closing brace may make two records of one.
+INSIDE = [fragment for fragment in FRAGMENTS if fragment not in ("\n", "\r", "}")]
+DAMAGE = st.tuples(st.floats(0, 1), st.integers(0, 3), st.sampled_from(INSIDE))
+READERS = [(reader, name) for reader in ("corpus", "task", "prompts", "concepts", "words") for name in [*RECORDS][:4]]
+
+
+@pytest.mark.parametrize(("reader", "name"), [*READERS, ("concepts", "a.conll")])
+def test_no_record_vanishes_uncounted_in_any_reader(reader, name, tmp_path):
+    header, template = RECORDS[name]
+    before, middle, after = template.split("|")
+    completed = []
+
+    @given(st.lists(st.none() | DAMAGE, min_size=1, max_size=5))
+    def adds_up(damages):
+        records = {}
+        for number, damage in enumerate([None, *damages, None]):
+            where, length, fragment = damage or (0, 0, "")
+            at = int(where * len(middle))
+            records[f"w{number}"] = middle[:at] + fragment + middle[at + length :]
+        content = header + "".join(before.replace("WORD", word) + rest + after for word, rest in records.items())
+        left_out = Counter()
+        with naming(name):
+            kept = kept_by(reader, saved(tmp_path / name, content.encode(errors="surrogateescape")), left_out)
+            assert len(kept) + left_out.total() == len(records)
+            assert {word for word, rest in records.items() if rest == middle} <= set(kept)
+            completed.append(left_out.total())
+
+    adds_up()
+    assert any(completed)
 
 
 @pytest.mark.parametrize("title", ["Table 1: my data\n", "Results,,\n", "Results\n\n", "# made by a, b\n# today\n"])
