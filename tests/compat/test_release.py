@@ -24,6 +24,8 @@ RELEASE = HERE / "4b1d7fa"
 # What differs from one run of a command to the next, or with the place of the workspace.
 INCIDENTAL = {"run_id", "step_run_id", "workspace", "maps", "path", "kept", "timings", "seconds", "modified"}
 INCIDENTAL |= {"shards_reused", "parts_reused", "trials_reused"}
+# Defaults that only tune speed or fit, and have changed. The released value is still there by flag.
+RETUNED = {("index", "shard_tokens"): "keyword-only, default None"}
 
 
 def released(part):
@@ -73,6 +75,8 @@ def test_the_comparison_sees_what_is_lost_or_changed_and_allows_what_is_added():
 def test_every_command_flag_and_signature_is_still_there(opened):
     old = released("interface")
     new = observed(opened, "interface")
+    for (name, parameter), kind in RETUNED.items():
+        old["signatures"][name][parameter] = kind
     assert differences(old["signatures"], new["signatures"]) == []
     for command, flags in old["flags"].items():
         assert set(flags) <= set(new["flags"][command]), command

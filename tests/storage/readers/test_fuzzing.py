@@ -117,7 +117,8 @@ def kept_by(reader, file, left_out):
         case "corpus":
             return [each.text for each in corpora.read(file.location, left_out=left_out, skip_bad_records=True)]
         case "task":
-            return [each.texts[0] for each in read_examples([file], Stated(skip_bad_records=True), left_out).examples]
+            stated = Stated(kind="classification", skip_bad_records=True)  # Or else the damage would decide it.
+            return [each.texts[0] for each in read_examples([file], stated, left_out).examples]
         case "prompts":
             return [each.content for each in read_prompts([file], None, None, None, Tally(True, left_out))]
         case "concepts":

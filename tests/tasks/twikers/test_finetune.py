@@ -143,7 +143,7 @@ def test_batched_scores_equal_the_stock_models_on_each_example_alone(kind, tiny_
         ids = torch.tensor([row["sequences"][row["right"]]])
         start = row["starts"][row["right"]]
         if kind == "classification":
-            labels = torch.tensor([trial.task.labels.index(row["target"])])
+            labels = torch.tensor([bench.data.summary.task.labels.index(row["target"])])
         else:
             labels = ids.where(torch.arange(ids.shape[1]) >= start, -100)
         loss = trial.network(ids.to(device()), labels=labels.to(device())).loss.item()
