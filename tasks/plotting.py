@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
+    import matplotlib.figure
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+
+Figure: TypeAlias = "matplotlib.figure.Figure"  # For annotations, which then need no Matplotlib.
 
 MOST_PANELS = 12
 LINE_CHARACTERS = 100
@@ -16,9 +18,9 @@ LINE_CHARACTERS = 100
 
 def blank(width: float, height: float, title: str) -> Figure:
     """Return an empty figure of this size in inches."""
-    from matplotlib.figure import Figure
+    import matplotlib.figure
 
-    figure = Figure((width, height), layout="constrained")
+    figure = matplotlib.figure.Figure((width, height), layout="constrained")
     figure.suptitle(title, fontweight="bold")
     return figure
 

@@ -15,10 +15,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from spanwise.storage.errors import VERIFY_REMEDY, SpanwiseError, require_readable
@@ -27,9 +28,6 @@ from spanwise.storage.filesystem.cache import local_copy
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import UnitKey
 from spanwise.storage.workspace.summaries import read_summary, summary_values
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Summary = TypeVar("Summary", covariant=True, default=object)
 Typed = TypeVar("Typed")

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
-from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.plotting import Figure, blank, label, panels, tidy
 from spanwise.tasks.rows import Rows, grouped
 
 _SLICES = 6

@@ -6,11 +6,10 @@ from functools import partial
 from itertools import chain
 from statistics import fmean
 
-from matplotlib.figure import Figure
-
 from spanwise.tasks.concepts.diagnostics import figures, gallery
 from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
 from spanwise.tasks.concepts.fitting.recipe import Choice, leading
+from spanwise.tasks.plotting import Figure
 from spanwise.tasks.rows import Row, Rows, grouped
 from spanwise.workflows.concepts import tables
 from spanwise.workflows.concepts.data import Embedding

@@ -31,6 +31,7 @@ from spanwise.storage.workspace.commits import Output, UnitStore
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.storage.workspace.summaries import summary_values
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
+from spanwise.tasks.plotting import Figure
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.display import printable
 from spanwise.workflows.engine.clock import Clock
@@ -46,8 +47,6 @@ from spanwise.workflows.engine.units import Unit, find_stored, run_unit
 from spanwise.workflows.registry import results_in
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from spanwise.tasks.gim.ngram.index import Index
 
 Result = TypeVar("Result")

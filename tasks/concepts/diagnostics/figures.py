@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.plotting import Figure, blank, label, panels, tidy
 from spanwise.tasks.rows import Rows, grouped
 
 _MOST_ROWS = 6

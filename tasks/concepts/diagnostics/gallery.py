@@ -6,11 +6,10 @@ import numpy as np
 from matplotlib import cm, colors
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.figure import Figure
 
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.concepts.images import as_rgb, open_image
-from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, write_shaded
+from spanwise.tasks.plotting import LINE_CHARACTERS, Figure, blank, label, write_shaded
 from spanwise.tasks.rows import Row, Rows, grouped
 
 _OUTCOMES = ("hit", "miss", "false alarm")

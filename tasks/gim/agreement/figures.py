@@ -1,18 +1,12 @@
 """Agreement by the length of the match, and examples side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.tasks.gim.agreement.measuring import DROP
-from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, tidy, write_shaded
+from spanwise.tasks.plotting import LINE_CHARACTERS, Figure, blank, label, tidy, write_shaded
 from spanwise.tasks.rows import Rows, grouped
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SPANS = {"gim": ("GIM's spans", "C1"), "random": ("random spans", "C7"), "recent": ("the most recent tokens", "C0")}
 _SCOPES = {"all": "All tokens", "content": "Without the start,\npunctuation and suffix"}

@@ -1,19 +1,13 @@
 """What each kind of draft gained on a data set, and a figure of it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from spanwise.tasks.plotting import label, panels
+from spanwise.tasks.plotting import Figure, label, panels
 from spanwise.tasks.rows import Rows, grouped
 from spanwise.tasks.stats.intervals import ratio_intervals
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 # An output loops if more than this share of it repeats itself.
 LOOPING = 0.25

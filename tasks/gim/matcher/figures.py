@@ -1,14 +1,9 @@
 """The figure of a distillation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from spanwise.tasks.plotting import panels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from spanwise.tasks.plotting import Figure, panels
 
 
 def loss_curves(curves: Sequence[Mapping[str, Any]], loss: str) -> Figure:

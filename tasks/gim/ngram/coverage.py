@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints
-from spanwise.tasks.plotting import label, panels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from spanwise.tasks.plotting import Figure, label, panels
 
 _BINS = 20
 

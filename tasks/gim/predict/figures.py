@@ -1,10 +1,7 @@
 """Figures of an evaluation."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +9,8 @@ from spanwise.storage.filesystem.arrays import Floats
 from spanwise.tasks.gim.predict.catalogue import METHODS
 from spanwise.tasks.gim.predict.scoring import LONGEST_REPORTED
 from spanwise.tasks.gim.predict.tallies import Scores
-from spanwise.tasks.plotting import label, panels
+from spanwise.tasks.plotting import Figure, label, panels
 from spanwise.tasks.rows import Row
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # A method has the same colour in every figure of every run, from Okabe and Ito's palette.
 _PALETTE = ("#0072B2", "#E69F00", "#CC79A7", "#56B4E9", "#009E73", "#D55E00", "#999999", "#333333")

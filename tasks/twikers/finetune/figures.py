@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from spanwise.tasks.plotting import blank, label, panels, tidy
+from spanwise.tasks.plotting import Figure, blank, label, panels, tidy
 from spanwise.tasks.rows import Rows
 from spanwise.tasks.twikers.finetune.recipe import varied
 

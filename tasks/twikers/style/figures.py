@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib import cm, colors
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from spanwise.tasks.plotting import LINE_CHARACTERS, blank, label, tidy, write_shaded
+from spanwise.tasks.plotting import LINE_CHARACTERS, Figure, blank, label, tidy, write_shaded
 from spanwise.tasks.rows import Rows, grouped
 
 _MARKERS = "os^DvP*X<>"
