@@ -1,7 +1,5 @@
 """What every reader of concept labels returns."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import Counter

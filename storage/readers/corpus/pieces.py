@@ -1,7 +1,5 @@
 """Pieces: runs of whole records that a worker can read without reading the rest of their file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

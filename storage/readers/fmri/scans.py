@@ -1,7 +1,5 @@
 """Decoding NIfTI, CIFTI, GIFTI, HDF5 and NumPy files to (volumes, voxels). Each is read once, from start to end."""
 
-from __future__ import annotations
-
 import io
 import math
 import zlib

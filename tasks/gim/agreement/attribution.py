@@ -1,7 +1,5 @@
 """A model's likeliest next token, and how much each token of the context contributes to it."""
 
-from __future__ import annotations
-
 from functools import lru_cache, partial
 from typing import Any
 

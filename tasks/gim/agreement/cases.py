@@ -1,7 +1,5 @@
 """Choosing the positions to explain: a random sample at each length of match, since long matches are rare."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """One position: how much of each attribution, and of the model's probability, rests on each set of tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any

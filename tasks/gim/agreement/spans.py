@@ -1,7 +1,5 @@
 """The tokens behind GIM's prediction, and other sets of tokens of the same size to compare them with."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

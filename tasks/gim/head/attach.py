@@ -1,7 +1,5 @@
 """Adding a GIM head to a stock transformers model, and saving it beside a peft adapter."""
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 from spanwise.storage.errors import InputError

@@ -1,7 +1,5 @@
 """The head: at each position, the mean state of the tokens that followed the longest matches in the context."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An index's shards, and putting questions to them: in this process, or on the machines that hold them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
