@@ -9,7 +9,10 @@ from spanwise.workflows.registry import all_tables, results_in
 # What tells where or how fast a run went. The lengths of GIM's drafts follow the clock.
 _INCIDENTAL_TABLES = {"timings", "input_files", "brain_maps", "draft_spans", "study_steps"}
 _INCIDENTAL = {"run_id", "seconds", "node", "gpu_ids", "metrics", "adapter", "forward_passes", "speedup", "fuzzy_index"}
-_TIMED = {"generation_scores": {"tokens_per_pass", "tokens_per_second", "ci_low", "ci_high"}}
+_TIMED = {
+    "generation_scores": {"tokens_per_pass", "tokens_per_second", "ci_low", "ci_high"},
+    "generations": {"earlier_prompts"},
+}
 
 
 def results(workspace, run_id):

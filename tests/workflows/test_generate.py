@@ -10,8 +10,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import spanwise
 from spanwise.cli import cli
+from spanwise.tasks.gim.generate.policy import ExpiringCosts
 from spanwise.tasks.gim.generate.proposals import CorpusSource
 from tests.support import corpora, models
+from tests.support.drafting import Fixed
 from tests.support.tracked import rows, tracked_runs
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -88,6 +90,28 @@ def test_every_draft_gives_the_models_output_and_each_span_is_where_it_says(
     assert (alone.token_ids, alone.spans[0].document) == (own_outputs[1], "d0")
     with pytest.raises(spanwise.InputError, match="share one tokenizer"):
         spanwise.speculate(loaded[0], AutoTokenizer.from_pretrained(corpora.GPT2), "a", index="c", workspace=workspace)
+
+
+def test_a_tree_learns_from_the_earlier_prompts_of_its_own_run_only(
+    own_outputs, tiny_model, workspace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(ExpiringCosts, "estimates", Fixed(0.01).estimates)
+    documents = corpora.write_jsonl(tmp_path / "corpus.jsonl", [[9, 9, *PROMPTS[1], *own_outputs[1]]])
+    spanwise.index(documents, name="c", tokenizer=tiny_model, workspace=workspace)
+    (tmp_path / "twice.txt").write_text("w10 w11\nw10 w11")
+    settings = {"model": tiny_model, "draft": "none,gim,gim-tree", "max_new_tokens": 24, "workspace": workspace}
+
+    indexed = spanwise.generate(tmp_path / "twice.txt", index="c", matcher=tiny_model, **settings)
+    assert [row["token_ids"] for row in in_order(indexed)] == [own_outputs[1]] * 6
+    assert [row["earlier_prompts"] for row in in_order(indexed)] == [None, 0, None, None, 1, None]
+    spans = rows(indexed, "draft_spans", draft="gim-tree")
+    assert ("corpus", "d0") in {(span["source"], span["document"]) for span in spans}
+
+    alone = spanwise.generate(tmp_path / "twice.txt", **settings)
+    assert [row["token_ids"] for row in in_order(alone)] == [own_outputs[1]] * 6
+    assert [row["earlier_prompts"] for row in in_order(alone)] == [None, 0, None, None, 1, None]
+    spans = rows(alone, "draft_spans", source="output")
+    assert {(span["prompt_id"], span["document"]) for span in spans} == {("2", "twice/1")}
 
 
 @pytest.mark.long

@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from spanwise.workflows.config import COMMA_SEPARATED, VERBATIM, WITHOUT_REPEATS, Amount, Paths, PathText, Text
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Seed
 
+DraftName = Literal["none", "gim", "gim-tree", "prompt-lookup", "assistant"]
+GIM_DRAFTS = ("gim", "gim-tree")
+
 
 class GenerateConfig(DeviceConfig):
     """Continue prompts with speculative decoding, and compare kinds of draft.
@@ -17,8 +20,8 @@ class GenerateConfig(DeviceConfig):
     arguments = ("prompts",)
     prompts: Paths = Field(description="Text with one prompt a line; or JSONL, CSV or Parquet with prompt or messages.")
     model: PathText = Field(description=f"A causal language model: {MODEL}.")
-    draft: Annotated[list[Literal["none", "gim", "prompt-lookup", "assistant"]], COMMA_SEPARATED, WITHOUT_REPEATS] = (
-        Field(["none", "gim"], min_length=1, description="The drafts to compare. none is plain decoding.")
+    draft: Annotated[list[DraftName], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
+        ["none", "gim"], min_length=1, description="The drafts to compare. none is plain decoding; gim-tree is fastest."
     )
     index: Text | None = Field(None, description="An index that gim also copies from: NAME, or NAME@VERSION.")
     matcher: PathText | None = Field(None, description="A matcher, or a model, for gim's fuzzy matches in the context.")
@@ -45,8 +48,8 @@ class GenerateConfig(DeviceConfig):
     def _complete(self) -> Self:
         if ("assistant" in self.draft) != bool(self.assistant):
             raise ValueError("the draft assistant and --assistant go together.\nPass both, or neither.")
-        if (self.index or self.matcher) and "gim" not in self.draft:
-            raise ValueError("only the draft gim uses --index and --matcher.\nAdd it to --draft.")
+        if (self.index or self.matcher) and set(self.draft).isdisjoint(GIM_DRAFTS):
+            raise ValueError("only the drafts gim and gim-tree use --index and --matcher.\nAdd one to --draft.")
         if not self.temperature and (self.top_k or self.top_p < 1):
             raise ValueError("--top-k and --top-p do nothing in greedy decoding.\nPass a --temperature.")
         return self

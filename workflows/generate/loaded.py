@@ -10,6 +10,7 @@ from spanwise.tasks.gim.generate.prompting import Conversation, encode_prompt
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models.hub import from_loaded
 from spanwise.tasks.models.pretrained import text_positions
+from spanwise.workflows.generate.config import GIM_DRAFTS
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.sources import resolve_matcher
 
@@ -21,6 +22,7 @@ def speculate(
     *,
     index: str | Index | None = None,
     matcher: str | None = None,
+    draft: str = "gim",
     chat: bool | None = None,
     workspace: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -29,9 +31,12 @@ def speculate(
 
     It needs no Ray.
     index, matcher: what GIM draws on besides exact matches in the context.
+    draft: `gim`, or the faster `gim-tree`, which also learns from its earlier calls with this model.
     chat: whether a text is put as a user's message. Default: if the tokenizer has a chat template.
     options: those of transformers' `generate`, such as `max_new_tokens`, `do_sample`, `stop_strings` and `streamer`.
     """
+    if draft not in GIM_DRAFTS:
+        raise InputError(f"there is no draft {draft!r} for a loaded model.\nPass {' or '.join(GIM_DRAFTS)}.")
     if model.config.is_encoder_decoder or not model.can_generate():
         raise InputError(
             f"a {type(model).__name__} is not a causal language model.\nLoad it with AutoModelForCausalLM."
@@ -56,4 +61,4 @@ def speculate(
     ):
         if identity:
             identity.require_same(from_loaded(tokenizer).identity, f"the {name}", "the model")
-    return continue_prompt(model, tokenizer, ids, options, drafter_for(model, corpus, fuzzy), corpus)
+    return continue_prompt(model, tokenizer, ids, options, drafter_for(model, corpus, fuzzy, draft), corpus)

@@ -20,7 +20,7 @@ from spanwise.tasks.models.causal import resolve_model
 from spanwise.tasks.rows import Rows
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
-from spanwise.workflows.generate.config import GenerateConfig
+from spanwise.workflows.generate.config import GIM_DRAFTS, GenerateConfig
 from spanwise.workflows.generate.tables import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS, GenerateSummary
 from spanwise.workflows.reading import run_name
 from spanwise.workflows.settings import SourcesConfig
@@ -48,7 +48,7 @@ def generate(job: Job, config: GenerateConfig) -> GenerateSummary:
     units = [
         Unit(
             unit_key(setup, prompt.dataset, prompt.id, prompt.content, ids),
-            partial(comparison.compare_drafts, setup, prompt, ids),
+            partial(comparison.compare_drafts, setup, job.run_id, prompt, ids),
         )
         for prompt, ids in encoded
     ]
@@ -124,9 +124,9 @@ def _report(
     if looping := max(row["looping"] for row in overall):
         job.warn(f"the model repeats itself in {looping:,} of {len(prompts):,} outputs, which flatters any draft.")
     for row in overall:
-        if row["draft"] == "gim" and (differing := row["prompts"] - row.get("same_as_none", row["prompts"])):
+        if row["draft"] in GIM_DRAFTS and (differing := row["prompts"] - row.get("same_as_none", row["prompts"])):
             job.warn(
-                f"{differing:,} outputs differ between gim and none. A wider pass rounds otherwise, which can tip "
-                f"a near tie; that is common in 16 bits and rare in float32."
+                f"{differing:,} outputs differ between {row['draft']} and none. A wider pass rounds otherwise, "
+                "which can tip a near tie; that is common in 16 bits and rare in float32."
             )
     return GenerateSummary(rows)

@@ -23,6 +23,7 @@ GENERATIONS = Table(
     prompt_tokens=INT,
     token_ids=pa.list_(INT),
     model=TEXT,
+    earlier_prompts=INT,
 )
 
 GENERATION_SCORES = Table(
@@ -54,6 +55,7 @@ DRAFT_SPANS = Table(
     match=TEXT,
     document=TEXT,
     source_position=INT,
+    draft=TEXT,
 )
 
 

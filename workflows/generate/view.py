@@ -31,9 +31,12 @@ def evidence(run: StoredRun) -> Evidence:
     exhibits = []
     for row in run.examples(
         """select *, (select list([char_start, char_start + length(s.text)]) from draft_spans s
-            where (s.run_id, s.dataset, s.prompt_id) = (g.run_id, g.dataset, g.prompt_id)) as spans
-        from generations g where run_id = ? and draft = 'gim' order by md5(dataset || prompt_id)"""
+            where (s.run_id, s.dataset, s.prompt_id) = (g.run_id, g.dataset, g.prompt_id)
+            and coalesce(s.draft, 'gim') = g.draft) as spans
+        from generations g where run_id = ? and draft in ('gim', 'gim-tree')
+        order by md5(dataset || prompt_id), draft"""
     ):
-        caption = f"{row['dataset']} {row['prompt_id']}: {row['tokens']} tokens in {row['forward_passes']} passes"
+        passes = f"{row['tokens']} tokens in {row['forward_passes']} passes of {row['draft']}"
+        caption = f"{row['dataset']} {row['prompt_id']}: {passes}"
         exhibits.append(Exhibit(caption, marked(row["text"], row["spans"] or ())))
     return Evidence("Random continuations, with the drafts that the model accepted.", exhibits)

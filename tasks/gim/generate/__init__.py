@@ -1,1 +1,1 @@
-"""Speculative decoding, with drafts that GIM copies from the context and from a corpus."""
+"""Speculative decoding, with drafts from the context, a corpus, earlier outputs and the model's own top tokens."""

@@ -21,6 +21,7 @@ from spanwise.tasks.rows import Row, rows_table
 
 if TYPE_CHECKING:
     from spanwise.tasks.gim.generate.generation import Generation
+    from spanwise.tasks.gim.generate.memory import Memory
 
 GENERATION = Algorithm("comparing drafts", 1)
 TEXTS = "generations.parquet"
@@ -34,6 +35,9 @@ _MEASURES = ("draft", "lookup_tokens", "tokens", "forward_passes", "seconds", "r
 class Draft:
     name: str
     lookup_tokens: int | None = None
+
+
+TREE = Draft("gim-tree")
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,16 @@ class DraftMeasures:
     rows: list[Row]  # One for each draft.
 
 
-def compare_drafts(setup: Setup, prompt: Prompt, ids: Sequence[int], attempt: Attempt) -> DraftMeasures:
-    """Write a prompt's continuation under each draft, and return their measures."""
+def compare_drafts(setup: Setup, run_id: str, prompt: Prompt, ids: Sequence[int], attempt: Attempt) -> DraftMeasures:
+    """Write a prompt's continuation under each draft, and return their measures.
+
+    `gim-tree` draws on the prompts that this worker has finished in the same run. Those decide its speed, not its text.
+    """
     seed = int(content_key(setup.seed, prompt.id, ids)[:15], 16)
-    generations = {draft: _generate(setup, draft, ids, seed) for draft in setup.drafts}
+    earlier = {TREE: _memory(setup.model, run_id).texts} if TREE in setup.drafts else {}
+    generations = {
+        draft: _generate(setup, draft, ids, seed, run_id, f"{prompt.dataset}/{prompt.id}") for draft in setup.drafts
+    }
     plain = generations.get(Draft("none"))
     about = {"dataset": prompt.dataset, "prompt_id": prompt.id}
     shown = prompt.content if isinstance(prompt.content, str) else json.dumps(prompt.content, ensure_ascii=False)
@@ -79,28 +89,31 @@ def compare_drafts(setup: Setup, prompt: Prompt, ids: Sequence[int], attempt: At
             for name in ("text", "token_ids", "forward_passes", "seconds", "repeated_share")
         }
         | {"tokens": len(generation.token_ids), "same_as_none": plain and generation.token_ids == plain.token_ids}
+        | {"earlier_prompts": earlier.get(draft)}
         for draft, generation in generations.items()
     ]
     attempt.write_table(TEXTS, rows_table(rows))
-    attempt.write_table(
-        SPANS, rows_table(about | asdict(span) for generation in generations.values() for span in generation.spans)
-    )
+    spans = [about | asdict(span) | {"draft": draft.name} for draft, made in generations.items() for span in made.spans]
+    attempt.write_table(SPANS, rows_table(spans))
     return DraftMeasures([{name: row[name] for name in _MEASURES} for row in rows])
 
 
-def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int) -> Generation:
+def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int, run_id: str, name: str) -> Generation:
     import torch
 
     from spanwise.tasks.gim.generate.generation import continue_prompt, drafter_for
+    from spanwise.tasks.gim.generate.tree_drafter import TreeDrafter
 
     model, tokenizer = _warmed(setup.model)
     drafter = None
     options = setup.options | {"max_new_tokens": min(setup.options["max_new_tokens"], setup.room(ids))}
     index = _open_index(setup.index) if setup.index else None
+    if setup.matcher:
+        setup.matcher.embed(np.array(ids[:1]))  # Loads it.
     if draft.name == "gim":
-        if setup.matcher:
-            setup.matcher.embed(np.array(ids[:1]))  # Loads it.
         drafter = drafter_for(model, index, setup.matcher)
+    elif draft == TREE:
+        drafter = TreeDrafter(_memory(setup.model, run_id), index, setup.matcher, name)
     elif draft.name == "assistant" and setup.assistant:
         options["assistant_model"] = _warmed(setup.assistant)[0]
     elif draft.lookup_tokens:
@@ -121,6 +134,18 @@ def _warmed(model: Model) -> tuple[Any, Any]:
     with quiet():
         continue_prompt(*loaded, [0, 0], {"max_new_tokens": 2})
     return loaded
+
+
+@lru_cache(maxsize=1)
+def _memory(model: Model, _run_id: str) -> Memory:
+    """Return a run's own memory, empty at first. A text that it does not learn from loads the compiled loops."""
+    from spanwise.tasks.gim.generate.generation import continue_prompt
+    from spanwise.tasks.gim.generate.memory import Memory
+    from spanwise.tasks.gim.generate.tree_drafter import TreeDrafter
+
+    with quiet():
+        continue_prompt(*_warmed(model), [0, 0], {"max_new_tokens": 2}, TreeDrafter(Memory()))
+    return Memory()
 
 
 @lru_cache(maxsize=1)

@@ -6,6 +6,7 @@ import inspect
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,14 +17,18 @@ from transformers import StopStringCriteria
 
 from spanwise.storage.errors import InputError
 from spanwise.tasks.gim.generate.decoding import DraftedDecoding
-from spanwise.tasks.gim.generate.drafter import Copy, Drafter
+from spanwise.tasks.gim.generate.drafter import Copy, Drafter, SpanDrafter
+from spanwise.tasks.gim.generate.linear import narrow_products
+from spanwise.tasks.gim.generate.memory import Memory
 from spanwise.tasks.gim.generate.policy import Costs
+from spanwise.tasks.gim.generate.tree_drafter import TreeDrafter
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.results import FUZZY_SPAN
 
-# What each model's passes cost is remembered from one prompt to the next.
+# What `gim` and `gim-tree` keep of each model from one prompt to the next.
 _COSTS: WeakKeyDictionary[Any, Costs] = WeakKeyDictionary()
+_MEMORIES: WeakKeyDictionary[Any, Memory] = WeakKeyDictionary()
 _REPEAT_TOKENS = 8
 
 log = logging.getLogger(__name__)
@@ -35,14 +40,14 @@ class DraftSpan:
 
     position: int  # Among the new tokens.
     tokens: int
-    drafted: int
+    drafted: int  # In the whole pass.
     text: str
     char_start: int  # In the generated text.
-    source: str  # `context`, `fuzzy` or `corpus`.
+    source: str  # `context`, `fuzzy`, `corpus`, an earlier `output`, or the top tokens of the `model`.
     match_length: int
     match: str  # What the source has just before the span: the matched tokens, or four for a fuzzy match.
-    document: str | None  # In the corpus.
-    source_position: int  # In that document, or else in the prompt's tokens followed by the new ones.
+    document: str | None  # In the corpus, or the earlier output's name.
+    source_position: int | None  # In that, or else in the prompt's tokens followed by the new ones. None for `model`.
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,11 @@ class Generation:
         return (len(runs) - len(set(runs))) / len(ids)
 
 
-def drafter_for(model: Any, index: Index | None, matcher: Matcher | None) -> Drafter:
-    """Return a drafter for one text, which knows what the model's earlier passes have cost."""
-    return Drafter(_COSTS.setdefault(model, Costs()), index, matcher)
+def drafter_for(model: Any, index: Index | None, matcher: Matcher | None, draft: str = "gim") -> Drafter:
+    """Return a drafter for one text, `gim` or `gim-tree`, which knows what that kind has learned of the model."""
+    if draft == "gim-tree":
+        return TreeDrafter(_MEMORIES.setdefault(model, Memory()), index, matcher)
+    return SpanDrafter(_COSTS.setdefault(model, Costs()), index, matcher)
 
 
 def continue_prompt(
@@ -97,10 +104,13 @@ def continue_prompt(
     def count(*_: Any) -> None:
         passes.extend([] if drafter and drafter.is_searching else [None])  # The model may be its own matcher.
 
-    with stock.register_forward_hook(count):
-        started = time.perf_counter()
+    products = narrow_products(model) if isinstance(drafter, TreeDrafter) else nullcontext()
+    started = time.perf_counter()
+    with stock.register_forward_hook(count), products:
         ids = model.generate(input_ids=inputs, attention_mask=torch.ones_like(inputs), **options)[0].tolist()
-        seconds = time.perf_counter() - started
+    if isinstance(drafter, TreeDrafter):
+        drafter.remember_output()
+    seconds = time.perf_counter() - started
 
     text = _after(tokenizer, ids, len(prompt), len(ids))
     text = text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
@@ -122,13 +132,12 @@ def _keeps_past_outside_cache(model: Any, stock: Any) -> bool:
 
 
 def _span(copy: Copy, tokenizer: Any, ids: Sequence[int], start: int, index: Index | None) -> DraftSpan:
-    proposal = copy.proposal
-    document = None
-    source = proposal.source
-    position = proposal.position
-    length = proposal.match_length
+    document = copy.document
+    source = copy.source
+    position = copy.source_position
+    length = copy.match_length
     match = _after(tokenizer, ids, max(0, copy.position - length), copy.position)
-    if source == "fuzzy":
+    if source == "fuzzy" and position:
         match = _after(tokenizer, ids, max(0, position - FUZZY_SPAN), position)
     elif source == "corpus" and index:
         documents, within = index.locate(np.array([position]))

@@ -12,6 +12,7 @@ from spanwise.tasks.gim.generate.proposals import Proposal
 
 # The numbers of tokens that a pass may read. There are few, so that each is soon timed.
 WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+LONGEST_DRAFT = WIDTHS[-1] - 1
 
 # How often a model takes the next token of a copy that has matched 0, 1, 2-3, 4-7, 8-15, or 16 or more tokens so far.
 # Rounded from GPT-2 and SmolLM2 on the development prompts of `benchmarks/prompts.py`: greedy, and sampled.
@@ -22,6 +23,8 @@ _PRIOR_WEIGHT = 3
 _CORPUS_DISCOUNT = 0.5
 # What a token more is taken to cost, as a share of a pass, until that width has been timed. Low, so that it is tried.
 _ASSUMED_COST = 0.01
+# For how many passes one timing of a width is believed. Each further one, up to five, triples that.
+_BELIEVED_PASSES = 12
 
 
 class Acceptance:
@@ -63,17 +66,41 @@ class Costs:
         if width in WIDTHS:
             self._recent[width].append(seconds)
 
+    def is_timed(self, width: int) -> bool:
+        """Return whether the cost of a width is known."""
+        return width in self._recent
+
     def estimates(self) -> list[float]:
         """Return the cost of each of `WIDTHS`.
 
         Noise only ever adds time, so a width costs its fastest recent pass, and no more than any wider one.
         """
-        timed = {width: min(seconds) for width, seconds in self._recent.items()}
+        timed = {width: min(seconds) for width, seconds in self._recent.items() if self.is_timed(width)}
         costs = []
         for width in WIDTHS:
             near = max((each for each in timed if each <= width), default=min(timed, default=None))
             costs.append(timed.get(near or 1, 1) * (1 + _ASSUMED_COST * (width - (near or 1))))
         return list(accumulate(reversed(costs), min))[::-1]
+
+
+class ExpiringCosts(Costs):
+    """A tree can take any width, but would never again take one that was timed at a busy moment. So timings expire."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._passes = 0
+        self._expiry: dict[int, int] = {}
+
+    def record(self, width: int, seconds: float) -> None:
+        """Note the time of one pass over `width` tokens."""
+        super().record(width, seconds)
+        self._passes += 1
+        if timings := self._recent.get(width):
+            self._expiry[width] = self._passes + _BELIEVED_PASSES * 3 ** (len(timings) - 1)
+
+    def is_timed(self, width: int) -> bool:
+        """Return whether a width has been timed lately enough, given how often it has been."""
+        return self._passes < self._expiry.get(width, 0)
 
 
 def best_length(gains: Sequence[float], costs: Sequence[float]) -> tuple[float, int]:

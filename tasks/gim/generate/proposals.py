@@ -17,8 +17,8 @@ from spanwise.tasks.gim.ngram.matches import Matches, match_context
 # Longer matches are no surer than this one, so a prompt's matches are settled by its last so many tokens.
 LONGEST_MATCH = 32
 # An edit interrupts a copy of at least so many tokens, which then goes on within so many of where it stopped.
-_COPY = 4
-_EDIT = 12
+COPY = 4
+EDIT = 12
 # A draft that so little of the corpus agrees with is never worth verifying.
 _LEAST_AGREEMENT = 0.02
 
@@ -60,7 +60,7 @@ class ContextSource:
             self.shared = np.zeros(len(before) + 1, np.int64)
             same = np.flatnonzero(self.text[: len(before) - 1] == token)
             self.shared[same + 1] = np.minimum(before[same] + 1, LONGEST_MATCH)
-            if (long := same[before[same] + 1 >= _COPY] + 1).size:
+            if (long := same[before[same] + 1 >= COPY] + 1).size:
                 self._copied_to = int(long[::-1][self.shared[long[::-1]].argmax()])
 
     def propose(self, limit: int) -> Proposal | None:
@@ -69,8 +69,8 @@ class ContextSource:
         if not length:
             return None
         places = np.flatnonzero(self.shared == length)[::-1]
-        resumed = places[(places >= self._copied_to) & (places < self._copied_to + _EDIT)]
-        if self._copied_to and length < _COPY:  # The place where the last copy would go on gets a second vote.
+        resumed = places[(places >= self._copied_to) & (places < self._copied_to + EDIT)]
+        if self._copied_to and length < COPY:  # The place where the last copy would go on gets a second vote.
             places = np.concatenate([resumed[-1:], places])
         return _vote("context", self.text, places, length, limit)
 

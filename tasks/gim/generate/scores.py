@@ -68,4 +68,4 @@ def bars(scores: Rows, measure: str, title: str) -> Figure:
 
 
 def _colour(row: Mapping[str, Any]) -> str:
-    return {"gim": "C1", "none": "C7"}.get(row["draft"], "C0")
+    return {"gim": "C1", "gim-tree": "C3", "none": "C7"}.get(row["draft"], "C0")

@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, TextIteratorStreamer
 
 import spanwise
-from spanwise.tasks.gim.generate.drafter import Drafter
+from spanwise.tasks.gim.generate.drafter import SpanDrafter
 from spanwise.tasks.gim.generate.generation import Generation, continue_prompt
 from spanwise.tasks.gim.generate.policy import WIDTHS, Acceptance, Costs, best_length
 from spanwise.tasks.gim.generate.prompting import encode_prompt
@@ -23,38 +23,12 @@ from spanwise.tasks.gim.matcher.reader import Reader
 from spanwise.tasks.models.causal import resolve_model
 from tests.support.additions import VOCABULARY, lora, stock, with_additions
 from tests.support.corpora import GPT2
-
-PROMPT = [4, 5, 6, 7, 8, 4, 5, 6, 7, 9, 4, 5]
+from tests.support.drafting import PROMPT, Fixed, Scripted, plain, tree_drafter
 
 
 @pytest.fixture(scope="module")
 def tokenizer(tiny_model):
     return AutoTokenizer.from_pretrained(tiny_model)
-
-
-class Scripted(Drafter):
-    """Drafts a known output, spoiled now and then, so that passes end at every point of a draft."""
-
-    def __init__(self, text, seed):
-        super().__init__(Costs())
-        self.text = text
-        self.random = np.random.default_rng(seed)
-
-    def draft(self, limit):
-        tokens = [*self.text[self._length :], 3, 3, 3][: min(limit, self.random.integers(7))]
-        return [token if self.random.random() > 0.2 else (token + 1) % VOCABULARY for token in tokens]
-
-
-class Free(Costs):
-    """With verifying free, every draft is as long as it may be, however fast the machine."""
-
-    def estimates(self):
-        return [1] * len(WIDTHS)
-
-
-def plain(model, prompt=PROMPT, **options):
-    ids = torch.tensor([prompt], device=model.device)
-    return model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
 
 
 def network(name):
@@ -81,13 +55,13 @@ def test_any_draft_gives_the_models_own_tokens_even_from_a_seed(name, options, t
     torch.manual_seed(1)
     expected = plain(model, **options)
     passes = []
-    for drafter in (Scripted(PROMPT + expected, 0), Drafter(Free())):
+    for drafter in (Scripted(PROMPT + expected, 0), SpanDrafter(Fixed()), tree_drafter()):
         torch.manual_seed(1)
         found = continue_prompt(model, tokenizer, PROMPT, options, drafter)
         assert found.token_ids == expected
         passes.append(found.forward_passes)
+        assert isinstance(drafter, Scripted) or passes[-1] == 30 - sum(span.tokens for span in found.spans)
     assert passes[0] == 30 if name == "mamba" and "use_cache" not in options else passes[0] < 20
-    assert passes[1] == 30 - sum(span.tokens for span in found.spans)
 
 
 @pytest.mark.parametrize("limit", [1, 2, 3, 25])
@@ -104,8 +78,9 @@ def test_end_tokens_in_mid_draft_and_tight_limits(limit, tokenizer):
 def test_a_draft_never_reads_past_the_models_last_position(tokenizer):
     model = stock("gpt2")
     prompt = [4, 5] * 30
-    found = continue_prompt(model, tokenizer, prompt, {"max_new_tokens": 5}, Drafter(Free()))
-    assert found.token_ids == plain(model, prompt, max_new_tokens=5)
+    for drafter in (SpanDrafter(Fixed()), tree_drafter()):
+        found = continue_prompt(model, tokenizer, prompt, {"max_new_tokens": 5}, drafter)
+        assert found.token_ids == plain(model, prompt, max_new_tokens=5)
 
 
 def test_a_cache_that_holds_the_start_of_the_prompt_is_continued(tokenizer):
@@ -114,7 +89,7 @@ def test_a_cache_that_holds_the_start_of_the_prompt_is_continued(tokenizer):
     expected = continue_prompt(model, tokenizer, PROMPT, {"max_new_tokens": 20})
     with torch.no_grad():
         options = {"max_new_tokens": 20, "cache": model(torch.tensor([PROMPT[:8]])).cache}
-    assert continue_prompt(model, tokenizer, PROMPT, options, Drafter(Free())).token_ids == expected.token_ids
+    assert continue_prompt(model, tokenizer, PROMPT, options, SpanDrafter(Fixed())).token_ids == expected.token_ids
     assert expected.forward_passes == len(expected.token_ids) == 20
 
 
@@ -136,7 +111,7 @@ def test_a_model_that_cannot_verify_drafts_still_gives_its_own_output(name, toke
             AutoConfig.for_model("rwkv", **sizes) if name == "rwkv" else AutoConfig.for_model("llama", **sizes, **llama)
         )
         model = AutoModelForCausalLM.from_config(config).eval()
-    found = continue_prompt(model, tokenizer, PROMPT, {"max_new_tokens": 12}, Drafter(Free()))
+    found = continue_prompt(model, tokenizer, PROMPT, {"max_new_tokens": 12}, SpanDrafter(Fixed()))
     assert (found.token_ids, found.spans) == (plain(model, max_new_tokens=12), [])
     assert "nothing is drafted" in caplog.text
 
@@ -150,7 +125,7 @@ def test_samples_have_the_models_exact_distribution(tokenizer):
     texts = torch.tensor([[*prompt, *output] for output in outputs])
     steps = (model(texts).logits[:, -4:-1].double() / 1.5).softmax(-1).gather(2, texts[:, -3:, None])
     options = {"max_new_tokens": 3, "do_sample": True, "temperature": 1.5}
-    drawn = [continue_prompt(model, tokenizer, prompt, options, Drafter(Free())) for _ in range(900)]
+    drawn = [continue_prompt(model, tokenizer, prompt, options, SpanDrafter(Fixed())) for _ in range(900)]
     counts = Counter(tuple(each.token_ids) for each in drawn)
     assert chisquare([counts[output] for output in outputs], 900 * steps.prod(1)[:, 0].detach().numpy()).pvalue > 0.01
     assert 100 < sum(bool(each.spans) for each in drawn) < 800
