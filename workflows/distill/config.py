@@ -1,10 +1,10 @@
 """The settings of `distill`."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.config import Amount, Paths, PathText, Text
+from spanwise.workflows.config import ADDED, Amount, Paths, PathText, Text
 from spanwise.workflows.settings import FILES, GPT2, MODEL, DeviceConfig, TextsConfig
 
 
@@ -26,6 +26,9 @@ class DistillConfig(DeviceConfig, TextsConfig):
     window: int = Field(256, ge=8, description="The most tokens that it reads at once.")
     loss: Literal["embedding", "pairwise"] = Field("embedding", description="What it learns to match.")
     tokens: Amount = Field(160_000, description="How many tokens of the corpus the teacher reads.")
+    teacher_dimensions: Annotated[int, ADDED] = Field(
+        256, gt=0, le=2048, description="How many main directions of the teacher's vectors are stored. 2048 is all."
+    )
     epochs: float = Field(6, gt=0, description="How often the student reads them.")
     steps: Amount | None = Field(None, description="A number of steps, in place of --epochs.")
     batch_size: int = Field(4, gt=0, description="The windows in a step, over all workers.")

@@ -1,7 +1,7 @@
 """`distill`: train a small matcher to rank positions as a language model does."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 
@@ -13,7 +13,15 @@ from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.matcher.figures import loss_curves
 from spanwise.tasks.gim.matcher.matcher import EMBEDDING, Matcher, StudentSummary
 from spanwise.tasks.gim.matcher.recipe import DISTILLATION, Recipe
-from spanwise.tasks.gim.matcher.targets import TargetsSummary, sample_windows, write_targets
+from spanwise.tasks.gim.matcher.targets import (
+    REDUCTION,
+    Places,
+    TargetsSummary,
+    sample_windows,
+    write_directions,
+    write_reduced_targets,
+    write_targets,
+)
 from spanwise.tasks.gim.ngram.texts import TextsSummary
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.workflows.distill import MATCHER
@@ -27,6 +35,7 @@ from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.reading import PACK_TOKENS, find_pieces, find_texts, tokenise
 
 _UNIT_TOKENS = 4096
+_SAMPLE_TOKENS = 16_384  # Their whole vectors give the directions along which all the others are stored.
 # A large corpus is sampled: only one pack of it is tokenised for every so many training tokens.
 _TOKENS_FROM_A_PACK = 5000
 
@@ -83,11 +92,29 @@ def _targets(
         raise InputError(
             f"the corpus is shorter than two windows of {config.window} tokens.\nAdd text, or lower --window."
         )
-    size = max(1, _UNIT_TOKENS // config.window)
+    compute = partial(job.compute, "teacher", gpus=config.gpus, memory=teacher.memory())
+    whole = partial(_units, config.window, (EMBEDDING, teacher, config.window), partial(write_targets, teacher))
+    dimensions = max(config.teacher_dimensions, config.dimensions)
+    every = math.ceil(len(places) * config.window / _SAMPLE_TOKENS)
+    if every == 1 or dimensions == teacher.dimensions or not job.missing(whole(places), job.workspace.units("teacher")):
+        return compute(whole(places))
+
+    sample = compute(whole(places[::every]))
+    key = unit_key(REDUCTION, sample, dimensions)
+    (directions,) = compute([Unit(key, partial(write_directions, sample, dimensions))])
+    others = [place for number, place in enumerate(places) if number % every]
+    reduced = _units(
+        config.window, (REDUCTION, directions), partial(write_reduced_targets, teacher, directions), others
+    )
+    return [directions, *compute(reduced)]
+
+
+def _units(
+    window: int, settings: object, write: Callable[..., TargetsSummary], places: Places
+) -> list[Unit[TargetsSummary]]:
+    size = max(1, _UNIT_TOKENS // window)
     groups = [places[first : first + size] for first in range(0, len(places), size)]
-    settings = EMBEDDING, teacher, config.window
-    units = [Unit(unit_key(settings, group), partial(write_targets, teacher, group, config.window)) for group in groups]
-    return job.compute("teacher", units, gpus=config.gpus, memory=teacher.memory())
+    return [Unit(unit_key(settings, group), partial(write, group, window)) for group in groups]
 
 
 def _begin(recipe: Recipe, targets: Sequence[Output[TargetsSummary]], rank: int, workers: int) -> Trainee:

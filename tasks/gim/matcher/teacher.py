@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Cache
 
+_ROWS_ON_A_CPU = 8  # Their logits stay in the cache through all the passes over them.
+
 
 def sketch(logits: Tensor, size: int) -> Tensor:
     """Return unit vectors (..., size) whose dot products estimate those of sqrt(softmax(logits)).
@@ -21,10 +23,17 @@ def sketch(logits: Tensor, size: int) -> Tensor:
     signs = torch.from_numpy(np.random.RandomState(0).choice(np.array([-1, 1], np.float32), vocabulary)).to(
         logits.device
     )
+    rows = logits.flatten(0, -2)
+    blocks = rows.split(_ROWS_ON_A_CPU) if logits.is_cpu else [rows]
+    return torch.cat([_fold(block, signs, size) for block in blocks]).unflatten(0, logits.shape[:-1])
+
+
+def _fold(logits: Tensor, signs: Tensor, size: int) -> Tensor:
+    vocabulary = len(signs)
     roots = (logits.float() - logits.amax(-1, keepdim=True)).mul_(0.5).exp_().mul_(signs)
     whole = vocabulary // size * size
-    folded = roots[..., :whole].unflatten(-1, (whole // size, size)).sum(-2)
-    folded[..., : vocabulary - whole] += roots[..., whole:]
+    folded = roots[:, :whole].unflatten(-1, (whole // size, size)).sum(-2)
+    folded[:, : vocabulary - whole] += roots[:, whole:]
     return functional.normalize(folded, dim=-1)
 
 

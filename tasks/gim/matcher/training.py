@@ -40,7 +40,7 @@ class Distillation:
         self, recipe: Recipe, outputs: Sequence[Output[TargetsSummary]], rank: int = 0, workers: int = 1
     ) -> None:
         self.recipe = recipe
-        self.targets = Targets(outputs)
+        self.targets = Targets(outputs, within_windows=recipe.loss == "pairwise")
         self.rank = rank
         self.workers = workers
         self.steps = recipe.steps

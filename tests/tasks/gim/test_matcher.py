@@ -12,7 +12,13 @@ from spanwise.storage.workspace.commits import UnitStore
 from spanwise.tasks.gim.matcher import losses, vectors
 from spanwise.tasks.gim.matcher.matcher import SKETCH_SIZE, WEIGHTS, Matcher
 from spanwise.tasks.gim.matcher.recipe import Recipe
-from spanwise.tasks.gim.matcher.targets import sample_windows, write_targets
+from spanwise.tasks.gim.matcher.targets import (
+    Targets,
+    sample_windows,
+    write_directions,
+    write_reduced_targets,
+    write_targets,
+)
 from spanwise.tasks.gim.matcher.teacher import sketch
 from spanwise.tasks.gim.matcher.training import Distillation
 from spanwise.tasks.models.causal import resolve_model
@@ -26,11 +32,16 @@ def unit(*shape):
     )
 
 
+def stored(folder, key, write, *arguments):
+    attempt = UnitStore(Location.parse(folder)).attempt(key)
+    return attempt.commit(write(*arguments, attempt))
+
+
 def distillation(folder, teacher, documents, dtype="float32", **settings):
     model, tokenizer = resolve_model(str(teacher), dtype)
     shard = build_index(folder, documents, tokenizer.identity.name).shards[0].output
-    attempt = UnitStore(Location.parse(folder)).attempt("targets")
-    targets = attempt.commit(write_targets(Matcher.of_model(model), list(sample_windows([shard], 16, 40)), 16, attempt))
+    places = list(sample_windows([shard], 16, 40))
+    targets = stored(folder, "targets", write_targets, Matcher.of_model(model), places, 16)
     recipe = replace(Recipe(model, 1, 12, 16, "embedding", 40, 4, 5e-3, False, 0), **settings)
     return lambda: Distillation(recipe, [targets])
 
@@ -58,6 +69,25 @@ def test_the_losses_equal_their_definitions():
     projection = losses.main_directions(flat.flatten(0, 1), 4)
     assert losses.embedding_loss(flat @ projection, flat, projection).item() == pytest.approx(0, abs=1e-6)
     assert losses.embedding_loss(-flat @ projection, flat, projection).item() == pytest.approx(2)
+
+
+def test_reduced_targets_keep_the_main_directions_and_each_windows_dot_products(tmp_path, tiny_model, words):
+    teacher = Matcher.of_model(resolve_model(str(tiny_model))[0])
+    shard = build_index(tmp_path, random_documents(0, 10, 200), words).shards[0].output
+    places = list(sample_windows([shard], 16, 10))
+    whole = stored(tmp_path, "whole", write_targets, teacher, places, 16)
+    directions = stored(tmp_path, "directions", write_directions, [whole], 12)
+    reduced = stored(tmp_path, "reduced", write_reduced_targets, teacher, directions, places, 16)
+    windows, expected = Targets([whole]).read(range(10))
+    left, values, _ = np.linalg.svd(expected.reshape(160, -1), full_matrices=False)
+    best = left[:, :12] * values[:12]
+    for output in (directions, reduced):
+        tokens, found = Targets([output]).read(range(10))
+        assert np.array_equal(tokens, windows)
+        assert found.reshape(160, 12) @ found.reshape(160, 12).T == pytest.approx(best @ best.T, abs=3e-3)
+        _, found = Targets([output], within_windows=True).read(range(10))
+        assert found.shape == (10, 16, 16)
+        assert np.inner(found[3], found[3]) == pytest.approx(np.inner(expected[3], expected[3]), abs=3e-3)
 
 
 def test_a_vector_depends_on_a_bounded_window_of_earlier_tokens(tiny_model):
