@@ -13,7 +13,6 @@ from statistics import fmean
 from typing import Any
 
 import spanwise
-from benchmarks import fuzzy_speed
 from benchmarks.splits import POSITIONS, Splits, prepare
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.tasks.gim.predict import gate as gates
@@ -118,14 +117,10 @@ def index_sizes(splits: Splits) -> None:
             show(f"{name}, {title} gate", splits.test, "perplexity", **settings)
 
 
-def speed(splits: Splits) -> None:
-    fuzzy_speed.compare(build(splits.reference), MATCHER, TEACHER, splits.test)
-
-
 def build(corpus: list[Path], name: str = "books") -> str:
     """Index and embed a corpus, and return that version's name. Versions of one name share their finished parts."""
     built = spanwise.index(corpus, name=name)
-    spanwise.embed(name, matcher=MATCHER, fraction=FRACTION, keep_vectors=True)
+    spanwise.embed(name, matcher=MATCHER, fraction=FRACTION)
     return f"{name}@{built.summary['version']}"
 
 
@@ -146,7 +141,7 @@ def show(title: str, texts: list[Path], *measures: str, **settings: Any) -> None
 
 
 def main() -> None:
-    every = (matchers, losses, tune, gate, headline, experiments, index_sizes, speed)
+    every = (matchers, losses, tune, gate, headline, experiments, index_sizes)
     stages = {stage.__name__: stage for stage in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)

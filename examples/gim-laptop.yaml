@@ -22,8 +22,6 @@ steps:
   fuzzy:
     command: embed
     index: books
-    matcher: small
-    fraction: 0.01
   next-token:
     command: evaluate
     texts: ${data}/corpus/eval-books

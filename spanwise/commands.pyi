@@ -360,7 +360,8 @@ def doctor(
 def embed(
     index: str,
     *,
-    matcher: _Path,
+    matcher: _Path | None = None,
+    train_tokens: int | str = 8000000,
     fraction: float = 1,
     keep_vectors: bool = False,
     seed: int = 0,
@@ -377,7 +378,8 @@ def embed(
 def embed(
     index: str,
     *,
-    matcher: _Path,
+    matcher: _Path | None = None,
+    train_tokens: int | str = 8000000,
     fraction: float = 1,
     keep_vectors: bool = False,
     seed: int = 0,

@@ -43,7 +43,8 @@ def resolve_sources(
     (owner, tokenizer), *others = users.items()
     for other, other_tokenizer in others:
         tokenizer.identity.require_same(other_tokenizer.identity, owner, other)
-    fuzzy_index = FuzzyIndex.find(workspace.artifacts(FUZZY_INDEX), index, matcher.key) if index and matcher else None
+    keys = [matcher.key] if matcher else []
+    fuzzy_index = FuzzyIndex.find(workspace.artifacts(FUZZY_INDEX), index, keys) if index else None
     gates = workspace.artifacts(GATE)
     gate = Gate.stored(gates.open(config.gate).require_valid()) if config.gate and stored_gate else default_gate()
     return Sources(tokenizer, gate, index, matcher, fuzzy_index, model)
@@ -69,7 +70,9 @@ def caveats(workspace: Workspace, sources: Sources, context_length: float = math
     """Yield what a user might wrongly assume about these sources."""
     index = sources.index
     matcher = sources.matcher
-    if index and matcher and not sources.fuzzy_index and index.name in workspace.artifacts(FUZZY_INDEX).names():
+    fuzzy = workspace.artifacts(FUZZY_INDEX)
+    unused = index and not sources.fuzzy_index and index.name in fuzzy.names()
+    if index and unused and (matcher or not fuzzy.open(index.name).details["matcher_key"]):
         yield (
             f"corpus-fuzzy is left out: the fuzzy index of {index.name!r} is for another version of it, or another "
             "matcher or --dtype. `spanwise embed` builds one that fits."

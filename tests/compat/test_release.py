@@ -24,8 +24,11 @@ RELEASE = HERE / "4b1d7fa"
 # What differs from one run of a command to the next, or with the place of the workspace.
 INCIDENTAL = {"run_id", "step_run_id", "workspace", "maps", "path", "kept", "timings", "seconds", "modified"}
 INCIDENTAL |= {"shards_reused", "parts_reused", "trials_reused"}
-# Defaults that only tune speed or fit, and have changed. The released value is still there by flag.
-RETUNED = {("index", "shard_tokens"): "keyword-only, default None"}
+# Defaults that only tune speed or fit and have changed, with the released value there by flag, or where there was none.
+RETUNED = {
+    ("index", "shard_tokens"): "keyword-only, default None",
+    ("embed", "matcher"): "keyword-only, default None",
+}
 
 
 def released(part):
@@ -152,3 +155,16 @@ def test_a_rerun_computes_no_unit_and_prints_the_stored_json(tmp_path):
     # Otherwise the `latest_` views would show a rerun's rows beside the released ones.
     query = f"select workflow from runs group by workflow, config_key having not bool_or(run_id in ({earlier}))"
     assert spanwise.sql(query, workspace=workspace).to_pylist() == []
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_released_fuzzy_index_outlives_a_merge_of_its_shards(tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack(tmp_path))
+    here = {"workspace": tmp_path / "workspace"}
+    before = spanwise.search("books", "w1 w2", fuzzy=True, limit=200, **here).occurrences
+    merged = spanwise.compact("books", **here).summary
+    assert merged["shards_before"] > merged["shards"] == 1
+    assert len(before) == 200
+    assert spanwise.search("books", "w1 w2", fuzzy=True, limit=200, **here).occurrences == before
+    again = spanwise.embed("books", matcher="small", **here).summary
+    assert again["parts"] == again["parts_reused"] == merged["shards_before"]

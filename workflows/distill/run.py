@@ -96,7 +96,8 @@ def _targets(
     whole = partial(_units, config.window, (EMBEDDING, teacher, config.window), partial(write_targets, teacher))
     dimensions = max(config.teacher_dimensions, config.dimensions)
     every = math.ceil(len(places) * config.window / _SAMPLE_TOKENS)
-    if every == 1 or dimensions == teacher.dimensions or not job.missing(whole(places), job.workspace.units("teacher")):
+    stored_whole = all(map(job.workspace.units("teacher").valid_output, (unit.key for unit in whole(places))))
+    if every == 1 or dimensions == teacher.dimensions or stored_whole:
         return compute(whole(places))
 
     sample = compute(whole(places[::every]))

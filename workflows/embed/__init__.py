@@ -6,7 +6,7 @@ from spanwise.workflows.embed.config import EmbedConfig
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.spec import Reference, Workflow
 
-FUZZY_INDEX = ArtifactKind("fuzzy", extends=INDEX)
+FUZZY_INDEX = ArtifactKind("fuzzy", format_version=2, extends=INDEX)
 
 SPEC = Workflow(
     "embed",
@@ -15,5 +15,8 @@ SPEC = Workflow(
     view="view:show",
     artifacts=[FUZZY_INDEX],
     needs=[Reference(INDEX, ["index"]), Reference(MATCHER, ["matcher"])],
-    makes=[Reference(FUZZY_INDEX, ["index", "matcher"])],
+    makes=[
+        Reference(FUZZY_INDEX, ["index", "matcher"]),
+        Reference(FUZZY_INDEX, ["index"], when=lambda step: not step.get("matcher")),
+    ],
 )

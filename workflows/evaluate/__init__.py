@@ -23,6 +23,7 @@ SPEC = Workflow(
         Reference(INDEX, ["index"]),
         Reference(MATCHER, ["matcher"]),
         Reference(FUZZY_INDEX, ["index", "matcher"]),
+        Reference(FUZZY_INDEX, ["index"]),
         Reference(GATE, ["gate"], when=lambda step: not step.get("fit_gate")),
     ],
     makes=[Reference(GATE, ["gate"], DEFAULT_GATE, when=lambda step: bool(step.get("fit_gate")))],

@@ -24,7 +24,7 @@ def explain(config: ExplainConfig) -> Explanation:
 
 
 def _explain(config: ExplainConfig, sources: Sources) -> Explanation:
-    (method,) = sources.check([config.method or ("mixture" if config.matcher else "gim")])
+    (method,) = sources.check([config.method or ("mixture" if sources.matcher or sources.fuzzy_index else "gim")])
     tuning = tuning_of(config, sources.matcher)
     explanation = explain_next_token(sources, tuning, config.text, method, config.threshold, config.top, config.spans)
     if config.html:

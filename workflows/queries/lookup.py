@@ -64,16 +64,19 @@ def _similar(workspace: Workspace, index: Index, tokens: list[int], config: Sear
     from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex
     from spanwise.workflows.sources import resolve_matcher
 
-    remedy = f"Run `spanwise embed {index.name} --matcher MATCHER`."
+    remedy = f"Run `spanwise embed {index.name}`."
     fuzzy = FuzzyIndex.find(workspace.artifacts(FUZZY_INDEX), index, None)
     if fuzzy is None:
         raise InputError(f"this version of the index {index.name!r} has no fuzzy index.\n{remedy}")
     details = fuzzy.manifest.details
-    matcher, _ = resolve_matcher(workspace, details["matcher"], details["dtype"])
-    if matcher.key != details["matcher_key"]:
-        raise InputError(f"the matcher {matcher.name!r} has changed since the fuzzy index was built.\n{remedy}")
+    if fuzzy.own_matcher:
+        query = fuzzy.own_matcher.embed(np.array(tokens), np.array([len(tokens) - 1]))
+    else:
+        matcher, _ = resolve_matcher(workspace, details["matcher"], details["dtype"])
+        if matcher.key != details["matcher_key"]:
+            raise InputError(f"the matcher {matcher.name!r} has changed since the fuzzy index was built.\n{remedy}")
+        query = matcher.embed(np.array(tokens), len(tokens) - 1)
     limit = details["positions"] if config.limit is None else config.limit
-    query = matcher.embed(np.array(tokens), len(tokens) - 1)
     near = fuzzy.search(query, max(1, min(limit, details["positions"])), config.probes)
     places = [
         (*index.excerpt_at(at, FUZZY_SPAN + config.context), cosine)

@@ -72,7 +72,7 @@ def _write_reduced(windows: Ints, vectors: Vectors, directions: Vectors, attempt
     attempt.write_array(_WINDOWS, windows)
     attempt.write_array(_VECTORS, (vectors @ directions).astype(np.float16))
     # A window's vectors span no more dimensions than it has tokens. In a basis of those, they keep their dot products.
-    in_own_basis = np.linalg.qr(vectors.transpose(0, 2, 1), mode="r").transpose(0, 2, 1)
+    in_own_basis = np.asarray(np.linalg.qr(vectors.transpose(0, 2, 1), mode="r")).transpose(0, 2, 1)
     attempt.write_array(_WITHIN_WINDOWS, in_own_basis.astype(np.float16))
     return TargetsSummary(len(windows))
 

@@ -21,10 +21,13 @@ class VectorsSummary:
     runs: Sequence[tuple[int, int]]  # The positions `[start, stop)` that the array's rows are of.
 
 
-def write_vectors(matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]], attempt: Attempt) -> VectorsSummary:
-    """Embed each run `[start, stop)` of positions in `texts`, into one array in half precision."""
+def write_vectors(
+    matcher: Matcher, texts: Output, runs: Sequence[tuple[int, int]], attempt: Attempt, offset: int = 0
+) -> VectorsSummary:
+    """Embed each run `[start, stop)` of positions from `offset` in `texts`, into one array in half precision."""
     stored = Texts(texts)
-    attempt.write_array(FILE, np.concatenate([matcher.embed_range(stored, *run).astype(np.float16) for run in runs]))
+    embedded = (matcher.embed_range(stored, offset + start, offset + stop) for start, stop in runs)
+    attempt.write_array(FILE, np.concatenate([vectors.astype(np.float16) for vectors in embedded]))
     return VectorsSummary(runs)
 
 

@@ -54,7 +54,7 @@ METHODS = {
     "infinigram": Method(("index",)),
     "exact": Method(),
     "fuzzy": Method(("matcher",)),
-    "corpus-fuzzy": Method(("index", "matcher", "fuzzy_index")),
+    "corpus-fuzzy": Method(("index", "fuzzy_index")),
     "gim": Method(ablations=("corpus", "context", "fuzzy")),
     "mixture": Method(ablations=FAMILIES, full_support=True),
     "llm": Method(("llm",), full_support=True),

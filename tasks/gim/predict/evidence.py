@@ -48,16 +48,21 @@ def gather(sources: Sources, batch: Batch, tuning: Tuning, families: Collection[
             by_source = {name: findings[rows] for name, findings in corpus.items()}
             if "context" in families:
                 by_source |= _exactly(shared_suffixes(text, positions).take(earlier, axis=1), *spans)
-            if vectors is not None:
+            if vectors is not None and "fuzzy" in families:
                 queries = np.asarray(vectors[positions.start - 1 : positions.stop - 1])
-                if "fuzzy" in families:
-                    similarity = _similarities(queries, vectors, positions).take(earlier, axis=1)
-                    by_source |= _by_similarity("fuzzy", similarity, tuning.temperature, *spans)
-                if sources.fuzzy_index and "corpus-fuzzy" in families:
-                    near = sources.fuzzy_index.search(queries, tuning.neighbours, tuning.probes).by_token()
-                    by_source |= _by_similarity(
-                        "corpus-fuzzy", near.similarity, tuning.corpus_temperature, near.tokens, near.positions
-                    )
+                similarity = _similarities(queries, vectors, positions).take(earlier, axis=1)
+                by_source |= _by_similarity("fuzzy", similarity, tuning.temperature, *spans)
+            if (
+                (fuzzy := sources.fuzzy_index)
+                and "corpus-fuzzy" in families
+                and (fuzzy.own_matcher or vectors is not None)
+            ):
+                near = fuzzy.search(
+                    fuzzy.queries(text, positions, vectors), tuning.neighbours, tuning.probes
+                ).by_token()
+                by_source |= _by_similarity(
+                    "corpus-fuzzy", near.similarity, tuning.corpus_temperature, near.tokens, near.positions
+                )
             yield Block(rows, text, positions, by_source)
             done += len(positions)
 

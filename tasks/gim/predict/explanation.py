@@ -184,13 +184,15 @@ class _SpanFinder:
         ]
 
     def _nearest(self, source: Source, token: int) -> tuple[Ints, Vectors]:
-        assert self.vectors is not None
-        if self.sources.fuzzy_index and source.in_corpus:
-            near = self.sources.fuzzy_index.search(self.vectors[-1:], self.tuning.neighbours, self.tuning.probes)
+        if (fuzzy := self.sources.fuzzy_index) and source.in_corpus:
+            ids = self.context.tokens
+            query = fuzzy.queries(ids, range(len(ids), len(ids) + 1), self.vectors)
+            near = fuzzy.search(query, self.tuning.neighbours, self.tuning.probes)
             places = near.positions[0]
             tokens = near.tokens[0]
             similarity = near.similarity[0]
         else:
+            assert self.vectors is not None
             places = np.arange(1, len(self.vectors))
             tokens = self.context.tokens[1:]
             similarity = self.vectors[:-1] @ self.vectors[-1]

@@ -25,7 +25,7 @@ _REMEDIES = {
     "index": "needs --index",
     "matcher": "needs --matcher",
     "llm": "needs --llm",
-    "fuzzy_index": "needs a fuzzy index of this version of the index, which `spanwise embed` builds with the matcher",
+    "fuzzy_index": "needs this version's fuzzy index, which `spanwise embed` builds, and its --matcher if it had one",
 }
 
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from spanwise.storage.readers.corpus.documents import Document
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.tasks.gim.matcher import fuzzy_index, vectors
+from spanwise.tasks.gim.matcher import faiss_parts, fuzzy_index, vectors
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.predict import evidence
 from spanwise.tasks.gim.predict.batch import Batch
@@ -52,11 +52,8 @@ def sources(tmp_path_factory, words, tiny_model):
         run(f"v{n}", vectors.write_vectors, matcher, shard.output, [(0, shard.size)])
         for n, shard in enumerate(index.shards)
     ]
-    quantiser = run("q", fuzzy_index.train_quantiser, embedded, 4, 0)
-    parts = [
-        run(f"p{n}", fuzzy_index.compress, quantiser, shard.output, [embedded[n]])
-        for n, shard in enumerate(index.shards)
-    ]
+    quantiser = run("q", faiss_parts.train_quantiser, embedded, 4, 0)
+    parts = [run(f"p{n}", faiss_parts.compress, quantiser, unit, [embedded[n]]) for n, unit in enumerate(index.units)]
     assert len(parts) > 1
     found = fuzzy_index.FuzzyIndex(fuzzy.publish("test", [quantiser, *parts], {}), index)
     return Sources(index.tokenizer, default_gate(), index, matcher, found, model)
@@ -110,7 +107,7 @@ def test_every_sources_distribution_equals_its_definition(sources, monkeypatch):
 
 @pytest.mark.parametrize("copied_bytes", [0, 1 << 30], ids=["mapped", "copied"])
 def test_compressed_search_finds_what_exact_search_does(sources, monkeypatch, copied_bytes):
-    monkeypatch.setattr(fuzzy_index, "_COPIED_BYTES", copied_bytes)
+    monkeypatch.setattr(faiss_parts, "_COPIED_BYTES", copied_bytes)
     sources = replace(sources, fuzzy_index=fuzzy_index.FuzzyIndex(sources.fuzzy_index.manifest, sources.index))
     corpus = np.concatenate(
         [np.pad(sources.matcher.embed(np.array(document)), ((0, 1), (0, 0))) for document in CORPUS]
