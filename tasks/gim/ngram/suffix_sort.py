@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Ints, Tokens
-from spanwise.tasks.compiled import compiled, inlined
+from spanwise.tasks.compiled import compiled, inlined, prefetch, trailing_zeros
 
 _POSITION = (1 << 32) - 1
 # A pivot's key is 0. That of another suffix is this less their agreement, and negative if the suffix is the smaller.
@@ -20,16 +20,19 @@ _FAR = (1 << 31) - 1
 _LARGE = 128
 _FEW = 3
 # Long agreements are remembered at every position that is a multiple of this.
-_STRIDE = 64
-_REMEMBERED = 1 << 20
+_STRIDE = 128
+_REMEMBERED = 1 << 19
 # A splitter is chosen among so many suffixes, by so many of their tokens.
 _SAMPLES = 256
 _SAMPLED_TOKENS = 128
 _BLOCK = 1 << 20
+# The tokens of so many suffixes are asked for before their turn, so that small runs do not wait for memory one by one.
+_AHEAD = 24
 
 
 class _Text(NamedTuple):
     tokens: Tokens
+    octets: NDArray[np.uint64]  # The eight bytes from each token on, as far as there are eight.
     width: int  # The tokens in a key.
     bits: int  # The bits of each.
     memory: Ints  # A row is two positions, and the length that they share.
@@ -57,7 +60,10 @@ def _text(tokens: Tokens, vocabulary: int) -> _Text:
     bits = vocabulary.bit_length()
     tokens = tokens.view()
     tokens.flags.writeable = False  # As a mapped file is, so that one compilation serves both.
-    return _Text(tokens, 32 // bits, bits, np.zeros((min(_REMEMBERED, 1 << len(tokens).bit_length()), 3), np.int64))
+    count = max(0, len(tokens) + 1 - 8 // tokens.itemsize)
+    octets = np.ndarray((count,), "<u8", tokens.data, strides=(tokens.itemsize,))
+    memory = np.zeros((min(_REMEMBERED, 1 << len(tokens).bit_length()), 3), np.int64)
+    return _Text(tokens, octets, 32 // bits, bits, memory)
 
 
 def _sorted(text: _Text, words: Ints, turn: int = 0) -> NDArray[np.uint32]:
@@ -91,6 +97,20 @@ def _mixed(left: int, right: int) -> int:
 
 
 @inlined
+def _first_difference(text: _Text, left: int, distance: int, stop: int) -> int:
+    """Return the first position from `left` whose token differs from that `distance` later, or else `stop`."""
+    token_bytes = text.tokens.itemsize
+    while left < min(stop, len(text.octets) - distance):
+        difference = text.octets[np.uint64(left)] ^ text.octets[np.uint64(left + distance)]
+        if difference:
+            return min(stop, left + trailing_zeros(difference) // (8 * token_bytes))
+        left = min(stop, left + 8 // token_bytes)
+    while left < stop and text.tokens[np.uint64(left)] == text.tokens[np.uint64(left + distance)]:
+        left += 1
+    return left
+
+
+@inlined
 def _shared(text: _Text, one: int, other: int, known: int) -> int:
     """Return how many tokens two different suffixes share, given that they share `known`.
 
@@ -102,9 +122,7 @@ def _shared(text: _Text, one: int, other: int, known: int) -> int:
     left = start + known
     first_mark = mark = (left // _STRIDE + 2) * _STRIDE
     while True:
-        stop = min(mark, size - distance)
-        while left < stop and text.tokens[np.uint64(left)] == text.tokens[np.uint64(left + distance)]:
-            left += 1
+        left = _first_difference(text, left, distance, min(mark, size - distance))
         if left < mark:
             break
         slot = _mixed(mark, distance) & (len(text.memory) - 1)
@@ -171,18 +189,29 @@ def _between(text: _Text, first: int, stop: int, start: int, words: Ints) -> int
 
 
 @inlined
+def _fetch(text: _Text, position: int) -> None:
+    """Ask for the two cache lines of tokens from `position`."""
+    address = np.int64(text.tokens.ctypes.data) + position * text.tokens.itemsize
+    prefetch(address)
+    prefetch(address + 64)
+
+
+@inlined
 def _set_keys(text: _Text, group: Ints, depth: int, turn: int) -> None:
-    for member in range(len(group)):  # Before a pivot too: this loop has no branch, so its cache misses overlap.
+    pivot = group[_mixed(group[0], depth) * len(group) >> 31] & _POSITION
+    previous = key = 0
+    for member in range(min(len(group), _AHEAD)):
+        _fetch(text, (group[member] & _POSITION) + depth)
+    for member in range(len(group)):
+        if member + _AHEAD < len(group):
+            _fetch(text, (group[member + _AHEAD] & _POSITION) + depth)
         position = group[member] & _POSITION
-        group[member] = _next_tokens(text, position + depth) << 32 | position
-    if _by_pivot(turn):
-        pivot = group[_mixed(group[0], depth) * len(group) >> 31] & _POSITION
-        previous = key = 0
-        for member in range(len(group)):
-            position = group[member] & _POSITION
+        if _by_pivot(turn):
             key = _agreement(text, position, pivot, depth, previous, key)
-            group[member] = key << 32 | position
-            previous = position
+        else:
+            key = _next_tokens(text, position + depth)
+        group[member] = key << 32 | position
+        previous = position
 
 
 @inlined
@@ -232,10 +261,16 @@ def _refine(text: _Text, words: Ints, start: int, stop: int, depth: int, turn: i
     large = []
     levels = [(stop, depth, turn)]
     spare = np.empty(_LARGE, np.int64)
+    fetched = start
     while levels:
         if start == stop:
             stop, depth, turn = levels.pop()
             continue
+        if len(levels) == 1:
+            for ahead in range(max(start, fetched), min(stop, start + _AHEAD)):
+                word = words[np.uint64(ahead)]
+                _fetch(text, (word & _POSITION) + (_FAR - abs(word >> 32) if _by_pivot(turn) else depth + text.width))
+            fetched = start + _AHEAD
         key = words[start] >> 32
         end = start + 1
         while end < stop and words[np.uint64(end)] >> 32 == key:

@@ -29,7 +29,8 @@ def by_ranges(tokens, vocabulary, ranges):
 def test_the_ranges_are_the_sorted_suffixes(runs, copies, ranges, vocabulary):
     text = [token for run in runs for token in run] * copies
     expected = sorted(range(len(text)), key=lambda start: text[start:])
-    assert np.concatenate(by_ranges(np.array(text, np.uint16), vocabulary, ranges)).tolist() == expected
+    tokens = np.array(text, np.uint16 if vocabulary < 65_536 else np.uint32)
+    assert np.concatenate(by_ranges(tokens, vocabulary, ranges)).tolist() == expected
 
 
 def hard_texts():
