@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 
 import spanwise
-from benchmarks.measure import Report, median_seconds, one_core, require, run_spanwise, seconds
+from benchmarks.measure import Report, median_seconds, one_core, require, run_parts, run_spanwise, seconds
 
 TEXT_TOKENS = 200_000
 QUERIES = 200_000
+SMALL_SHARE = 19 / 1105
 
 
 def held_out(options: argparse.Namespace, index: spanwise.Index) -> dict[str, np.ndarray]:
@@ -51,10 +52,8 @@ def speeds(index: spanwise.Index, text: np.ndarray) -> dict[str, float]:
 
 
 def build(report: Report, options: argparse.Namespace) -> None:
-    files = [file for number, file in enumerate(sorted(options.debian.iterdir())) if number % 3 < 2]
-    run = run_spanwise(
-        "index", options.corpus / "reference", *files, "--name", "billion", "--workspace", options.workspace
-    )
+    files = options.corpus / "reference", *indexed_files(options)
+    run = run_spanwise("index", *files, "--name", "billion", "--workspace", options.workspace)
     tokens = run.result["tokens"]
     minutes = run.wall_seconds / 60
     stages = json.dumps(run.result["timings"])
@@ -66,15 +65,36 @@ def build(report: Report, options: argparse.Namespace) -> None:
 
 
 def queries(report: Report, options: argparse.Namespace) -> None:
+    """Code has hardly a match in novels, so it is also timed in 19M tokens of the same sources."""
+    large = spanwise.open_index("billion", options.workspace)
     spanwise.index(options.corpus / "reference", name="books", workspace=options.workspace)
-    small, large = (spanwise.open_index(name, options.workspace) for name in ("books", "billion"))
+    spanwise.index(sample(options), name="sources", workspace=options.workspace)
     for name, text in held_out(options, large).items():
         check_counts(large, ngrams(text, 16))
-        before = speeds(small, text)
-        for query, speed in speeds(large, text).items():
-            ratio = before[query] / speed
-            rates = f"{speed:,.0f} a second", f"19M tokens: {before[query]:,.0f}"
-            report.add(f"`{query}`, {name}", *rates, f"{ratio:.1f} times slower", "4 times", ratio <= 4)
+        after = speeds(large, text)
+        for small in (spanwise.open_index(each, options.workspace) for each in ("books", "sources")):
+            before = speeds(small, text)
+            for query, speed in after.items():
+                ratio = before[query] / speed
+                rates = (
+                    f"{speed:,.0f} a second",
+                    f"{small.token_count / 1e6:.0f}M of {small.name}: {before[query]:,.0f}",
+                )
+                report.add(f"`{query}`, {name}", *rates, f"{ratio:.1f} times slower", "4 times", ratio <= 4)
+
+
+def indexed_files(options: argparse.Namespace) -> list[Path]:
+    return [file for number, file in enumerate(sorted(options.debian.iterdir())) if number % 3 < 2]
+
+
+def sample(options: argparse.Namespace) -> Path:
+    """Return a file with about 19M tokens of the indexed sources' documents."""
+    target = options.workspace / "sample.jsonl"
+    if not target.exists():
+        generator = np.random.default_rng(0)
+        lines = (line for file in indexed_files(options) for line in pa.input_stream(file).read().splitlines(True))
+        target.write_bytes(b"".join(line for line in lines if generator.random() < SMALL_SHARE))
+    return target
 
 
 def check_counts(index: spanwise.Index, queries: list[list[int]]) -> None:
@@ -127,7 +147,7 @@ def peer(report: Report, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "corpus").mkdir()
-        for file in sorted(options.debian.resolve().iterdir())[::7]:
+        for file in sorted(options.debian.resolve().iterdir())[::8]:
             (folder / "corpus" / file.name).symlink_to(file)
         ours = build(folder / "corpus", folder / "workspace")
         index = spanwise.open_index("books", folder / "workspace")
@@ -135,18 +155,5 @@ def peer(report: Report, options: argparse.Namespace) -> None:
         compare_counts_with_peer(index, ngrams(held_out(options, index)["code"], 2000), folder / "infini-gram")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (build, queries, cold, peer)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for folder in ("corpus", "debian", "workspace"):
-        parser.add_argument(folder, type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    options = parser.parse_args()
-    report = Report()
-    for part in options.parts:
-        parts[part](report, options)
-    report.print()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, ("corpus", "debian", "workspace"), (build, queries, cold, peer))

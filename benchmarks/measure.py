@@ -1,5 +1,6 @@
 """Timing, peak memory, and the table that a benchmark prints."""
 
+import argparse
 import json
 import os
 import platform
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,6 +94,20 @@ class Report:
         print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
         for row in [("Work", "Spanwise", "Against", "Result", "Target", ""), ("---",) * 6, *self.rows]:
             print(f"| {' | '.join(row)} |")
+
+
+def run_parts(about: str, folders: Sequence[str], parts: Sequence[Callable[..., None]]) -> None:
+    """Call the parts that the command line names after the folders, or else all, and print their report."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for folder in folders:
+        parser.add_argument(folder, type=Path)
+    parser.add_argument("parts", nargs="*", default=list(named))
+    options = parser.parse_args()
+    report = Report()
+    for part in options.parts:
+        named[part](report, options)
+    report.print()
 
 
 def require(agrees: bool, what: str) -> None:

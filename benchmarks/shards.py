@@ -16,7 +16,7 @@ import numpy as np
 
 import spanwise
 from benchmarks.billion import ngrams, speeds
-from benchmarks.measure import Report, median_seconds, require
+from benchmarks.measure import Report, median_seconds, require, run_parts
 
 ADDITIONS = 200
 SHARDS = (4, 16, 64)
@@ -110,18 +110,5 @@ def hosted(_: Report, options: argparse.Namespace) -> None:
             print(f"| {name} | {len(own.shards)} | {' | '.join(cells)} |", flush=True)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (grow, additions, hosted)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("workspace", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    options = parser.parse_args()
-    report = Report()
-    for part in options.parts:
-        parts[part](report, options)
-    report.print()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, ("corpus", "workspace"), (grow, additions, hosted))
