@@ -1,6 +1,6 @@
 """The settings of `index` and `compact`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -40,6 +40,10 @@ class IndexConfig(TextsConfig):
         ):
             raise ValueError("--shard-tokens merges nothing, so it takes no --unit-tokens or --largest-shard.")
         return self
+
+    def result_settings(self) -> dict[str, Any]:
+        """Merging changes no answer, so a run that merges replaces one with shards of its units' size."""
+        return super().result_settings() | {"shard_tokens": self.shard_tokens or self.unit_tokens}
 
 
 class CompactConfig(WorkflowConfig):
