@@ -21,7 +21,7 @@ class GenerateConfig(DeviceConfig):
     prompts: Paths = Field(description="Text with one prompt a line; or JSONL, CSV or Parquet with prompt or messages.")
     model: PathText = Field(description=f"A causal language model: {MODEL}.")
     draft: Annotated[list[DraftName], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
-        ["none", "gim"], min_length=1, description="The drafts to compare. none is plain decoding; gim-tree is fastest."
+        ["none", "gim"], min_length=1, description="The drafts to compare. none is plain decoding."
     )
     index: Text | None = Field(None, description="An index that gim also copies from: NAME, or NAME@VERSION.")
     matcher: PathText | None = Field(None, description="A matcher, or a model, for gim's fuzzy matches in the context.")
