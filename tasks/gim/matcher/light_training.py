@@ -35,6 +35,8 @@ _WARM_UP = 0.03
 _STATE_LENGTH = math.sqrt(DIMENSIONS)
 _AVERAGED_POSITIONS = 16_384
 _STEPS_IN_A_POINT = 50  # Of the loss curve.
+# With these instructions a product of matrices is five times faster than in float32; without them, slower.
+_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class LightTraining:
@@ -74,8 +76,9 @@ class LightTraining:
         candidates, targets = map(torch.from_numpy, np.unique(following, return_inverse=True))
         inputs = self._inputs(recent).requires_grad_()
         outputs = self.tables["next_tokens"].index_select(0, candidates).requires_grad_()
-        logits = torch.addmm(self._biases[candidates], _STATE_LENGTH * self._states(inputs), outputs.T)
-        loss = functional.cross_entropy(logits, targets)
+        with torch.autocast("cpu", torch.bfloat16, enabled=_HAS_BFLOAT16):
+            products = _STATE_LENGTH * self._states(inputs) @ outputs.T
+        loss = functional.cross_entropy(products + self._biases[candidates], targets)
         to_inputs, to_outputs, *to_layers = torch.autograd.grad(loss, [inputs, outputs, *self.layers.values()])
 
         share = rate_share(self.done, self.steps, _WARM_UP)
@@ -127,7 +130,7 @@ class LightTraining:
         return torch.cat([self.tables["tokens"][:, :width].index_select(0, tokens) for width, tokens in columns], 1)
 
     def _states(self, inputs: Tensor) -> Tensor:
-        return functional.normalize(forward(self.layers, inputs), dim=1)
+        return functional.normalize(forward(self.layers, inputs).float(), dim=1)
 
     def _update(self, table: str, rows: Tensor, gradients: Tensor, share: float) -> None:
         squares = self.tables[f"{table}_squares"].index_add_(0, rows, gradients.square().mean(1))
