@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 import spanwise
 from spanwise import InputError
 from spanwise.tasks.gim.predict.catalogue import METHODS
+from spanwise.workflows.distill import run as distill_run
 from spanwise.workflows.evaluate import assignments
 from tests.support import models
 from tests.support.corpora import random_documents, write_jsonl
@@ -54,6 +55,15 @@ def test_distill_logs_its_curves_and_a_rerun_trains_nothing(study, tiny_model):
     again = spanwise.distill(corpus, name="small", teacher=tiny_model, workspace=here["workspace"], **RECIPE)
     assert again.summary["version"] == distilled.summary["version"]
     assert all(row["units"] == row["reused"] for row in again.table("timings").to_pylist())
+
+
+def test_a_student_learns_as_much_from_reduced_vectors(study, tiny_model, tmp_path, monkeypatch):
+    _, corpus, from_whole, _ = study
+    monkeypatch.setattr(distill_run, "_SAMPLE_TOKENS", 1000)
+    settings = RECIPE | {"name": "reduced", "teacher": tiny_model, "teacher_dimensions": 16, "workspace": tmp_path}
+    loss = spanwise.distill(corpus, **settings).summary["validation_loss"]
+    assert {np.load(file).shape[-1] for file in tmp_path.glob("units/teacher/*/*/teacher.npy")} == {16, 2048}
+    assert loss == pytest.approx(from_whole.summary["validation_loss"], rel=0.25)
 
 
 @pytest.mark.long
@@ -151,6 +161,63 @@ def test_search_and_explain_in_a_fresh_process(study, tmp_path):
     assert "corpus-fuzzy" in (tmp_path / "page.html").read_text()
 
 
+def test_an_index_trains_its_own_matcher_and_keeps_it_as_the_corpus_grows(study, words, tmp_path):
+    here = {"workspace": study[0]["workspace"]}
+    corpus = write_jsonl(tmp_path / "corpus/a.jsonl", CORPUS).parent
+    spanwise.index(corpus, name="light", tokenizer=words, **here)
+    first = spanwise.embed("light", **here)
+    assert first.summary["positions"] == sum(map(len, CORPUS))
+    assert first.table("curves").num_rows
+
+    added = random_documents(7, 2, 100, 12)
+    write_jsonl(corpus / "b.jsonl", added, "new")
+    spanwise.index(corpus, name="light", tokenizer=words, **here)
+    held_out = write_jsonl(tmp_path / "held.jsonl", random_documents(1, 1, 100, 12))
+    (warning,) = spanwise.evaluate(held_out, index="light", methods="mixture", **here).warnings
+    assert warning.startswith("corpus-fuzzy is left out")
+    second = spanwise.embed("light", **here)
+    assert (second.summary["parts"], second.summary["parts_reused"]) == (2, 1)
+    assert "train" not in second.table("timings")["stage"].to_pylist()
+
+    text = spell(added[1][:20])
+    # Random text teaches nothing, so all the places that end in one token are about equally near.
+    found = command_json("search", "light", text, "--fuzzy", "--limit", "1000", "--workspace", here["workspace"])
+    similarity = {(span["document"], span["position"]): span["similarity"] for span in found["occurrences"]}
+    assert similarity["new1", 20] == pytest.approx(1, abs=0.02)
+    explained = spanwise.explain(text, index="light", **here)
+    assert "corpus-fuzzy" in [evidence.source for evidence in explained.sources]
+    documents = {f"{prefix}{n}": d for prefix, each in (("d", CORPUS), ("new", added)) for n, d in enumerate(each)}
+    for matcher in (None, "small"):
+        run = spanwise.evaluate(held_out, index="light", matcher=matcher, methods="corpus-fuzzy", **here)
+        for row in run.table("predictions").to_pylist():
+            assert [*documents[row["evidence_document"]], 3][row["evidence_position"]] == row["predicted"]
+
+
+@pytest.mark.parametrize("matcher", [None, "small"])
+def test_a_fuzzy_index_outlives_a_merge_and_is_the_same_when_built_after_one(study, words, tmp_path, matcher):
+    here = {"workspace": study[0]["workspace"]}
+    name = f"merged-{matcher}"
+    corpus = tmp_path / "corpus"
+    for number in range(3):
+        write_jsonl(corpus / f"{number}.jsonl", CORPUS[number::3], f"{number}-")
+        indexed = spanwise.index(corpus, name=name, tokenizer=words, shard_tokens="1M", **here)
+    built = spanwise.embed(name, matcher=matcher, **here).summary
+
+    def neighbours():
+        return spanwise.search(name, spell(CORPUS[8][:20]), fuzzy=True, limit=1000, **here).occurrences
+
+    before = neighbours()
+    assert ("2-2", 20) in [(span.document, span.position) for span in before]
+    assert spanwise.compact(name, **here).summary["shards"] == 1
+    spanwise.remove(f"index/{name}@{indexed.summary['version']}", **here)
+    assert neighbours() == before
+    assert spanwise.embed(name, matcher=matcher, **here).summary == built | {"parts_reused": 3}
+
+    spanwise.remove(f"fuzzy/{name}", **here)
+    assert spanwise.embed(name, matcher=matcher, **here).summary["parts_reused"] == 0
+    assert neighbours() == before
+
+
 def test_other_tokenizers_and_impossible_requests_are_refused_by_name(study, tiny_model, tmp_path):
     here, corpus, *_ = study
     other = models.tiny_model(tmp_path / "other", word_tokenizer(tmp_path / "other.json", 300, prefix="x"))
@@ -164,6 +231,7 @@ def test_other_tokenizers_and_impossible_requests_are_refused_by_name(study, tin
             "the matcher 'small' has.*but the model.*other",
         ),
         (spanwise.embed, "test", {"matcher": other, "workspace": here["workspace"]}, "the index 'test' has.*other"),
+        (spanwise.embed, "test", {"keep_vectors": True, "workspace": here["workspace"]}, "or pass --matcher"),
         (spanwise.distill, corpus, recipe | {"student": other}, "the teacher.*but the student.*other"),
         (spanwise.distill, corpus, recipe | {"layers": 3}, "has 2 layers"),
         (spanwise.distill, corpus, recipe | {"train_workers": 3}, "multiple of --train-workers"),
