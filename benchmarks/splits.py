@@ -37,12 +37,17 @@ class Splits:
     training: list[Path]  # The reference less its last file, whose novels are for validation.
     smaller: dict[str, Path]  # The openings of the training novels: a hundredth and a tenth of the reference's size.
     training_code: list[Path]
+    fitting_code: list[Path]  # The modules among those that the gate is fitted on.
     fitting: list[Path]  # What the default gate is fitted on.
     validation: list[Path]
     test: list[Path]
+    validation_prose: list[Path]  # Further kinds of prose.
+    test_prose: list[Path]
+    long: list[Path]  # Test texts of one long document each.
 
 
-def prepare(corpus: Path, folder: Path) -> Splits:
+def prepare(corpus: Path, folder: Path, essays: Path | None = None) -> Splits:
+    """Write the splits to `folder`. Without `essays`, they have no further kinds of prose."""
     reference = sorted((corpus / "reference").glob("*.jsonl.gz"))
     training = [book for file in reference[:-1] for book in _books(file)]
     left_out = _books(reference[-1])
@@ -54,7 +59,9 @@ def prepare(corpus: Path, folder: Path) -> Splits:
     library = Path(sysconfig.get_path("stdlib"))
     valid, test = ((corpus / "wikitext-2-raw" / f"wiki.{part}.raw").read_text() for part in ("valid", "test"))
     wikis = {  # Only the start of the validation file is scored.
-        "fitting": _excerpts({f"wiki.valid.raw, part {part}": valid[part * len(valid) // 9 :] for part in range(2, 8)}, 4.4),
+        "fitting": _excerpts(
+            {f"wiki.valid.raw, part {part}": valid[part * len(valid) // 9 :] for part in range(2, 8)}, 4.4
+        ),
         "validation": {"wiki.valid.raw": valid},
         "test": {"wiki.test.raw": test},
     }
@@ -73,10 +80,28 @@ def prepare(corpus: Path, folder: Path) -> Splits:
     }
     held_out = {library / f"{name}.py" for split in ("validation", "test") for name in _CODE[split]}
     code_files = [file for file in standard_library() if file not in held_out]
-    return Splits(reference, reference[:-1], smaller, code_files, sets["fitting"], sets["validation"], sets["test"])
+    prose = _prose(corpus.parent / "translations", essays, folder) if essays else {split: [] for split in _PROSE}
+    long = {
+        "books": _excerpts({"frankenstein": novels["test"]["shelley-frankenstein"]}, 4.2),
+        "wikitext": wikis["test"],
+        "code": _excerpts({"tarfile": (library / "tarfile.py").read_text()}, 2.3),
+    }
+    return Splits(
+        reference=reference,
+        training=reference[:-1],
+        smaller=smaller,
+        training_code=code_files,
+        fitting_code=[library / f"{name}.py" for name in _CODE["fitting"]],
+        fitting=sets["fitting"] + prose["fitting"],
+        validation=sets["validation"],
+        test=sets["test"],
+        validation_prose=prose["validation"],
+        test_prose=prose["test"],
+        long=[_write(folder / "long" / f"{kind}.jsonl", texts) for kind, texts in long.items()],
+    )
 
 
-def prepare_prose(translations: Path, essays: Path, folder: Path) -> dict[str, list[Path]]:
+def _prose(translations: Path, essays: Path, folder: Path) -> dict[str, list[Path]]:
     """Write further kinds of prose, and return each split's files. `essays` is from Debian's package `anarchism`."""
 
     def read(name: str) -> str:
@@ -86,7 +111,9 @@ def prepare_prose(translations: Path, essays: Path, folder: Path) -> dict[str, l
 
     return {
         split: [
-            _write(folder / split / f"{kind}.jsonl", _excerpts({name: read(name) for name in names}, 4, PROSE_POSITIONS))
+            _write(
+                folder / split / f"{kind}.jsonl", _excerpts({name: read(name) for name in names}, 4, PROSE_POSITIONS)
+            )
             for kind, names in kinds.items()
         ]
         for split, kinds in _PROSE.items()

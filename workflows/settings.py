@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from spanwise.storage.readers.formats.options import Format, ReadOptions, TextDocuments
-from spanwise.workflows.config import CLUSTER, Config, PathText, Text, WorkflowConfig
+from spanwise.workflows.config import ADDED, CLUSTER, Config, PathText, Text, WorkflowConfig
 
 
 def _known_encoding(name: str) -> str:
@@ -113,6 +113,14 @@ class SourcesConfig(NeighboursConfig, PrecisionConfig):
     matcher: PathText | None = Field(None, description=f"{MATCHER_HELP} Without one, only exact matches are used.")
     gate: Text | None = Field(
         None, description="A gate that `evaluate --fit-gate` stored. Default: the one that ships."
+    )
+    classic_gate: Annotated[bool, ADDED] = Field(
+        False, description="Use the shipped classic gate, which has fewer sources and no emphases; or fit from it."
+    )
+    gim_rule: Annotated[Literal["gated", "paper"] | None, ADDED] = Field(
+        None,
+        description="Where gim's exact match is short, take fuzzy if the gate agrees, or as in the paper always. "
+        "Default: gated, but paper with another --threshold or a classic gate.",
     )
     temperature: float | None = Field(
         None, ge=1e-3, description="Of the context's fuzzy weights. Default: 0.04, or 0.1 with a model as matcher."

@@ -1,7 +1,7 @@
 """Opening the sources that a config names, and checking that they fit together."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.workspace.layout import Workspace
@@ -19,7 +19,7 @@ from spanwise.workflows.distill import MATCHER
 from spanwise.workflows.embed import FUZZY_INDEX
 from spanwise.workflows.evaluate import GATE
 from spanwise.workflows.index import INDEX
-from spanwise.workflows.settings import GPT2, SourcesConfig
+from spanwise.workflows.settings import DEFAULT_THRESHOLD, GPT2, SourcesConfig
 
 
 def resolve_sources(
@@ -45,8 +45,8 @@ def resolve_sources(
         tokenizer.identity.require_same(other_tokenizer.identity, owner, other)
     keys = [matcher.key] if matcher else []
     fuzzy_index = FuzzyIndex.find(workspace.artifacts(FUZZY_INDEX), index, keys) if index else None
-    gates = workspace.artifacts(GATE)
-    gate = Gate.stored(gates.open(config.gate).require_valid()) if config.gate and stored_gate else default_gate()
+    stored = config.gate and stored_gate and workspace.artifacts(GATE).open(config.gate).require_valid()
+    gate = Gate.stored(stored) if stored else default_gate(config.classic_gate)
     return Sources(tokenizer, gate, index, matcher, fuzzy_index, model)
 
 
@@ -82,6 +82,13 @@ def caveats(workspace: Workspace, sources: Sources, context_length: float = math
             f"the matcher reads up to {matcher.window} tokens whatever the --context-length, so at {context_length} "
             "the fuzzy sources know more of the text than the others."
         )
+
+
+def is_gated(config: SourcesConfig, thresholds: Sequence[int], gate: Gate) -> bool:
+    """Return whether the gate has a say in which source `gim` takes."""
+    if config.gim_rule:
+        return config.gim_rule == "gated"
+    return list(thresholds) == [DEFAULT_THRESHOLD] and not gate.is_classic
 
 
 def tuning_of(config: SourcesConfig, matcher: Matcher | None, llm_weight: float = 1) -> Tuning:

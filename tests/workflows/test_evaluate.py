@@ -6,8 +6,11 @@ import pytest
 
 import spanwise
 from spanwise import InputError
+from spanwise.tasks.gim.predict.gate import default_gate
 from spanwise.workflows.evaluate import assignments
 from spanwise.workflows.evaluate import run as evaluate
+from spanwise.workflows.evaluate.config import EvaluateConfig
+from spanwise.workflows.sources import is_gated
 from tests.support import oracles
 from tests.support.corpora import random_documents, write_jsonl
 from tests.support.models import END, spell, word_tokenizer
@@ -35,6 +38,7 @@ def test_every_row_equals_brute_force(here, tmp_path, monkeypatch):
         methods="infinigram,exact,gim",
         **here,
     )
+    assert (here["workspace"] / "figures" / run.run_id / "accuracy_by_context_length.png").exists()
     rows = run.table("predictions").to_pylist()
     places = [(f"h{number}", at) for number, document in enumerate(HELD_OUT) for at in range(1, len(document))]
     assert Counter((row["document"], row["position"]) for row in rows) == dict.fromkeys(places, 6)
@@ -175,3 +179,33 @@ def test_real_books(real_data, workspace):
     run = spanwise.evaluate(corpus / "eval-books/wells*", index="books", max_tokens="10k", **here)
     accuracy = {row["method"]: row["accuracy"] for row in run.summary["scores"]}
     assert 0.08 < accuracy["exact"] < accuracy["infinigram"] < accuracy["gim"] < accuracy["mixture"] < 0.27
+
+
+def test_a_classic_gate_stays_classic_when_it_is_fitted_again(here, tmp_path):
+    fit = write_jsonl(tmp_path / "fit.jsonl", random_documents(2, 3, 70, 6))
+    held_out = write_jsonl(tmp_path / "held.jsonl", HELD_OUT)
+
+    def source_names(**settings):
+        spanwise.evaluate(held_out, methods="exact", fit_gate=fit, **here, **settings)
+        explanation = spanwise.explain("w1 w2 w4 w1", method="mixture", gate=settings["gate"], **here)
+        return {each.source for each in explanation.sources}
+
+    classic = source_names(gate="old", classic_gate=True)
+    assert source_names(gate="old", seed=1) == classic
+    assert source_names(gate="new") - classic >= {"context-skip", "context-recent"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "gated"),
+    [
+        ({}, True),
+        ({"gim_rule": "paper"}, False),
+        ({"threshold": 9}, False),
+        ({"threshold": "5,9"}, False),
+        ({"classic_gate": True}, False),
+        ({"threshold": 9, "classic_gate": True, "gim_rule": "gated"}, True),
+    ],
+)
+def test_gim_asks_the_gate_unless_the_settings_are_of_the_papers_rule(settings, gated):
+    config = EvaluateConfig.parse({"texts": "held.txt"} | settings)
+    assert is_gated(config, config.threshold, default_gate(config.classic_gate)) == gated

@@ -8,7 +8,7 @@ from spanwise.workflows.evaluate.tables import LM_ABLATIONS, LM_MATCH_LENGTHS, L
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.spec import Reference, Workflow
 
-GATE = ArtifactKind("gate")
+GATE = ArtifactKind("gate", format_version=2)
 
 SPEC = Workflow(
     "evaluate",

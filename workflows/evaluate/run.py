@@ -18,7 +18,7 @@ from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.evaluate.assignments import assign
 from spanwise.workflows.evaluate.config import DEFAULT_GATE, EvaluateConfig
-from spanwise.workflows.evaluate.gates import VERBATIM_WARNING, collect_statistics, fit_gate
+from spanwise.workflows.evaluate.gates import VERBATIM_WARNING, collect_statistics, fit_gate, starting_gate
 from spanwise.workflows.evaluate.tables import (
     LM_ABLATIONS,
     LM_MATCH_LENGTHS,
@@ -28,12 +28,13 @@ from spanwise.workflows.evaluate.tables import (
     EvaluateSummary,
 )
 from spanwise.workflows.reading import find_texts, run_name
-from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
+from spanwise.workflows.sources import caveats, is_gated, resolve_sources, tuning_of
 
 # The tokens in a unit's windows, so that it takes from seconds to a minute.
 _UNIT_TOKENS = 131_072
 _FEWEST_UNIT_TOKENS = 8192
 _TOKENS_A_SECOND = 20_000  # Of exact matching, on one CPU, against one shard.
+_MIXED_TOKENS_A_SECOND = 5000
 
 
 def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
@@ -43,7 +44,11 @@ def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
     sources = resolve_sources(job.workspace, config, config.llm, stored_gate=not gate_files)
     methods = sources.check(config.methods)
     _check(config, sources)
-    variants = sources.variants(methods, config.threshold, config.ablate)
+    if gate_files:
+        sources = replace(sources, gate=starting_gate(job.workspace, config))
+    variants = sources.variants(
+        methods, config.threshold, config.ablate, is_gated(config, config.threshold, sources.gate)
+    )
     tuning = tuning_of(config, sources.matcher, config.llm_weight)
 
     job.start(config.name or run_name(files))
@@ -69,7 +74,7 @@ def evaluate(job: Job, config: EvaluateConfig) -> EvaluateSummary:
         Unit(
             unit_key(settings, task),
             partial(work, task),
-            math.inf if matcher or with_model else _seconds(task, sources),
+            math.inf if matcher or with_model else _seconds(task, sources, "mixture" in methods),
         )
         for task in plan
     ]
@@ -100,9 +105,10 @@ def _unit_tokens(sources: Sources, with_model: bool) -> int:
     return _FEWEST_UNIT_TOKENS if with_model else max(_FEWEST_UNIT_TOKENS, _UNIT_TOKENS // math.ceil(shards / 4))
 
 
-def _seconds(task: Assignment, sources: Sources) -> float:
+def _seconds(task: Assignment, sources: Sources, mixing: bool) -> float:
     shards = len(sources.index.shards) if sources.index else 1
-    return (task.stop - task.start) * task.context_length / task.stride * math.ceil(shards / 4) / _TOKENS_A_SECOND
+    rate = _MIXED_TOKENS_A_SECOND if mixing and not sources.gate.is_classic else _TOKENS_A_SECOND
+    return (task.stop - task.start) * task.context_length / task.stride * math.ceil(shards / 4) / rate
 
 
 def _publish(job: Job, scores: Scores, sources: Sources, config: EvaluateConfig) -> None:

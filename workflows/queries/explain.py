@@ -8,7 +8,7 @@ from spanwise.tasks.gim.predict.explanation import Explanation, explain_next_tok
 from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.workflows.engine.hosts import hosts_at
 from spanwise.workflows.queries.config import ExplainConfig
-from spanwise.workflows.sources import caveats, resolve_sources, tuning_of
+from spanwise.workflows.sources import caveats, is_gated, resolve_sources, tuning_of
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,11 @@ def explain(config: ExplainConfig) -> Explanation:
 
 
 def _explain(config: ExplainConfig, sources: Sources) -> Explanation:
-    (method,) = sources.check([config.method or ("mixture" if sources.matcher or sources.fuzzy_index else "gim")])
+    methods = sources.check([config.method or ("mixture" if sources.matcher or sources.fuzzy_index else "gim")])
+    thresholds = [config.threshold]
+    (variant,) = sources.variants(methods, thresholds, ablate=False, gated=is_gated(config, thresholds, sources.gate))
     tuning = tuning_of(config, sources.matcher)
-    explanation = explain_next_token(sources, tuning, config.text, method, config.threshold, config.top, config.spans)
+    explanation = explain_next_token(sources, tuning, config.text, variant, config.top, config.spans)
     if config.html:
         from spanwise.tasks.gim.predict.page import explanation_page
 

@@ -54,7 +54,8 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
         )
     )
     for candidate in explanation.candidates:
-        console.print(f"\n{candidate.probability:6.1%}  {quoted(candidate.text)}", style="bold")
+        emphasis = "" if candidate.emphasis == 1 else f"  (emphasis {candidate.emphasis:.2f})"
+        console.print(f"\n{candidate.probability:6.1%}  {quoted(candidate.text)}{emphasis}", style="bold")
         shown = candidate.contributions[:_SOURCES_SHOWN]
         others = candidate.contributions[_SOURCES_SHOWN:]
         for part in shown:
@@ -71,6 +72,8 @@ def show_explanation(console: Console, explanation: Explanation) -> None:
 def _match_text(evidence: Evidence) -> str:
     if evidence.similarity is not None:
         return f"best similarity {evidence.similarity:.2f}"
+    if evidence.favours:
+        return f"favours {evidence.favours}"
     if evidence.occurrences is None:
         return "smoothed token frequencies"
     if not evidence.match_length:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,11 @@ class Batch:
     def documents(self) -> Ints:
         """The number of each position's document."""
         return self._spread([window.document for window in self.windows])
+
+    def starting_earlier(self, positions: int) -> Batch:
+        """Return the batch in which each window also scores so many positions before its own, if it has them."""
+        longer = [replace(window, scored=max(window.start + 1, window.scored - positions)) for window in self.windows]
+        return replace(self, windows=longer)
 
     def verbatim(self, corpus_lengths: Ints) -> int:
         """Count the positions after a long corpus match, or after one that is the whole of a shorter context."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from spanwise.tasks.gim.predict.scoring import LONGEST_REPORTED
 from spanwise.tasks.gim.predict.tallies import Scores
 from spanwise.tasks.plotting import Figure, label, panels
 from spanwise.tasks.rows import Row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # A method has the same colour in every figure of every run, from Okabe and Ito's palette.
 _PALETTE = ("#0072B2", "#E69F00", "#CC79A7", "#56B4E9", "#009E73", "#D55E00", "#999999", "#333333")
@@ -26,6 +30,8 @@ def draw(scores: Scores) -> Iterator[tuple[str, Figure]]:
         _bars(scores.overall, name_of, "accuracy", "Next-token accuracy, with 95% intervals", "accuracy, %"),
     )
     yield "accuracy_by_match_length", _by_match_length(scores.by_match_length, name_of)
+    if len({row["context_length"] for row in scores.overall}) > 1:
+        yield "accuracy_by_context_length", _by_context_length(scores.overall)
     gaps = [
         row for row in scores.overall if row["gap_closed"] is not None and row["method"] not in ("infinigram", "llm")
     ]
@@ -40,9 +46,9 @@ def draw(scores: Scores) -> Iterator[tuple[str, Figure]]:
         yield "ablations", _bars(scores.ablations, name_of, "difference", title, "change in accuracy, points")
 
 
-def namer(rows: Sequence[Row]) -> Callable[[Row], str]:
-    """Return a function that names a row by its method, and by whichever of its settings vary among `rows`."""
-    varying = [key for key in ("context_length", "threshold") if len({row[key] for row in rows} - {None}) > 1]
+def namer(rows: Sequence[Row], keys: Sequence[str] = ("context_length", "threshold")) -> Callable[[Row], str]:
+    """Return a function that names a row by its method, and by whichever of the settings `keys` vary among `rows`."""
+    varying = [key for key in keys if len({row[key] for row in rows} - {None}) > 1]
 
     def name(row: Row) -> str:
         settings = [f"{key.removesuffix('_length')} {row[key]}" for key in varying if row[key] is not None]
@@ -76,15 +82,32 @@ def _by_match_length(rows: Sequence[Row], name_of: Callable[[Row], str]) -> Figu
     for dataset, panel in axes.items():
         for name, series in datasets[dataset].items():
             drawn = [row for row in series if row["tokens"] >= _FEWEST_DRAWN]
-            lengths = [row["match_length"] for row in drawn]
-            colour = _COLOURS[series[0]["method"]]
-            value, low, high = _percentages(drawn, "accuracy")
-            panel.plot(lengths, value, marker="o", markersize=3, color=colour, label=name)
-            panel.fill_between(lengths, low, high, color=colour, alpha=0.1, linewidth=0)
+            _accuracy_line(panel, drawn, "match_length", name, series[0]["method"])
         panel.set(title=label(dataset), xlabel="match length, tokens", ylabel="accuracy, %", ylim=(0, 102))
         panel.set_xticks(ticks, [*map(str, ticks[:-1]), f"{LONGEST_REPORTED}+"])
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure
+
+
+def _by_context_length(rows: Sequence[Row]) -> Figure:
+    datasets = _grouped(sorted(rows, key=lambda row: row["context_length"]), namer(rows, ["threshold"]))
+    figure, axes = panels(list(datasets), "Accuracy by context length")
+    ticks = sorted({row["context_length"] for row in rows})
+    for dataset, panel in axes.items():
+        for name, series in datasets[dataset].items():
+            _accuracy_line(panel, series, "context_length", name, series[0]["method"])
+        panel.set(title=label(dataset), xlabel="context length, tokens", ylabel="accuracy, %", xscale="log")
+        panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        panel.minorticks_off()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _accuracy_line(panel: "Axes", rows: Sequence[Row], against: str, name: str, method: str) -> None:
+    lengths = [row[against] for row in rows]
+    value, low, high = _percentages(rows, "accuracy")
+    panel.plot(lengths, value, marker="o", markersize=3, color=_COLOURS[method], label=name)
+    panel.fill_between(lengths, low, high, color=_COLOURS[method], alpha=0.1, linewidth=0)
 
 
 def _grouped(rows: Sequence[Row], name_of: Callable[[Row], str]) -> dict[str, dict[str, list[Row]]]:

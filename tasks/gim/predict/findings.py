@@ -64,6 +64,11 @@ class Findings:
         """How many different tokens each position's distribution has."""
         return self.distributions.bounds[self.rows + 1] - self.distributions.bounds[self.rows]
 
+    @property
+    def top_share(self) -> Floats:
+        """The probability of each position's likeliest token."""
+        return np.asarray(_or(self.distributions.shares, self.distributions.best[self.rows], 0.0))
+
     def top(self) -> Ints:
         """Return the likeliest token at each position, or -1 where nothing was found."""
         return np.asarray(_or(self.distributions.tokens, self.distributions.best[self.rows], -1))

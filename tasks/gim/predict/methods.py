@@ -10,24 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spanwise.storage.filesystem.arrays import Floats, Ints
+from spanwise.storage.filesystem.arrays import Ints
 from spanwise.tasks.gim.ngram.results import Scan
-from spanwise.tasks.gim.predict import mixture
 from spanwise.tasks.gim.predict.batch import Batch
-from spanwise.tasks.gim.predict.catalogue import FAMILIES, NUMBER, SOURCES, UNIGRAM, Family, Tuning, Variant
+from spanwise.tasks.gim.predict.block import Block
+from spanwise.tasks.gim.predict.catalogue import FAMILIES, NAMED, NUMBER, Family, Source, Tuning, Variant
 from spanwise.tasks.gim.predict.context import scan_context
-from spanwise.tasks.gim.predict.evidence import Block, gather
+from spanwise.tasks.gim.predict.evidence import gather
 from spanwise.tasks.gim.predict.findings import Findings
-from spanwise.tasks.gim.predict.gate import Statistics
+from spanwise.tasks.gim.predict.mixture import Mixture
 from spanwise.tasks.gim.predict.sources import Sources
 
-LLM = len(SOURCES)
-SOURCE_NAMES = (*NUMBER, "llm")
-
-_USES: dict[str, tuple[Family, ...]] = {
-    "fuzzy": ("fuzzy",),
-    "corpus-fuzzy": ("corpus-fuzzy",),
-    "gim": ("fuzzy",),
+# The source that a method asks for its whole distribution.
+_ASKS = {"fuzzy": "fuzzy", "corpus-fuzzy": "corpus-fuzzy", "gim": "fuzzy"}
+# The families that the gate mixes for a method. For `gim` it does so only to choose between two sources.
+_MIXES: dict[str, tuple[Family, ...]] = {
+    "gim": ("corpus", "context", "fuzzy"),
     "mixture": FAMILIES,
     "llm+corpus": ("corpus", "corpus-fuzzy"),
 }
@@ -64,6 +62,44 @@ def gim_choice(
     return np.where(fuzzy & (np.maximum(in_corpus, in_context) < threshold), NUMBER["fuzzy"], choice)
 
 
+def gim_choice_in(sources: Sources, block: Block, variant: Variant) -> Ints:
+    """Return the number of the source that `gim` takes at each position of a block in which all three were asked.
+
+    If it is gated, `fuzzy` replaces a short exact match only where the mixture finds its top token no less likely.
+    """
+    block = block.only(mixed_families(variant))
+    corpus, context, fuzzy = map(block.findings.get, ("corpus", "context", "fuzzy"))
+    lengths = corpus.strength if corpus else None, context.strength if context else None
+    if not fuzzy or not (corpus or context):
+        return gim_choice(*lengths, None, None)
+    usable = fuzzy.distinct > 0
+    if variant.gated:
+        in_corpus = gim_choice(*lengths, None, None) == NUMBER["corpus"]
+        exact_top = np.where(in_corpus, corpus.top() if corpus else -1, context.top() if context else -1)
+        mixture = sources.gate.mix(block, sources.unigram)
+        usable &= mixture.contributions(fuzzy.top()).sum(axis=1) >= mixture.contributions(exact_top).sum(axis=1)
+    return gim_choice(*lengths, usable, variant.threshold)
+
+
+def mixed_families(variant: Variant) -> set[Family]:
+    """Return the families of sources that a variant combines."""
+    return {family for family in _MIXES.get(variant.method, ()) if family != variant.without}
+
+
+def ask(sources: Sources, batch: Batch, tuning: Tuning, variants: Collection[Variant], *more: str) -> Iterator[Block]:
+    """Yield the findings that `variants` need, and those of the sources named in `more`."""
+    names = {*more, *(_ASKS[variant.method] for variant in variants if variant.method in _ASKS)}
+    if not sources.matcher:
+        names.discard("fuzzy")  # The stand-in serves the mixture alone.
+    families = {
+        each for variant in variants if variant.method != "gim" or variant.gated for each in mixed_families(variant)
+    }
+    names.update(sources.gate.source_names(families))
+    at_hand = [name for name in NAMED if name in names and NAMED[name].family in sources.families]
+    if at_hand or any(variant.method == "llm" for variant in variants):
+        yield from gather(sources, batch, tuning, at_hand, records=bool(families) and not sources.gate.is_classic)
+
+
 def predict(
     sources: Sources, batch: Batch, tuning: Tuning, variants: Collection[Variant]
 ) -> dict[Variant, Predictions]:
@@ -75,54 +111,54 @@ def predict(
         text, positions = batch.joined(sources.index.end_of_text)
         by_variant[Variant("infinigram")] = Predictions.of(sources.index.scan(text)[positions], "corpus")
 
-    families = {family for variant in variants for family in _USES.get(variant.method, ())} & {*sources.families}
     parts = defaultdict(list)
-    if families or any(variant.method == "llm" for variant in variants):
-        for block in gather(sources, batch, tuning, families):
-            for variant, predictions in _predict_block(sources, block, batch.targets[block.rows], tuning, variants):
-                parts[variant].append(predictions)
+    choices = defaultdict(list)
+    for block in ask(sources, batch, tuning, variants):
+        for variant, predictions in _predict_block(sources, block, tuning, variants):
+            parts[variant].append(predictions)
+        for variant in (variant for variant in variants if variant.gated):
+            choices[variant].append(gim_choice_in(sources, block, variant))
     by_variant |= {variant: Predictions.join(by_block) for variant, by_block in parts.items()}
 
     exact = by_variant[Variant("exact")]
     fuzzy = by_variant.get(Variant("fuzzy"))
-    for variant in (Variant("fuzzy"), Variant("corpus-fuzzy")):
-        if (
-            variant in by_variant
-        ):  # It finds nothing after a single token, or where the lists that were probed are empty.
-            by_variant[variant] = Predictions.chosen(by_variant[variant].predicted < 0, [by_variant[variant], exact])
+    for variant in by_variant.keys() & {Variant("fuzzy"), Variant("corpus-fuzzy")}:
+        # It finds nothing after a single token, or where the lists that were probed are empty.
+        by_variant[variant] = Predictions.chosen(by_variant[variant].predicted < 0, [by_variant[variant], exact])
     for variant in variants:
         if variant.method == "gim":
-            by_variant[variant] = _gim(by_variant.get(Variant("infinigram")), exact, fuzzy, variant)
+            choice = np.concatenate(choices[variant]) if variant.gated else None
+            by_variant[variant] = _gim(by_variant.get(Variant("infinigram")), exact, fuzzy, variant, choice)
     return by_variant
 
 
-def _gim(corpus: Predictions | None, context: Predictions, fuzzy: Predictions | None, variant: Variant) -> Predictions:
-    choice = gim_choice(
-        corpus.match_length if corpus and variant.without != "corpus" else None,
-        context.match_length if variant.without != "context" else None,
-        fuzzy.predicted >= 0 if fuzzy and variant.without != "fuzzy" else None,
-        variant.threshold,
-    )
+def _gim(
+    corpus: Predictions | None, context: Predictions, fuzzy: Predictions | None, variant: Variant, choice: Ints | None
+) -> Predictions:
+    """choice: the gate's, if it has a say. The paper's rule needs no more than the two scans."""
+    if choice is None:
+        choice = gim_choice(
+            corpus.match_length if corpus and variant.without != "corpus" else None,
+            context.match_length if variant.without != "context" else None,
+            fuzzy.predicted >= 0 if fuzzy and variant.without != "fuzzy" else None,
+            variant.threshold,
+        )
     option = (choice == NUMBER["corpus"]) + 2 * (choice == NUMBER["fuzzy"])
     return Predictions.chosen(option, [context, corpus or context, fuzzy or context])
 
 
 def _predict_block(
-    sources: Sources, block: Block, targets: Ints, tuning: Tuning, variants: Collection[Variant]
+    sources: Sources, block: Block, tuning: Tuning, variants: Collection[Variant]
 ) -> Iterator[tuple[Variant, Predictions]]:
+    targets = block.targets
     for name in ("fuzzy", "corpus-fuzzy"):
         if findings := block.findings.get(name):
-            yield Variant(name), _traced(findings, NUMBER[name], findings.top(), targets)
-    methods = {variant.method for variant in variants}
-    if methods & {"mixture", "llm+corpus"}:
-        statistics = Statistics.of(block.findings, len(targets))
+            yield Variant(name), _traced(findings, NAMED[name], findings.top(), targets)
     for variant in variants:
         if variant.method == "mixture":
-            weights = sources.gate.weights(statistics, {*FAMILIES} - {variant.without})
-            yield (
-                variant,
-                _mixed(sources, block, weights, mixture.likeliest(block.findings, sources.unigram, weights), targets),
-            )
+            mixture = sources.gate.mix(block.only(mixed_families(variant)), sources.unigram)
+            yield variant, _mixed(mixture, mixture.likeliest(), targets)
+    methods = {variant.method for variant in variants}
     if sources.llm and methods & {"llm", "llm+corpus"}:
         from spanwise.tasks.models.next_token import next_token_probabilities
 
@@ -130,48 +166,42 @@ def _predict_block(
         rows = np.arange(len(targets))
         unknown = np.full(len(targets), -1)
         best = model.argmax(axis=1)
-        alone = Predictions(unknown, unknown, best, model[rows, best], model[rows, targets], unknown, unknown * 0 + LLM)
-        yield Variant("llm"), alone
+        shares = model[rows, best], model[rows, targets]
+        yield Variant("llm"), Predictions(unknown, unknown, best, *shares, unknown, np.full(len(rows), NUMBER["llm"]))
         if "llm+corpus" in methods:
-            weights = sources.gate.weights(statistics, _USES["llm+corpus"]) * (1 - tuning.llm_weight)
+            mixture = sources.gate.mix(block.only(_MIXES["llm+corpus"]), sources.unigram).scaled(1 - tuning.llm_weight)
             model *= np.float32(tuning.llm_weight)
-            best = (mixture.mix(block.findings, sources.unigram, weights) + model).argmax(axis=1)
-            yield (
-                Variant("llm+corpus"),
-                _mixed(sources, block, weights, best, targets, model[rows, best], model[rows, targets]),
-            )
+            best = np.concatenate([(dense + model[some]).argmax(axis=1) for some, dense in mixture.dense()])
+            yield Variant("llm+corpus"), _mixed(mixture, best, targets, model[rows, best], model[rows, targets])
 
 
-def _traced(findings: Findings, number: int, predicted: Ints, targets: Ints) -> Predictions:
+def _traced(findings: Findings, source: Source, predicted: Ints, targets: Ints) -> Predictions:
     """Describe `predicted` as one source sees it."""
     unknown = np.full(len(targets), -1)
-    fuzzy = SOURCES[number].is_fuzzy
-    length, occurrences = (unknown, unknown) if fuzzy else (findings.strength, findings.totals.astype(np.int64))
-    shares = findings.share(predicted), findings.share(targets)
-    return Predictions(
-        length, occurrences, predicted, *shares, findings.place(predicted), np.full(len(targets), number)
+    length, occurrences = (
+        (findings.strength, findings.totals.astype(np.int64)) if source.is_exact else (unknown, unknown)
     )
+    shares = findings.share(predicted), findings.share(targets)
+    number = np.full(len(targets), NUMBER[source.name])
+    return Predictions(length, occurrences, predicted, *shares, findings.place(predicted), number)
 
 
 def _mixed(
-    sources: Sources,
-    block: Block,
-    weights: Floats,
+    mixture: Mixture,
     predicted: Ints,
     targets: Ints,
     model_predicted: NDArray[Any] | float = 0,
     model_target: NDArray[Any] | float = 0,
 ) -> Predictions:
-    """Describe a weighted sum's predictions, each by the source that gives it most. A model may add its part."""
-    weighted_shares = weights * mixture.source_shares(block.findings, sources.unigram, predicted)
-    weighted_shares = np.column_stack([weighted_shares, np.broadcast_to(model_predicted, len(targets))])
-    hits = (weights * mixture.source_shares(block.findings, sources.unigram, targets)).sum(axis=1) + model_target
-    source = weighted_shares.argmax(axis=1)
+    """Describe a mixture's predictions, each by the source that gives it most. A model may add its part."""
+    parts = np.column_stack([mixture.contributions(predicted), np.broadcast_to(model_predicted, len(targets))])
+    hits = mixture.contributions(targets).sum(axis=1) + model_target
+    numbers = np.array([*(NUMBER[source.name] for source in mixture.sources), NUMBER["llm"]])[parts.argmax(axis=1)]
     length, occurrences, evidence = np.full((3, len(targets)), -1)
-    for number in np.unique(source[source < UNIGRAM]):
-        rows = np.flatnonzero(source == number)
-        seen = _traced(block.findings[SOURCES[number].name][rows], number, predicted[rows], targets[rows])
-        length[rows] = seen.match_length
-        occurrences[rows] = seen.occurrences
-        evidence[rows] = seen.evidence
-    return Predictions(length, occurrences, predicted, weighted_shares.sum(axis=1), hits, evidence, source)
+    for name, findings in mixture.findings.items():
+        if len(rows := np.flatnonzero(numbers == NUMBER[name])):
+            seen = _traced(findings[rows], NAMED[name], predicted[rows], targets[rows])
+            length[rows] = seen.match_length
+            occurrences[rows] = seen.occurrences
+            evidence[rows] = seen.evidence
+    return Predictions(length, occurrences, predicted, parts.sum(axis=1), hits, evidence, numbers)

@@ -13,8 +13,8 @@ from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.gim.ngram.texts import Texts
 from spanwise.tasks.gim.predict.assignment import Assignment
 from spanwise.tasks.gim.predict.batch import Batch
-from spanwise.tasks.gim.predict.catalogue import METHODS, SOURCES, Tuning, Variant
-from spanwise.tasks.gim.predict.methods import SOURCE_NAMES, Predictions, predict
+from spanwise.tasks.gim.predict.catalogue import METHODS, NAMED, NUMBER, SOURCE_NAMES, Tuning, Variant
+from spanwise.tasks.gim.predict.methods import Predictions, predict
 from spanwise.tasks.gim.predict.sources import PinnedSources, Sources
 
 PREDICTION = Algorithm("predicting and scoring tokens", 1)
@@ -22,7 +22,7 @@ PREDICTION = Algorithm("predicting and scoring tokens", 1)
 # Longer matches are rare, so accuracy by match length pools them with this one.
 LONGEST_REPORTED = 16
 
-_IN_CORPUS = [number for number, source in enumerate(SOURCES) if source.in_corpus]
+_IN_CORPUS = [NUMBER[name] for name, source in NAMED.items() if source.in_corpus]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats
 from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.tasks.gim.matcher.fuzzy_index import FuzzyIndex
+from spanwise.tasks.gim.matcher.light import LightMatcher
 from spanwise.tasks.gim.matcher.matcher import Matcher
 from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
 from spanwise.tasks.gim.ngram.shard import Shard
@@ -44,9 +45,16 @@ class Sources:
         return self.tokenizer.identity, self.index and self.index.version, (self.matcher, self.fuzzy_index, self.llm)
 
     @property
+    def stand_in(self) -> LightMatcher | None:
+        """The fuzzy index's own matcher, if it compares the context's spans too, for want of another."""
+        if self.matcher or self.gate.is_classic or not self.fuzzy_index:
+            return None
+        return self.fuzzy_index.own_matcher
+
+    @property
     def families(self) -> list[Family]:
         """The families of sources that can be asked."""
-        available = self.index, True, self.matcher, self.fuzzy_index
+        available = self.index, True, self.matcher or self.stand_in, self.fuzzy_index
         return [family for family, source in zip(FAMILIES, available, strict=True) if source]
 
     @cached_property
@@ -75,14 +83,20 @@ class Sources:
                 )
         return list(methods or (method for method in METHODS if not missing[method]))
 
-    def variants(self, methods: Sequence[str], thresholds: Sequence[int], ablate: bool) -> list[Variant]:
+    def variants(
+        self, methods: Sequence[str], thresholds: Sequence[int], ablate: bool, gated: bool = False
+    ) -> list[Variant]:
         """Return what to score: each method at each threshold that it has, and with `ablate` less each family."""
         variants = []
         for method in methods:
             droppable = [family for family in METHODS[method].ablations if family in self.families]
+            if method == "gim" and self.stand_in:  # It serves the mixture alone.
+                droppable.remove("fuzzy")
             dropped = droppable if ablate and len(droppable) > 1 else []
             for threshold in thresholds if method == "gim" and self.matcher else [None]:
-                variants += [Variant(method, threshold, without) for without in (None, *dropped)]
+                variants += [
+                    Variant(method, threshold, without, gated and threshold is not None) for without in (None, *dropped)
+                ]
         return variants
 
     def pinned(self, tokenizer: StoredTokenizer) -> PinnedSources:

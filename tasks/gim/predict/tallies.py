@@ -11,8 +11,7 @@ import pyarrow as pa
 from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.predict.assignment import Assignment
-from spanwise.tasks.gim.predict.catalogue import METHODS, Variant
-from spanwise.tasks.gim.predict.methods import SOURCE_NAMES
+from spanwise.tasks.gim.predict.catalogue import METHODS, SOURCE_NAMES, Variant
 from spanwise.tasks.gim.predict.scoring import ScoredRange
 from spanwise.tasks.rows import Row
 from spanwise.tasks.stats.intervals import Estimates, ratio_intervals
