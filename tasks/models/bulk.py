@@ -4,6 +4,7 @@ The two carry different versions of Unicode's tables, so they class and normalis
 """
 
 import json
+import threading
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -44,9 +45,16 @@ def fast_encoder(tokenizer: Tokenizer) -> Encoder | None:
     definition = json.loads(tokenizer.definition)
     definition["added_tokens"] = [token for token in definition["added_tokens"] if not token["special"]]
     try:
-        return gigatoken.Tokenizer.from_json(json.dumps(definition)).encode
+        fast = gigatoken.Tokenizer.from_json(json.dumps(definition))
     except (RuntimeError, ValueError):
         return None
+    lock = threading.Lock()
+
+    def encode(text: str) -> Tokens:
+        with lock:  # It raises if a second thread enters.
+            return np.asarray(fast.encode(text))
+
+    return encode
 
 
 class _CheckedEncoder:

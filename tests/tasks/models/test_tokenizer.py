@@ -1,6 +1,10 @@
 import json
 import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import gigatoken
 import numpy as np
 import pytest
 import tokenizers
@@ -112,3 +116,19 @@ def test_what_is_not_a_tokenizer_is_refused_by_name(tmp_path):
         with pytest.raises(InputError, match="could not be loaded") as error:
             hub.load_tokenizer(str(path))
         assert str(path) in str(error.value)
+
+
+def test_threads_take_turns_at_the_fast_encoder(monkeypatch):
+    inside = threading.Lock()
+    encode = gigatoken.Tokenizer.encode
+
+    def slowly(fast, text):
+        assert inside.acquire(blocking=False), "Already borrowed"
+        time.sleep(0.01)
+        inside.release()
+        return encode(fast, text)
+
+    monkeypatch.setattr(gigatoken.Tokenizer, "encode", slowly)
+    with ThreadPoolExecutor(4) as threads:
+        encoded = list(threads.map(bulk.fast_encoder(load_tokenizer(GPT2)), [" the cat"] * 8))
+    assert [ids.tolist() for ids in encoded] == [[262, 3797]] * 8
