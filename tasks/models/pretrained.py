@@ -64,9 +64,9 @@ class Pretrained:
         self._refuse([name for name, weight in absent.items() if id(weight) in weights and "pooler." not in name])
         return used
 
-    def load_with_new_head(self, loader: Any, config: Any) -> tuple[Any, list[str]]:
+    def load_with_new_head(self, loader: Any, config: Any, **options: Any) -> tuple[Any, list[str]]:
         """Return a model whose head is to be trained, and the names of the weights that the checkpoint lacks for it."""
-        network, absent = self._load(loader, config, {"ignore_mismatched_sizes": True})
+        network, absent = self._load(loader, config, options | {"ignore_mismatched_sizes": True})
         backbone = f"{network.base_model_prefix}."
         self._refuse([name for name in absent if name.startswith(backbone) and "pooler." not in name])
         return network, list(absent)

@@ -51,6 +51,7 @@ def recipe(
 ) -> Recipe:
     """Return a trial's recipe. `varying` gives its rank, rates, seed and head."""
     steps = config.steps or math.ceil(config.epochs * math.ceil(data.summary.examples / config.batch_size))
+    steps += varying.get("plain_steps", 0)
     shared = tuple(config.lora_targets), config.batch_size, config.gradient_checkpointing
     return Recipe(model, design, steps, *shared, **varying)
 

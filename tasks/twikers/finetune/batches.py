@@ -1,5 +1,6 @@
 """Batches of examples of about one length, so that little of the work is padding."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,17 +18,22 @@ _SORTED_BATCHES = 50
 TOKENS_ON_A_CPU = 1024
 
 
-def epoch_batches(lengths: Ints, size: int, seed: int, epoch: int) -> list[Ints]:
-    """Return one pass over the examples, as ceil(examples / size) batches of their indices."""
+def epoch_batches(lengths: Ints, size: int, seed: int, epoch: int, *, packed: bool = False) -> list[Ints]:
+    """Return one pass over the examples, as ceil(examples / size) batches of their indices.
+
+    packed: nothing is padded, so a batch is a plain random sample.
+    """
     random = np.random.default_rng([seed, epoch])
     order = random.permutation(len(lengths))
+    if packed:
+        return np.split(order, range(size, len(order), size))
     batches = []
     for pool in np.split(order, range(size * _SORTED_BATCHES, len(order), size * _SORTED_BATCHES)):
         batches += np.split(pool[np.argsort(lengths[pool], kind="stable")], range(size, len(pool), size))
     return [batches[index] for index in random.permutation(len(batches))]
 
 
-def passes(indices: Ints, lengths: Ints, most_tokens: int) -> Iterator[Ints]:
+def passes(indices: Ints, lengths: Ints, most_tokens: int, *, packed: bool = False) -> Iterator[Ints]:
     """Split examples into forward passes of at most `most_tokens`, of which about a fifth at most are padding."""
     indices = indices[np.argsort(-lengths[indices], kind="stable")]
     while len(indices):
@@ -35,8 +41,21 @@ def passes(indices: Ints, lengths: Ints, most_tokens: int) -> Iterator[Ints]:
         padded = np.arange(1, len(candidates) + 1) * candidates[0]
         # A pass has a cost of its own, of some tens of tokens, so a little padding is cheaper than another pass.
         count = int(np.sum(padded - candidates.cumsum() <= np.maximum(padded / 5, 64)))
+        if packed:
+            count = max(1, int(np.sum(lengths[indices].cumsum() <= most_tokens)))
         yield indices[:count]
         indices = indices[count:]
+
+
+def held_out(examples: pa.Table) -> Ints:
+    """Return the indices of a tenth of the examples, and at most 512. Their texts decide, so repeats stay together."""
+    order = np.argsort([zlib.crc32(text.encode()) for text in examples["text"].to_pylist()], kind="stable")
+    return order[: held_out_count(len(examples))]
+
+
+def held_out_count(examples: int) -> int:
+    """Return how many examples `held_out` takes."""
+    return min(max(1, examples // 10), 512)
 
 
 def read_in_passes(network: Any, examples: pa.Table, read: Callable[[list[Row]], Sequence[Row]]) -> list[Row]:

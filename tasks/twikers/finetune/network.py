@@ -15,24 +15,36 @@ from transformers.pytorch_utils import Conv1D
 
 from spanwise.storage.errors import InputError
 from spanwise.tasks.gim.head.attach import add_gim_head
+from spanwise.tasks.models.additions import backbone_of
 from spanwise.tasks.models.causal import Model
-from spanwise.tasks.twikers.finetune.recipe import Recipe
+from spanwise.tasks.twikers.finetune import quantization
+from spanwise.tasks.twikers.finetune.peers import shard
+from spanwise.tasks.twikers.finetune.pieces import attend_in_pieces
+from spanwise.tasks.twikers.finetune.recipe import Quantize, Recipe
 from spanwise.tasks.twikers.kernels.attach import add_twikers
 
 
-def base_copy(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
+def base_copy(recipe: Recipe, outputs: int, padding: int) -> tuple[Any, list[str]]:
     """Return a model with a head of `outputs`, and the names of its layers that the checkpoint lacks.
 
     Its modules are its own and its frozen weights are shared, so it costs nothing and no trial can affect the next.
+    A trial that shards or trains those weights loads them for itself.
     """
-    loaded, new = _load(model, outputs, padding)
-    shared = {id(weight): weight for name, weight in loaded.named_parameters() if name.rpartition(".")[0] not in new}
-    return copy.deepcopy(loaded, shared), new
+    if recipe.sharded or recipe.full:
+        _forget_loaded()
+        network, new = load_base(recipe.model, outputs, padding, on_cpu=recipe.sharded)
+    else:
+        loaded, new = _load(recipe.model, outputs, padding, recipe.quantize)
+        frozen = [weight for name, weight in loaded.named_parameters() if name.rpartition(".")[0] not in new]
+        network = copy.deepcopy(loaded, {id(each): each for each in (*frozen, *quantization.states(loaded))})
+    if recipe.gradient_checkpointing:
+        network.activation_checkpointing_enable({"use_reentrant": False})
+    return network, new
 
 
 def build(recipe: Recipe, outputs: int, padding: int) -> Any:
     """Return a trial's network as it starts, with a head of `outputs` unless that is 0."""
-    network, new = base_copy(recipe.model, outputs, padding)
+    network, new = base_copy(recipe, outputs, padding)
     torch.manual_seed(recipe.seed)
     for name in new:
         layer = network.get_submodule(name)
@@ -40,8 +52,18 @@ def build(recipe: Recipe, outputs: int, padding: int) -> Any:
         layer.weight.data.normal_(std=0 if name == new[-1] else 0.02)
         if getattr(layer, "bias", None) is not None:
             layer.bias.data.zero_()
-    if recipe.gradient_checkpointing:
-        network.activation_checkpointing_enable({"use_reentrant": False})
+    network = adapt(network, recipe, outputs, new)
+    if recipe.pack:
+        attend_in_pieces(backbone_of(network))
+    if recipe.sharded:
+        shard(network)
+    return network
+
+
+def adapt(network: Any, recipe: Recipe, outputs: int, new: list[str]) -> Any:
+    """Return a frozen model with all that a trial trains. `new` names the layers of its head."""
+    if recipe.full:
+        network.float().requires_grad_()
     if recipe.rank:
         network = _with_lora(network, recipe, outputs, new)
     if recipe.design:
@@ -51,11 +73,20 @@ def build(recipe: Recipe, outputs: int, padding: int) -> Any:
     return network
 
 
-def load_base(model: Model, outputs: int, padding: int, *, saved_head: bool = False) -> tuple[Any, list[str]]:
+def load_base(
+    model: Model,
+    outputs: int,
+    padding: int,
+    *,
+    saved_head: bool = False,
+    quantize: Quantize | None = None,
+    on_cpu: bool = False,
+) -> tuple[Any, list[str]]:
     """Return a frozen model, and the names of its layers that the checkpoint lacks.
 
     Its head is float32 whatever its own precision, like all else that is trained.
     saved_head: an adapter will bring its own output layer, if the checkpoint lacks one.
+    on_cpu: leave it there, even if there is a GPU.
     """
     config = model.config()
     # Without dropout, neither a resumption nor the number of workers changes a step.
@@ -66,11 +97,15 @@ def load_base(model: Model, outputs: int, padding: int, *, saved_head: bool = Fa
         config.num_labels = outputs
         config.pad_token_id = padding
     loader = AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
+    options: dict[str, Any] = {"device_map": "cpu"} if on_cpu else {}
+    if quantize:
+        options["quantization_config"] = quantization.settings(quantize, model.dtype)
     if outputs or saved_head:
-        loaded, absent = model.load_with_new_head(loader, config)
+        loaded, absent = model.load_with_new_head(loader, config, **options)
     else:
-        loaded = model.load(loader, config)
+        loaded = model.load(loader, config, **options)
         absent = []
+    quantization.keep_trainable(loaded)
     untrained = {name.rpartition(".")[0] for name in absent}
     for name, layer in loaded.named_modules():
         if name in untrained or (outputs and name in ("score", "classifier")):
@@ -79,11 +114,16 @@ def load_base(model: Model, outputs: int, padding: int, *, saved_head: bool = Fa
 
 
 @lru_cache(maxsize=1)
-def _load(model: Model, outputs: int, padding: int) -> tuple[Any, list[str]]:
-    _load.cache_clear()  # First, since two large models may not fit at once.
+def _load(model: Model, outputs: int, padding: int, quantize: Quantize | None) -> tuple[Any, list[str]]:
+    _forget_loaded()
+    return load_base(model, outputs, padding, quantize=quantize)
+
+
+def _forget_loaded() -> None:
+    """Two large models may not fit at once."""
+    _load.cache_clear()
     gc.collect()
     torch.cuda.empty_cache()
-    return load_base(model, outputs, padding)
 
 
 def _with_lora(network: Any, recipe: Recipe, outputs: int, new: list[str]) -> Any:

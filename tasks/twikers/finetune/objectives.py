@@ -8,17 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 from transformers import GenerationConfig
 
 from spanwise.tasks.models.architectures import DECODERS
 from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, final_answer
+from spanwise.tasks.twikers.finetune.pieces import pieces_of
+from spanwise.tasks.twikers.finetune.tensors import Tensors, packed, padded
+from spanwise.tasks.twikers.kernels.table import Twikers
 
-_IGNORED = -100
-# Half a gigabyte in float32, and the loss takes three times as much.
-_MOST_LOGITS = 1 << 27
+# A quarter of a gigabyte in float32, and the loss takes three times as much.
+MOST_LOGITS = 1 << 26
+_SCORED_BY_LOSS = ("text", "chat")
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,36 @@ class Objective:
     network: Any
     task: Task
     vocabulary: Vocabulary
+    sharded: bool = False  # Then no worker may stop generating before the others.
 
     def weight(self, row: Row) -> int:
         """Return how many predictions an example's loss sums over."""
-        return 1 if self.task.outputs else row["length"] - row["starts"][row["right"]]
+        return 1 if self.task.outputs else sum(_predicted(row))
 
-    def losses(self, rows: Sequence[Row]) -> Tensor:
-        """Return (rows,): each example's loss, summed over its predictions."""
+    def tensors(self, rows: Sequence[Row], *, pack: bool = False) -> Tensors:
+        """Return what the network reads of the examples. Only a task without a head can `pack` them."""
+        sequences = [row["sequences"][row["right"]] for row in rows]
+        if pack:
+            return packed(sequences, self._embeddings.device)
+        tensors = padded(sequences, self.vocabulary.padding, self._embeddings.device)
+        if self.task.outputs and getattr(self.network.config, "type_vocab_size", 1) > 1:
+            tensors.inputs["token_type_ids"] = tensors.arranged([_from_start(row) for row in rows], 0).long()
+        return tensors
+
+    def losses(self, rows: Sequence[Row], tensors: Tensors | None = None) -> Tensor:
+        """Return (rows,): each example's loss, summed over its predictions. `tensors` are the rows', if at hand."""
+        tensors = tensors or self.tensors(rows)
         if self.task.outputs:
-            return self._head_losses(self._head(rows), rows)
-        return self._surprisals([(row["sequences"][row["right"]], row["starts"][row["right"]]) for row in rows])
+            return self._head_losses(self._logits(tensors.inputs), rows)
+        predicted = tensors.arranged([_predicted(row) for row in rows], False)
+        surprisals = self._surprisals(tensors, predicted)
+        return torch.stack([of_row.sum() for of_row in surprisals.split([self.weight(row) for row in rows])])
 
     @torch.no_grad()
     def predict(self, rows: Sequence[Row]) -> list[Row]:
         """Return each row's `predicted`, with its `probability` or the whole `generated` text. No target is read."""
         if self.task.outputs:
-            return self._read_head(self._head(rows))
+            return self._read_head(self._logits(self.tensors(rows).inputs))
         if self.task.kind == "choice":
             return self._choose(rows)
         return [{"predicted": final_answer(text), "generated": text} for text in self._generate(rows)]
@@ -53,27 +69,21 @@ class Objective:
         """Return rows of the table `finetune_predictions`."""
         kind = self.task.kind
         if self.task.outputs:
-            logits = self._head(rows)
+            logits = self._logits(self.tensors(rows).inputs)
             predictions = self._read_head(logits)
             losses = self._head_losses(logits, rows) * self.task.scale**2
         else:
-            predictions = [{}] * len(rows) if kind == "text" else self.predict(rows)
+            predictions = [{}] * len(rows) if kind in _SCORED_BY_LOSS else self.predict(rows)
             losses = self.losses(rows)
         scored = []
         for row, prediction, loss in zip(rows, predictions, losses.tolist(), strict=True):
             target = final_answer(row["target"]) if kind == "generation" else row["target"]
             if kind == "generation" and prediction["predicted"] in map(final_answer, row["choices"]):
                 target = prediction["predicted"]
-            correct = None if kind in ("text", "regression") else prediction["predicted"] == target
+            correct = None if kind in (*_SCORED_BY_LOSS, "regression") else prediction["predicted"] == target
             about = {"example": row["example"], "text": row["text"], "target": target}
             scored.append(about | prediction | {"correct": correct, "loss": loss, "tokens": self.weight(row)})
         return scored
-
-    def _head(self, rows: Sequence[Row]) -> Tensor:
-        inputs = self._inputs([row["sequences"][0] for row in rows])
-        if getattr(self.network.config, "type_vocab_size", 1) > 1:
-            inputs["token_type_ids"] = self._from([row["starts"][0] for row in rows], inputs).long()
-        return self._logits(inputs)
 
     def _head_losses(self, logits: Tensor, rows: Sequence[Row]) -> Tensor:
         if self.task.kind == "regression":
@@ -88,21 +98,19 @@ class Objective:
         best = zip(*(each.tolist() for each in logits.softmax(-1).max(-1)), strict=True)
         return [{"predicted": self.task.labels[index], "probability": probability} for probability, index in best]
 
-    def _surprisals(self, sequences: Sequence[tuple[list[int], int]]) -> Tensor:
-        """Return the negative log-likelihood of each (ids, start)'s tokens from its start on."""
-        inputs = self._inputs([ids for ids, _ in sequences])
-        starts = [start for _, start in sequences]
-        targets = inputs["input_ids"].where(self._from(starts, inputs), _IGNORED)[:, min(starts) :]
-        before = torch.arange(min(starts) - 1, inputs["input_ids"].shape[1] - 1, device=targets.device)
-        config = self.network.config
-        if config.model_type in DECODERS and targets.numel() * config.vocab_size > _MOST_LOGITS:
-            return self._losses_in_chunks(inputs, before, targets).sum(1)
-        logits = self._logits(inputs, logits_to_keep=before)
-        losses = cross_entropy(logits.flatten(0, 1), targets.flatten().to(logits.device), reduction="none")
-        return losses.view_as(targets).sum(1)
+    def _surprisals(self, tensors: Tensors, predicted: Tensor) -> Tensor:
+        """Return the negative log-likelihood of each token that is marked in `predicted`, (rows, positions).
 
-    def _losses_in_chunks(self, inputs: dict[str, Tensor], positions: Tensor, targets: Tensor) -> Tensor:
-        """Return each target's loss, holding one chunk's logits at a time: the backward pass computes them again."""
+        Only their logits are computed, and one chunk's are held at a time: the backward pass computes them again.
+        """
+        targets = tensors.inputs["input_ids"][predicted]
+        before = predicted.roll(-1, 1)  # No sequence's first token is predicted.
+        if self.network.config.model_type not in DECODERS:  # It may go on to change what its output layer gives.
+            positions = before.any(0).nonzero()[:, 0]
+            logits = self._logits(tensors.inputs, logits_to_keep=positions)
+            logits = logits[before[:, positions].to(logits.device)]
+            return cross_entropy(logits, targets.to(logits.device), reduction="none")
+
         output_layer = self.network.get_output_embeddings()
         captured = []
 
@@ -113,19 +121,21 @@ class Objective:
         def losses(states: Tensor, tokens: Tensor) -> Tensor:
             with self._precision():
                 logits = output_layer(states).float()
-            return cross_entropy(logits, tokens.to(logits.device), reduction="none").to(targets.device)
+            return cross_entropy(logits, tokens.to(logits.device), reduction="none")
 
+        pieces = {"packed_pieces": pieces_of(tensors, Twikers.of(self.network))} if tensors.is_packed else {}
         with output_layer.register_forward_pre_hook(capture):
-            self._logits(inputs, logits_to_keep=positions)
-        scored = targets != _IGNORED
-        size = max(1, _MOST_LOGITS // self.network.config.vocab_size)
-        chunks = zip(captured[0][scored.to(captured[0].device)].split(size), targets[scored].split(size), strict=True)
-        joined = torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks])
-        return joined.new_zeros(targets.shape).masked_scatter(scored, joined)
+            self._logits(tensors.inputs, **pieces)
+        states = captured[0][before.to(captured[0].device)]
+        size = max(1, MOST_LOGITS // self.network.config.vocab_size)
+        if len(targets) <= size:
+            return losses(states, targets)
+        chunks = zip(states.split(size), targets.split(size), strict=True)
+        return torch.cat([checkpoint(losses, *chunk, use_reentrant=False) for chunk in chunks])
 
     def _choose(self, rows: Sequence[Row]) -> list[Row]:
-        sequences = [each for row in rows for each in zip(row["sequences"], row["starts"], strict=True)]
-        surprisals = self._surprisals(sequences).split([len(row["sequences"]) for row in rows])
+        choices = [row | {"right": choice} for row in rows for choice in range(len(row["sequences"]))]
+        surprisals = self.losses(choices).split([len(row["sequences"]) for row in rows])
         best = [(-of_row).softmax(0).max(0) for of_row in surprisals]
         return [
             {"predicted": row["choices"][index], "probability": probability.item()}
@@ -134,7 +144,8 @@ class Objective:
 
     def _generate(self, rows: Sequence[Row]) -> list[str]:
         """Continue greedily, whatever sampling or penalties the model's own generation config asks for."""
-        inputs = self._inputs([row["sequences"][0][: row["starts"][0]] for row in rows], "left")
+        prompts = [row["sequences"][0][: row["starts"][0]] for row in rows]
+        inputs = padded(prompts, self.vocabulary.padding, self._embeddings.device, "left").inputs
         end = self.vocabulary.end
         width = inputs["input_ids"].shape[1]
         room = getattr(self.network.config, "max_position_embeddings", 1 << 30) - width
@@ -148,19 +159,8 @@ class Objective:
             pad_token_id=end,
         )
         with self._precision():
-            answers = self.network.generate(**inputs, generation_config=greedy)[:, width:].tolist()
-        return [text.strip() for text in self._backend.decode_batch(answers)]
-
-    def _inputs(self, sequences: Sequence[list[int]], side: str = "right") -> dict[str, Tensor]:
-        rows = [torch.tensor(ids) for ids in sequences]
-        ids = pad_sequence(rows, True, self.vocabulary.padding, side)
-        mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
-        return {"input_ids": ids.to(self._embeddings.device), "attention_mask": mask.to(self._embeddings.device)}
-
-    def _from(self, starts: Sequence[int], inputs: dict[str, Tensor]) -> Tensor:
-        """Mark each sequence's tokens from its start on."""
-        mask = inputs["attention_mask"]
-        return (mask.cumsum(1) > mask.new_tensor(starts)[:, None]) & mask.bool()
+            answers = self.network.generate(**inputs, generation_config=greedy, synced_gpus=self.sharded)
+        return [text.strip() for text in self._backend.decode_batch(answers[:, width:].tolist())]
 
     def _logits(self, inputs: dict[str, Tensor], **options: Any) -> Tensor:
         with self._precision():
@@ -177,3 +177,13 @@ class Objective:
     @cached_property
     def _embeddings(self) -> Tensor:
         return self.network.get_input_embeddings().weight
+
+
+def _predicted(row: Row) -> Sequence[bool]:
+    """Mark the tokens of an example's sequence that its loss is over."""
+    return row.get("trained") or _from_start(row)
+
+
+def _from_start(row: Row) -> list[bool]:
+    start = row["starts"][row["right"]]
+    return [position >= start for position in range(len(row["sequences"][row["right"]]))]

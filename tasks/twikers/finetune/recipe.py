@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from spanwise.storage.keys import Algorithm, key_fields, keyed
 from spanwise.tasks.models.causal import Model
@@ -10,6 +10,8 @@ from spanwise.tasks.models.training import TrainingSummary
 from spanwise.tasks.twikers.kernels.design import Design
 
 FINETUNING = Algorithm("fine-tuning", 1)
+
+Quantize = Literal["4bit", "8bit"]
 
 # The settings that a sweep may list beside its tasks, variants and seeds, and how a name abbreviates them.
 SWEPT = {"learning_rate": "lr", "kernel_learning_rate": "klr", "rank": "r"}
@@ -24,11 +26,13 @@ ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "twikers.sa
 @dataclass(frozen=True)
 class TrialSummary(TrainingSummary):
     metrics: dict[str, float | None]
+    paused_at: int | None = None  # The step, if the output is a checkpoint and no adapter.
 
 
 @keyed(
     "model design steps lora_targets batch_size gradient_checkpointing rank learning_rate kernel_learning_rate seed",
-    added="gim_head",
+    added="gim_head full plain_steps pack quantize hold_out",
+    ignored="sharded",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -43,6 +47,13 @@ class Recipe:
     kernel_learning_rate: float
     seed: int
     gim_head: bool = False
+
+    full: bool = False  # Train all the model's own weights, in float32.
+    plain_steps: int = 0  # So many of the steps come first, with a schedule of their own, and leave the kernels alone.
+    pack: bool = False
+    quantize: Quantize | None = None
+    sharded: bool = False
+    hold_out: bool = False  # Validate on some of the training examples, which are then not trained on.
 
     @property
     def key(self) -> object:

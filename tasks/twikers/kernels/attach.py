@@ -50,9 +50,7 @@ def add_twikers(
     config = backbone.config
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     Twikers(design, len(backbone.get_input_embeddings().weight), heads).attach(model, adapter)
-    attentions = [module for module in backbone.modules() if hasattr(module, "is_causal")]
-    for layer in design.layers:
-        attentions[layer].twiker_layer = layer
+    number_attentions(backbone)
     backbone.set_attn_implementation(_IMPLEMENTATION)
     return model
 
@@ -68,7 +66,13 @@ def load_twikers(model: Network, folder: Folder, *, adapter: str | None = None) 
     return model
 
 
-def _attention(
+def number_attentions(backbone: Any) -> None:
+    """Tell each attention module its layer, which not every architecture does."""
+    for layer, attention in enumerate(module for module in backbone.modules() if hasattr(module, "is_causal")):
+        attention.twiker_layer = layer
+
+
+def kernel_attention(
     module: Any,
     query: Tensor,
     key: Tensor,
@@ -77,6 +81,7 @@ def _attention(
     twiker_tokens: Tokens | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
+    """Return what transformers asks of an attention function, with kernels if `twiker_tokens` has some here."""
     tokens = twiker_tokens
     layer = getattr(module, "twiker_layer", None)
     options["scaling"] = options.get("scaling") or query.shape[-1] ** -0.5
@@ -93,5 +98,5 @@ def _attention(
     return blended_attention(attend, design, logits, segments, query, key, value, attention_mask), None
 
 
-AttentionInterface.register(_IMPLEMENTATION, _attention)
+AttentionInterface.register(_IMPLEMENTATION, kernel_attention)
 AttentionMaskInterface.register(_IMPLEMENTATION, sdpa_mask)

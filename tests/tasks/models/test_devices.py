@@ -208,6 +208,6 @@ def test_losses_in_chunks_equal_those_from_all_the_logits(architecture, kind, wo
 
     expected = losses_and_gradients()
     widths.clear()
-    monkeypatch.setattr(objectives, "_MOST_LOGITS", 5 * 300)
+    monkeypatch.setattr(objectives, "MOST_LOGITS", 5 * 300)
     torch.testing.assert_close(losses_and_gradients(), expected, atol=1e-4, rtol=1e-4)
     assert max(widths) == 5

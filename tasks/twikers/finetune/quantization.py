@@ -1,0 +1,37 @@
+"""Frozen weights in 4 or 8 bits, through bitsandbytes."""
+
+from typing import Any
+
+import torch
+from transformers import BitsAndBytesConfig
+
+from spanwise.tasks.twikers.finetune.recipe import Quantize
+
+# The heads of the encoders and decoders. They are trained, or decide the logits directly.
+_WHOLE_LAYERS = ["lm_head", "embed_out", "score", "classifier", "pre_classifier", r".*pooler"]
+
+
+def settings(bits: Quantize, dtype: str) -> Any:
+    """Return transformers' settings for QLoRA's NF4 with quantized scales, or for LLM.int8."""
+    return BitsAndBytesConfig(
+        load_in_4bit=bits == "4bit",
+        load_in_8bit=bits == "8bit",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=getattr(torch, dtype),
+        llm_int8_skip_modules=_WHOLE_LAYERS,
+    )
+
+
+def states(network: Any) -> list[Any]:
+    """Return what a model's quantized layers keep beside their weights, which copies of it must share too."""
+    return [
+        state for layer in network.modules() for name in ("quant_state", "state") if (state := vars(layer).get(name))
+    ]
+
+
+def keep_trainable(network: Any) -> None:
+    """On some CPUs, the first pass without gradients would repack 4-bit weights into a form that has none."""
+    for layer in network.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
