@@ -20,21 +20,24 @@ class GimHead(Addition):
 
     `embedding` and `state` are means over the matches' next tokens, of their input embeddings and last hidden states,
     each scaled to unit length. Where embeddings are tied, the first term raises just those tokens' logits.
+
+    Without `matching` it is a control: `embedding` and `state` are the position's own, and `length` is 0.
     """
 
     kind = "gim_head"
     noun = "a GIM head"
     adder = "add_gim_head"
 
-    def __init__(self, width: int, longest_match: int) -> None:
+    def __init__(self, width: int, longest_match: int, matching: bool = True) -> None:
         super().__init__()
         self.longest_match = longest_match
+        self.matching = matching
         self.gains = nn.Parameter(torch.zeros(longest_match + 1, dtype=torch.float32))
         self.projection = nn.Parameter(torch.zeros(width, 2 * width, dtype=torch.float32))
 
     def settings(self) -> dict[str, Any]:
         """Return the arguments of `add_gim_head` that make such a head."""
-        return {"longest_match": self.longest_match}
+        return {"longest_match": self.longest_match} | ({} if self.matching else {"matching": False})
 
     def around(self, backbone: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """Return the backbone's outputs, with the head's term added to the last hidden state."""
@@ -43,9 +46,12 @@ class GimHead(Addition):
         hidden = outputs[0]
         parts = backbone.get_input_embeddings()(past.ids), hidden
         units = torch.cat([functional.normalize(part.to(self.gains), dim=-1) for part in parts], -1)
-        ids, units = past.remember(units)
+        ids, remembered = past.remember(units)
         ids = ids.to(units.device)
-        hidden = hidden + self(ids, past.segments(ids), units, hidden.shape[1]).to(hidden)
+        if self.matching:
+            hidden = hidden + self(ids, past.segments(ids), remembered, hidden.shape[1]).to(hidden)
+        else:
+            hidden = hidden + self._term(units, self.gains[0]).to(hidden)
         if isinstance(outputs, tuple):
             return hidden, *outputs[1:]
         outputs["last_hidden_state"] = hidden
@@ -62,9 +68,11 @@ class GimHead(Addition):
             longest = lengths.amax(-1, keepdim=True)
             followers = (lengths == longest) & (longest > 0)
             mean = (followers / followers.sum(-1, keepdim=True).clamp(min=1)).to(units.dtype) @ units
-            copied = _GAIN_PACE * self.gains[longest.long()] * mean[..., : len(self.projection)]
-            parts.append(copied + functional.linear(mean, self.projection))
+            parts.append(self._term(mean, self.gains[longest.long()]))
         return torch.cat(parts, 1)
+
+    def _term(self, units: Tensor, gains: Tensor) -> Tensor:
+        return _GAIN_PACE * gains * units[..., : len(self.projection)] + functional.linear(units, self.projection)
 
 
 def match_lengths(ids: Tensor, segments: Tensor, queries: Tensor, longest: int) -> Tensor:

@@ -9,7 +9,15 @@ from spanwise.tasks.plotting import Figure, blank, label, panels, tidy
 from spanwise.tasks.rows import Rows
 from spanwise.tasks.twikers.finetune.recipe import varied
 
-_COLOURS = {"off": "#777777", "small": "#1f77b4", "large": "#d95f02", "gim": "C2", "small+gim": "C4", "large+gim": "C6"}
+_COLOURS = {
+    "off": "#777777",
+    "small": "#1f77b4",
+    "large": "#d95f02",
+    "gim": "C2",
+    "small+gim": "C4",
+    "large+gim": "C6",
+    "gim-control": "C8",
+}
 
 
 def differences(rows: Rows) -> Figure:

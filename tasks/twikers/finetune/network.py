@@ -69,7 +69,7 @@ def adapt(network: Any, recipe: Recipe, outputs: int, new: list[str]) -> Any:
     if recipe.design:
         add_twikers(network, **asdict(recipe.design))
     if recipe.gim_head:
-        add_gim_head(network)
+        add_gim_head(network, matching=recipe.gim_head != "control")
     return network
 
 

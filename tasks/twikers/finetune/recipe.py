@@ -16,6 +16,9 @@ Quantize = Literal["4bit", "8bit"]
 # The settings that a sweep may list beside its tasks, variants and seeds, and how a name abbreviates them.
 SWEPT = {"learning_rate": "lr", "kernel_learning_rate": "klr", "rank": "r"}
 
+# Whether a trial has a GIM head, or its control, which matches nothing.
+Head = bool | Literal["control"]
+
 # What a trial writes.
 CURVES = "curves.json"
 KERNELS = "kernels.parquet"
@@ -46,7 +49,7 @@ class Recipe:
     learning_rate: float
     kernel_learning_rate: float
     seed: int
-    gim_head: bool = False
+    gim_head: Head = False
 
     full: bool = False  # Train all the model's own weights, in float32.
     plain_steps: int = 0  # So many of the steps come first, with a schedule of their own, and leave the kernels alone.
@@ -62,8 +65,10 @@ class Recipe:
         return FINETUNING, key_fields(self) | ignored
 
 
-def variant_parts(variant: str) -> tuple[str, bool]:
+def variant_parts(variant: str) -> tuple[str, Head]:
     """Return a trial's variant of kernels, and whether it has a GIM head."""
+    if variant == "gim-control":
+        return "off", "control"
     kernels = variant.removesuffix("gim").removesuffix("+")
     return kernels or "off", kernels != variant
 
