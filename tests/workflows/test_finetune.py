@@ -35,7 +35,7 @@ KINDS = {"Mood (1)": "classification", "stars": "regression", "quiz": "choice", 
 def sweep(cluster, tiny_model, tmp_path_factory):
     """Each kind of task, with a learning rate that works and one that fails every trial."""
     folder = tmp_path_factory.mktemp("sweep")
-    tasks = [write_task(folder / name, kind) for name, kind in KINDS.items()]
+    tasks = [write_task(folder / name, kind, scored=20) for name, kind in KINDS.items()]
     settings = QUICK | {"model": tiny_model, "workspace": folder / "workspace", "variants": "off,large", "seeds": "0,1"}
     return spanwise.finetune(tasks, **settings | {"learning_rate": "0.02,1e38"}), tasks, settings
 
@@ -80,7 +80,7 @@ def test_scores_and_the_comparison_follow_from_the_predictions(sweep):
     off = {row["task"]: row["expected"] for row in found if row["variant"] == "off"}
     for row in found:
         assert (row["scored"], row["mean"], row["seeds"], row["examples"]) == pytest.approx(
-            (row["expected"], row["expected"], 2, 13)
+            (row["expected"], row["expected"], 2, 20)
         )
         if row["variant"] == "large":
             assert row["difference"] == pytest.approx(row["expected"] - off[row["task"]])
@@ -108,7 +108,7 @@ def test_a_rerun_trains_nothing_even_after_a_file_was_touched(sweep):
     _, tasks, settings = sweep
     (tasks[1] / "train.jsonl").touch()
     again = spanwise.finetune(tasks[1], **settings)
-    assert (again.ok, again.summary["trials_reused"], len(again.table("finetune_predictions"))) == (True, 4, 4 * 13)
+    assert (again.ok, again.summary["trials_reused"], len(again.table("finetune_predictions"))) == (True, 4, 4 * 20)
     assert spanwise.verify(workspace=settings["workspace"]).ok
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from spanwise.storage.keys import unit_key
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.models.causal import Model
-from spanwise.tasks.rows import Row
+from spanwise.tasks.rows import Row, grouped
 from spanwise.tasks.twikers.finetune import comparison, figures
 from spanwise.tasks.twikers.finetune.metrics import headline
 from spanwise.tasks.twikers.finetune.recipe import ADAPTER_FILES, CURVES, PREDICTIONS, SWEPT, TrialSummary, varied
+from spanwise.workflows.display import counted
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.finetune import ADAPTER, tables
@@ -30,6 +31,7 @@ def report_sweep(
     rows = _compare(job, finished)
     job.publish(tables.FINETUNE_COMPARISON, rows, model=model.name)
     headlines = [row for row in rows if row["headline"]]
+    _warn_of_missing_intervals(job, headlines)
     for row in rows:
         job.metric(row["metric"], row["task"], row["variant"].replace("+", "-"), *varied(row, rows), value=row["mean"])
     if compared := [row for row in headlines if row.get("ci_low") is not None]:
@@ -54,6 +56,23 @@ def _publish(job: Job, model: Model, trial: PlannedTrial, output: Output[TrialSu
         "settings": trial.settings,
     }
     return job.save_artifact(ADAPTER, trial.name, [output], details, ADAPTER_FILES).reference
+
+
+def _warn_of_missing_intervals(job: Job, rows: Sequence[Row]) -> None:
+    missing = [row for row in rows if row.get("difference") is not None and row["ci_low"] is None]
+    for task, of_task in grouped(missing, "task").items():
+        examples = of_task[0]["examples"]
+        if examples < comparison.FEWEST_EXAMPLES:
+            job.warn(
+                f"{task} has {counted(examples, 'scored example')}, too few for an interval, so its differences from "
+                f"off may be chance. An interval needs {comparison.FEWEST_EXAMPLES}."
+            )
+        else:
+            variants = ", ".join(dict.fromkeys(row["variant"] for row in of_task))
+            job.warn(
+                f"in {task}, nearly every resample gives {variants} the same difference from off in "
+                f"{of_task[0]['metric']}, so there is no interval. Score more examples, or train for longer."
+            )
 
 
 def _compare(job: Job, finished: Sequence[tuple[PlannedTrial, Output]]) -> list[dict[str, Any]]:

@@ -16,9 +16,13 @@ from spanwise.tasks.twikers.finetune.encoding import Task
 from spanwise.tasks.twikers.finetune.metrics import weighted_scores
 from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
 
-COMPARISON = Algorithm("comparing trials", 1)
+COMPARISON = Algorithm("comparing trials", 2)
+
+# With fewer, a percentile bootstrap is much too narrow: at 10, a "95%" interval of a mean covers about 90%.
+FEWEST_EXAMPLES = 20
 
 _RESAMPLES = 2000
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[Ro
     """Return a row for each variant and metric, given predictions by variant and seed.
 
     The interval is a 95% percentile bootstrap that resamples both the examples and the seeds, the same for both
-    variants. It uses the seeds that both have.
+    variants. It uses the seeds that both have. There is none with under `FEWEST_EXAMPLES`, nor where it would have no
+    width, as when the variants agree on every example: that shows no certainty that they always would.
     """
     resampled = {
         variant: {seed: _resample(task, table) for seed, table in seeds.items()} for variant, seeds in trials.items()
@@ -52,7 +57,8 @@ def compare(task: Task, trials: Mapping[str, Mapping[int, pa.Table]]) -> list[Ro
             values = np.array([scores[metric][0] for scores in seeds.values()])
             estimates = {"mean": values.mean(), "sd": values.std(ddof=1) if len(values) > 1 else np.nan}
             if paired:
-                estimates |= _difference(np.array([seeds[s][metric] - resampled["off"][s][metric] for s in paired]))
+                differences = np.array([seeds[seed][metric] - resampled["off"][seed][metric] for seed in paired])
+                estimates |= _difference(differences, examples)
             about = {"variant": variant, "metric": metric, "seeds": len(seeds), "examples": examples}
             rows.append(about | {name: float(x) if np.isfinite(x) else None for name, x in estimates.items()})
     return rows
@@ -66,8 +72,11 @@ def _resample(task: Task, predictions: pa.Table) -> dict[str, Floats]:
     return {metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]}
 
 
-def _difference(differences: Floats) -> dict[str, float]:
+def _difference(differences: Floats, examples: int) -> dict[str, float]:
     """differences: (seeds, 1 + resamples)."""
     drawn = np.random.default_rng(1).integers(len(differences), size=(len(differences), _RESAMPLES))
     resampled = np.take_along_axis(differences[:, 1:], drawn, 0).mean(0)
-    return {"difference": differences[:, 0].mean(), **interval(resampled)}
+    bounds = interval(resampled)
+    if examples < FEWEST_EXAMPLES or bounds["ci_high"] - bounds["ci_low"] < _ROUNDING:
+        bounds = dict.fromkeys(bounds, np.nan)
+    return {"difference": differences[:, 0].mean(), **bounds}
