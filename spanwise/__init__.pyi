@@ -10,6 +10,7 @@ from .commands import embed as embed
 from .commands import encode as encode
 from .commands import evaluate as evaluate
 from .commands import explain as explain
+from .commands import export as export
 from .commands import finetune as finetune
 from .commands import generate as generate
 from .commands import index as index

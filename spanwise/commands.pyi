@@ -14,6 +14,7 @@ from spanwise.workflows.doctor.run import Diagnosis
 from spanwise.workflows.engine.dry_run import Plan
 from spanwise.workflows.engine.jobs_api import Submission
 from spanwise.workflows.engine.result import Run
+from spanwise.workflows.export.run import Export
 from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
 from spanwise.workflows.study.run import StudyPlan
 
@@ -612,12 +613,21 @@ def explain(
 ) -> Explanation:
     """Predict the token after a text, and show the spans behind the prediction."""
 
+def export(
+    adapter: str,
+    folder: _Path,
+    *,
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None,
+    workspace: _Path | None = None,
+) -> Export:
+    """Merge an adapter into its model, and write a plain transformers folder."""
+
 @overload
 def finetune(
     tasks: Sequence[_Path] | _Path,
     *more: _Path,
     model: _Path,
-    variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim"]] | str = [
+    variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim", "gim-control"]] | str = [
         "off",
         "small",
         "large",
@@ -634,7 +644,8 @@ def finetune(
     kernel_size: int | None = None,
     share_kernels: bool = False,
     causal: Literal["shrink", "truncate", "left", "none"] | None = None,
-    kind: Literal["classification", "regression", "choice", "generation", "text"] | None = None,
+    kind: Literal["classification", "regression", "choice", "generation", "text", "chat"] | None = None,
+    chat_template: _Path | None = None,
     text_columns: Sequence[str] | str = [],
     label_column: str | None = None,
     split: str | None = None,
@@ -663,7 +674,7 @@ def finetune(
     tasks: Sequence[_Path] | _Path,
     *more: _Path,
     model: _Path,
-    variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim"]] | str = [
+    variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim", "gim-control"]] | str = [
         "off",
         "small",
         "large",
@@ -680,7 +691,8 @@ def finetune(
     kernel_size: int | None = None,
     share_kernels: bool = False,
     causal: Literal["shrink", "truncate", "left", "none"] | None = None,
-    kind: Literal["classification", "regression", "choice", "generation", "text"] | None = None,
+    kind: Literal["classification", "regression", "choice", "generation", "text", "chat"] | None = None,
+    chat_template: _Path | None = None,
     text_columns: Sequence[str] | str = [],
     label_column: str | None = None,
     split: str | None = None,
@@ -708,7 +720,8 @@ def finetune(
 def generate(
     prompts: Sequence[_Path] | _Path,
     *more: _Path,
-    model: _Path,
+    model: _Path | None = None,
+    adapter: str | None = None,
     draft: Sequence[Literal["none", "gim", "gim-tree", "prompt-lookup", "assistant"]] | str = ["none", "gim"],
     index: str | None = None,
     matcher: _Path | None = None,
@@ -739,7 +752,8 @@ def generate(
 def generate(
     prompts: Sequence[_Path] | _Path,
     *more: _Path,
-    model: _Path,
+    model: _Path | None = None,
+    adapter: str | None = None,
     draft: Sequence[Literal["none", "gim", "gim-tree", "prompt-lookup", "assistant"]] | str = ["none", "gim"],
     index: str | None = None,
     matcher: _Path | None = None,

@@ -28,6 +28,7 @@ INCIDENTAL |= {"shards_reused", "parts_reused", "trials_reused"}
 RETUNED = {
     ("index", "shard_tokens"): "keyword-only, default None",
     ("embed", "matcher"): "keyword-only, default None",
+    ("generate", "model"): "keyword-only, default None",
 }
 
 

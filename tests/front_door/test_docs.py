@@ -43,6 +43,7 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
         shutil.copy(page, "translations")
 
     shutil.copy(ROOT / "examples/prompts.txt", "prompts.txt")
+    shutil.copy(ROOT / "examples/chats.jsonl", "chats.jsonl")
     Path("study.yaml").write_text(*blocks("yaml"))
     write_texts(Path("labelled"), (30, 20, 20))
     study = write_study(Path("study"), ("souls", "life", "wheretheressmoke"))
@@ -57,6 +58,8 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
             arguments += ["--teacher", str(tiny_teacher), "--layers", "1", "--tokens", "1k", "--steps", "2"]
         if arguments[0] in ("finetune", "style"):
             arguments += ["--model", str(tiny_teacher), "--steps", "2"]
+        if "chats.jsonl" in arguments:  # The small model has no template.
+            arguments += ["--chat-template", "none"]
         if arguments[0] in ("concepts", "encode"):
             arguments += ["--model" if arguments[0] == "concepts" else "--embeddings", str(tiny_teacher)]
         if "workers" in find_command(arguments[0]).config.model_fields:  # Each would take longer to start than to work.

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from spanwise.storage.readers.finetune.layouts import Kind
+from spanwise.storage.readers.finetune.layouts import Kind, Prompts
 from spanwise.storage.readers.formats.options import MinusOne
 from spanwise.tasks.twikers.kernels.design import Causal
 from spanwise.workflows.config import ADDED, Amount, Distinct, Listed, Paths, PathText, Rates, Text
 from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Seed
 
-Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim"]
+Variant = Literal["off", "small", "large", "gim", "small+gim", "large+gim", "gim-control"]
 
 
 class TrialsConfig(DeviceConfig):
@@ -41,7 +41,9 @@ class FinetuneConfig(TrialsConfig):
     tasks: Paths = Field(description="For each task, a folder with its train and dev files, or a single file.")
     model: PathText = Field(description=f"A causal language model or a text encoder: {MODEL}.")
     variants: Distinct[Variant] = Field(
-        ["off", "small", "large"], min_length=1, description="What to compare: kernels, a GIM head, or both."
+        ["off", "small", "large"],
+        min_length=1,
+        description="What to compare: kernels, a GIM head, or both. gim-control is a head that matches nothing.",
     )
     seeds: Distinct[Seed] = Field(
         [0], min_length=1, description="Each seeds a head, LoRA and the order of the examples."
@@ -54,7 +56,9 @@ class FinetuneConfig(TrialsConfig):
     max_examples: Amount | None = Field(None, description="Use a random sample of at most so many from each split.")
     max_scored: Amount | None = Field(None, description="The same for the scored split. Default: --max-examples.")
     max_length: Annotated[Amount, Field(ge=8)] | None = Field(
-        None, description="The tokens kept of an input. Default: 128 for classification and regression, else 256."
+        None,
+        description="The tokens kept of an input. "
+        "Default: 128 for classification and regression, 1024 for a chat, else 256.",
     )
     max_new_tokens: Amount = Field(256, description="The most tokens in an answer.")
     kernel_layers: Listed[int | Literal["all"]] = Field([0], description="The layers with kernels, or all.")
@@ -62,6 +66,11 @@ class FinetuneConfig(TrialsConfig):
     share_kernels: bool = Field(False, description="Give all those layers one table.")
     causal: Causal | None = Field(None, description="What a token near the query reads. Default: shrink, or none.")
     kind: Kind | None = Field(None, description="The kind of task. Default: told from the columns.")
+    chat_template: Annotated[PathText | None, ADDED] = Field(
+        None,
+        description="For chats, and for prompts with answers, which then are chats: model, none, or a file in Jinja. "
+        "Default: the model's for chats, and Question and Answer for prompts.",
+    )
     text_columns: Listed[Text] = Field([], description="The input's columns. Default: found.")
     label_column: Text | None = Field(None, description="The column to predict. Default: found.")
     split: Text | None = Field(
@@ -70,6 +79,13 @@ class FinetuneConfig(TrialsConfig):
     skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
     minus_one: Annotated[MinusOne, ADDED] = Field("auto", description=MINUS_ONE_HELP)
     name: Text | None = Field(None, description="What to call the run. It also starts each adapter's name.")
+
+    @property
+    def prompts(self) -> Prompts:
+        """How a prompt and its answer are put to the model."""
+        if not self.chat_template:
+            return "question"
+        return "plain" if self.chat_template == "none" else "chat"
 
     @property
     def kernels(self) -> dict[str, Any]:

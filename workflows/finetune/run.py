@@ -9,18 +9,20 @@ from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import content_key, unit_key
+from spanwise.storage.readers.finetune.chats import read_template
 from spanwise.storage.readers.finetune.layouts import Stated
 from spanwise.storage.readers.finetune.splits import Splits, find_splits
 from spanwise.storage.readers.finetune.task import preview_task
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.head.support import require_decoder
-from spanwise.tasks.models.causal import resolve_model
+from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import Tokenizer
 from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Vocabulary
 from spanwise.tasks.twikers.finetune.preparing import PREPARATION, Limits, PreparedTask, prepare, require_able
 from spanwise.tasks.twikers.finetune.recipe import SWEPT, variant_parts, varied
+from spanwise.tasks.twikers.finetune.templates import Template, resolve_template
 from spanwise.tasks.twikers.kernels.design import design_for
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
@@ -35,11 +37,13 @@ _BYTES_A_SECOND = 1e6  # Of reading and tokenising examples, on one CPU.
 def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
     """Train each trial that is missing, and return the variants' scores."""
     tasks = _find_tasks(job, config)
-    stated = config.fill(Stated, text_columns=tuple(config.text_columns))
-    layouts = {splits.training[0].location: preview_task(splits, stated) for splits in tasks.values()}
+    stated = config.fill(Stated, text_columns=tuple(config.text_columns), prompts=config.prompts)
+    layouts = {name: preview_task(splits, stated) for name, splits in tasks.items()}
     model, tokenizer = resolve_model(config.model, config.dtype or "float32", encoders=True)
-    for file, layout in layouts.items():
-        require_able(model.causal, layout, file)
+    for name, layout in layouts.items():
+        require_able(model.causal, layout, tasks[name].training[0].location)
+    chats = [name for name, layout in layouts.items() if layout.kind == "chat"]
+    templates = dict.fromkeys(chats, _template(config, model)) if chats else {}
     parts = {variant: variant_parts(variant) for variant in config.variants}
     designs = {name: design_for(model.config(), kernels, **config.kernels) for name, (kernels, _) in parts.items()}
     if any(head for _, head in parts.values()):
@@ -51,9 +55,13 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
     job.start(config.name or ", ".join(tasks))
     if config.kind == "text" and config.label_column:
         job.warn("--label-column does not apply with --kind text, and is not used.")
+    if config.chat_template and not chats:
+        job.warn(
+            "--chat-template is not used, since no task has chats, or prompts with answers. --kind chat makes it so."
+        )
     most_scored = config.max_scored or config.max_examples
     limits = config.fill(Limits, positions=model.max_positions, max_scored=most_scored)
-    data = _prepare(job, tasks, stated, limits, vocabulary, tokenizer)
+    data = _prepare(job, tasks, stated, limits, vocabulary, tokenizer, templates)
     described = {name: _describe(job, tasks[name], output.summary, config.split) for name, output in data.items()}
     model = on_device(job, config, model)
     axes = {"task": list(data), **{key: getattr(config, key) for key in SWEPT}, "seed": config.seeds}
@@ -76,16 +84,30 @@ def _find_tasks(job: Job, config: FinetuneConfig) -> dict[str, Splits]:
     return tasks
 
 
+def _template(config: FinetuneConfig, model: Model) -> Template:
+    if config.chat_template in (None, "model", "none"):
+        return resolve_template(model, None, plain=config.chat_template == "none")
+    return resolve_template(model, read_template(str(config.chat_template)))
+
+
 def _prepare(
-    job: Job, tasks: dict[str, Splits], stated: Stated, limits: Limits, vocabulary: Vocabulary, tokenizer: Tokenizer
+    job: Job,
+    tasks: dict[str, Splits],
+    stated: Stated,
+    limits: Limits,
+    vocabulary: Vocabulary,
+    tokenizer: Tokenizer,
+    templates: Mapping[str, Template],
 ) -> dict[str, Output[PreparedTask]]:
     stored = job.store_tokenizer(tokenizer)
     units = []
-    for splits in tasks.values():
+    for name, splits in tasks.items():
+        template = templates.get(name)
         versions = [[file.version for file in files] for files in (splits.training, splits.scored)]
-        key = unit_key((PREPARATION, stated, limits, vocabulary), versions)
+        key = unit_key((PREPARATION, stated, limits, vocabulary), versions, *filter(None, [template]))
         seconds = sum(file.size for file in (*splits.training, *splits.scored)) / _BYTES_A_SECOND
-        units.append(Unit(key, partial(prepare, splits, stated, limits, vocabulary, stored), seconds))
+        call = partial(prepare, splits, stated, limits, vocabulary, stored, template=template)
+        units.append(Unit(key, call, seconds))
     outputs = job.compute("examples", units)
     job.leave_out(*(output.summary.left_out for output in outputs))
     job.publish(INPUT_FILES, (file for output in outputs for file in output.summary.files))
@@ -106,6 +128,10 @@ def _describe(job: Job, splits: Splits, prepared: PreparedTask, wanted_split: st
         job.warn(f"{name} has {reason}, so a tenth of it is held out and scored.")
     if ignored := prepared.task.layout.ignored:
         job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
+    if chats := prepared.task.layout.unused_chats:
+        job.warn(f"the chats in {name}'s {chats} are not used. --kind chat trains on them.")
+    if overlong := prepared.left_out.get("overlong"):
+        job.warn(f"{overlong:,} chats of {name} are left out, since no answer begins within --max-length.")
     if prepared.repeated * 20 > prepared.scored:
         job.warn(f"{prepared.repeated:,} scored examples of {name} are trained on too, which flatters its scores.")
     if prepared.cut * 20 > prepared.examples + prepared.scored:

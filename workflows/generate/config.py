@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.config import COMMA_SEPARATED, VERBATIM, WITHOUT_REPEATS, Amount, Paths, PathText, Text
+from spanwise.workflows.config import ADDED, COMMA_SEPARATED, VERBATIM, WITHOUT_REPEATS, Amount, Paths, PathText, Text
 from spanwise.workflows.settings import ENCODING, MODEL, DeviceConfig, Encoding, Seed
 
 DraftName = Literal["none", "gim", "gim-tree", "prompt-lookup", "assistant"]
@@ -19,7 +19,10 @@ class GenerateConfig(DeviceConfig):
 
     arguments = ("prompts",)
     prompts: Paths = Field(description="Text with one prompt a line; or JSONL, CSV or Parquet with prompt or messages.")
-    model: PathText = Field(description=f"A causal language model: {MODEL}.")
+    model: PathText | None = Field(None, description=f"A causal language model: {MODEL}. Default: the adapter's.")
+    adapter: Annotated[Text | None, ADDED] = Field(
+        None, description="An adapter that `finetune` trained, with its kernels and GIM head: NAME, or NAME@VERSION."
+    )
     draft: Annotated[list[DraftName], COMMA_SEPARATED, WITHOUT_REPEATS] = Field(
         ["none", "gim"], min_length=1, description="The drafts to compare. none is plain decoding."
     )
@@ -36,7 +39,7 @@ class GenerateConfig(DeviceConfig):
     stop: Annotated[list[Annotated[Text, Field(min_length=1)]], VERBATIM] = Field(
         [], description=r"A text that ends a continuation, as end tokens do; \n is a new line. May be given again."
     )
-    no_chat: bool = Field(False, description="Continue each text as it is, though the model has a chat template.")
+    no_chat: bool = Field(False, description="Continue each text as it is, with no chat template or adapter's prompt.")
     text_column: Text | None = Field(None, description="The column with the prompt. Default: found.")
     id_column: Text | None = Field(None, description="The column with each prompt's id. Default: id, or the like.")
     encoding: Encoding | None = Field(None, description=ENCODING)
@@ -46,6 +49,8 @@ class GenerateConfig(DeviceConfig):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if not self.model and not self.adapter:
+            raise ValueError(f"--model is needed, or --adapter. A causal language model: {MODEL}.")
         if ("assistant" in self.draft) != bool(self.assistant):
             raise ValueError("the draft assistant and --assistant go together.\nPass both, or neither.")
         if (self.index or self.matcher) and set(self.draft).isdisjoint(GIM_DRAFTS):

@@ -10,6 +10,7 @@ from spanwise.tasks.gim.generate.prompting import Conversation, encode_prompt
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.models.hub import from_loaded
 from spanwise.tasks.models.pretrained import text_positions
+from spanwise.tasks.twikers.finetune.adapter import Adapter
 from spanwise.workflows.generate.config import GIM_DRAFTS
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.sources import resolve_matcher
@@ -30,6 +31,7 @@ def speculate(
     """Return the continuation of a text, or of messages, as `model.generate` would give it, with GIM's drafts.
 
     It needs no Ray.
+    model: a transformers or peft model; or what `load_adapter` returns, which puts the prompt as it was trained to.
     index, matcher: what GIM draws on besides exact matches in the context.
     draft: `gim`, or the faster `gim-tree`, which also learns from its earlier calls with this model.
     chat: whether a text is put as a user's message. Default: if the tokenizer has a chat template.
@@ -37,12 +39,17 @@ def speculate(
     """
     if draft not in GIM_DRAFTS:
         raise InputError(f"there is no draft {draft!r} for a loaded model.\nPass {' or '.join(GIM_DRAFTS)}.")
+    encode = encode_prompt
+    if isinstance(model, Adapter):
+        model.stored.require_writing()
+        encode = model.stored.encode_prompt
+        model = model.model
     if model.config.is_encoder_decoder or not model.can_generate():
         raise InputError(
             f"a {type(model).__name__} is not a causal language model.\nLoad it with AutoModelForCausalLM."
         )
     try:
-        ids = encode_prompt(tokenizer, prompt, chat)
+        ids = encode(tokenizer, prompt, chat)
     except ValueError as error:
         raise InputError(f"the prompt cannot be used: {error}.\nPass one text, or messages to a chat model.") from None
     # Only learned positions end abruptly. Rotary ones go on, as they do in `generate`.

@@ -24,6 +24,7 @@ GENERATIONS = Table(
     token_ids=pa.list_(INT),
     model=TEXT,
     earlier_prompts=INT,
+    adapter=TEXT,
 )
 
 GENERATION_SCORES = Table(
@@ -39,6 +40,7 @@ GENERATION_SCORES = Table(
     same_as_none=INT,
     looping=INT,
     model=TEXT,
+    adapter=TEXT,
 )
 
 DRAFT_SPANS = Table(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.readers.finetune.chats import Chat, holds_messages, read_prompt, with_answer
 from spanwise.storage.readers.finetune.layouts import Layout, Stated, recognise
 from spanwise.storage.readers.formats.contents import read_head, read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
@@ -23,6 +24,7 @@ class Example:
     """`target` is a label, a number, an answer, or the right one of `choices`.
 
     An answer that has other accepted forms has all of them as its `choices`.
+    Of a `chat`, the target is the last answer, and the text is all that comes before that.
     """
 
     texts: tuple[str, ...]
@@ -30,6 +32,7 @@ class Example:
     choices: tuple[str, ...] = ()
     id: str = ""  # The file's name and the line.
     place: str = ""  # The same, for an error message.
+    chat: Chat | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,10 @@ def _read(file: InputFile, stated: Stated, tally: Tally, whole: bool) -> Example
     if not table.records:
         raise no_examples(file)
     layout = recognise(table, stated)
-    read = partial(_example, file, layout, _spells_out_choices(table.records, layout))
+    if layout.kind == "chat":
+        read = partial(_chat_example, file, layout, stated.prompts != "plain")
+    else:
+        read = partial(_example, file, layout, _spells_out_choices(table.records, layout))
     return Examples(layout, table.layout, table.convert(read))
 
 
@@ -123,6 +129,29 @@ def _example(file: InputFile, layout: Layout, spelled: bool, record: Record) -> 
     elif layout.kind == "classification":
         target = target.lower() if target in ("True", "False", "TRUE", "FALSE") else as_label(target)
     return replace(example, target=target)
+
+
+def _chat_example(file: InputFile, layout: Layout, strip: bool, record: Record) -> Example:
+    if record.value(layout.texts[0]) in (None, "") and layout.texts[0] in record.fields and not layout.target:
+        raise LeftOut("empty")
+    chat = read_prompt(record, layout.texts, layout.context, strip=strip, is_whole=not layout.target)
+    if all(message["role"] == "system" for message in chat.messages):
+        raise LeftOut("empty")
+    if layout.target:
+        answer = record.value(layout.target)
+        if isinstance(answer, list | dict) and not holds_messages(answer):
+            answer = _answers(record, layout.target)[0]
+        chat = with_answer(chat, answer, layout.target, strip=strip)
+    if not chat.answers:
+        raise LeftOut("unanswered")
+    for place in chat.answers:
+        if not chat.messages[place]["content"].strip() and "tool_calls" not in chat.messages[place]:
+            raise ValueError(
+                f"the field {layout.target!r} is empty" if layout.target else f"message {place + 1} is empty"
+            )
+    last = chat.answers[-1]
+    about = {"id": f"{file.name}:{record.number}", "place": record.place(file)}
+    return Example((str(chat.before(last)),), chat.messages[last]["content"], (), **about, chat=chat)
 
 
 def _answers(record: Record, column: str) -> tuple[str, ...]:

@@ -1,15 +1,19 @@
 """Telling from its columns what kind of task a file holds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from spanwise.storage.errors import InputError
 from spanwise.storage.keys import keyed
+from spanwise.storage.readers.finetune.chats import holds_messages
 from spanwise.storage.readers.formats.options import MinusOne
 from spanwise.storage.readers.formats.table import Table, is_called
 from spanwise.storage.readers.formats.values import as_number
 
-Kind = Literal["classification", "regression", "choice", "generation", "text"]
+Kind = Literal["classification", "regression", "choice", "generation", "text", "chat"]
+# How a prompt and its answer are put: as a `generation` task, as a chat, or as a chat with no template.
+Prompts = Literal["question", "chat", "plain"]
 
 _PAIRS = (
     ("sentence1", "sentence2"),
@@ -41,6 +45,8 @@ _LABELS = ("goldlabel", "label", "labels", "isduplicate", "quality", "acceptable
 _SCORES = ("score", "rating", "target")
 _ANSWERS = ("answerkey", "answer", "completion", "solution", "response", "output")
 _CHOICES = ("choices", "options")
+_CHATS = ("messages", "conversations", "conversation", "chat", "dialogue", "dialog")
+_CONTEXT = ("system", "systemprompt", "history", "tools")
 _IDS = ("id", "idx", "index", "uid")
 _FRACTION = re.compile(r"\s*-?\d+,(0\d+|\d{3,})\s*")
 
@@ -48,7 +54,7 @@ _FRACTION = re.compile(r"\s*-?\d+,(0\d+|\d{3,})\s*")
 _MOST_GRADES = 10
 
 
-@keyed("kind text_columns label_column encoding skip_bad_records", added="minus_one")
+@keyed("kind text_columns label_column encoding skip_bad_records", added="minus_one prompts")
 @dataclass(frozen=True)
 class Stated:
     """What the user has said of the files. The rest is found."""
@@ -59,9 +65,10 @@ class Stated:
     encoding: str | None = None
     skip_bad_records: bool = False
     minus_one: MinusOne = "auto"
+    prompts: Prompts = "question"
 
 
-@keyed("kind texts target choices ignored")
+@keyed("kind texts target choices ignored", added="context", ignored="unused_chats")
 @dataclass(frozen=True)
 class Layout:
     kind: Kind
@@ -69,11 +76,57 @@ class Layout:
     target: str | None = None
     choices: str | None = None
     ignored: tuple[str, ...] = ()  # Other columns with sentences in them, where the text's was a guess.
+    context: tuple[str, ...] = ()  # A chat's columns such as `system`.
+    unused_chats: str | None = None  # A column of messages in a task of another kind.
 
 
 def recognise(table: Table, stated: Stated) -> Layout:
-    """Return the layout of a file's records."""
-    target = table.find((*_LABELS, *_ANSWERS, *_SCORES, "answers"), stated.label_column)
+    """Return the layout of a file's records.
+
+    A column of messages makes it a chat, unless its other columns make a task of their own.
+    """
+    if stated.kind not in (None, "chat"):
+        return _layout(table, stated)
+    chats = _chats(table, stated)
+    task = None if stated.kind else _task_of_texts(table, stated)
+    if task and (task.kind != "generation" or stated.prompts == "question"):
+        return replace(task, unused_chats=chats if chats not in task.texts else None)
+    if chats:
+        return _as_chat(table, Layout("chat", (chats,), table.find((), stated.label_column)))
+    layout = _layout(table, stated)
+    has_messages = any(isinstance(each, list) and holds_messages(each) for each in table.values(layout.texts[0]))
+    is_chat = task or stated.kind or has_messages
+    return _as_chat(table, layout) if is_chat else layout
+
+
+def _chats(table: Table, stated: Stated) -> str | None:
+    """Return the column whose values are whole chats, if there is one."""
+    named = [table.named(name) for name in stated.text_columns if not is_called(name, _TEXTS)]
+    usual = [name for each in _CHATS if (name := table.find([each]))]
+    candidates = named if stated.text_columns else usual
+    return next((name for name in candidates if any(map(holds_messages, table.values(name)))), None)
+
+
+def _task_of_texts(table: Table, stated: Stated) -> Layout | None:
+    """Return the layout in which plain texts have a target, if there is one."""
+    try:
+        layout = _layout(table, stated)
+    except InputError:
+        return None
+    firsts = (next(filter(None, table.values(column)), None) for column in layout.texts)
+    has_lists = any(isinstance(first, list | dict) for first in firsts)
+    return layout if layout.target and not has_lists else None
+
+
+def _as_chat(table: Table, layout: Layout) -> Layout:
+    context = tuple(name for usual in _CONTEXT if (name := table.find([usual])) and name not in layout.texts)
+    ignored = tuple(name for name in layout.ignored if name not in context)
+    return replace(layout, kind="chat", context=context, ignored=ignored)
+
+
+def _layout(table: Table, stated: Stated) -> Layout:
+    answers_first = _ANSWERS if stated.kind == "chat" else ()
+    target = table.find((*answers_first, *_LABELS, *_ANSWERS, *_SCORES, "answers"), stated.label_column)
     is_arc = table.records[0].value("question.choices")  # ARC's own files.
     choices = "question.choices" if is_arc else table.find(_CHOICES)
     others = ["question.stem"] if is_arc else [n for n in table.others(target, choices) if not is_called(n, _IDS)]

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from spanwise.storage.errors import InputError
 from spanwise.storage.readers.finetune.examples import Example, no_examples, read_examples
 from spanwise.storage.readers.finetune.layouts import Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
@@ -39,6 +40,11 @@ def read_task(splits: Splits, stated: Stated) -> TaskExamples:
         if minus_one_is_missing(labels, stated.minus_one, warnings.append, is_scale=is_scale, fills_split=fills_split):
             training = _labelled(training, left_out)
             scored = _labelled(scored, left_out)
+    if not training and left_out["unanswered"]:
+        raise InputError(
+            f"no chat in {splits.training[0].location} has an answer from the assistant.\n"
+            "If the answers are in a column of their own, name it with --label-column."
+        )
     if not training:
         raise no_examples(splits.training[0])
     if layout.kind == "classification":

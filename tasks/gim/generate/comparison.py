@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -40,6 +40,18 @@ class Draft:
 TREE = Draft("gim-tree")
 
 
+class Adapted(Protocol):
+    """A model with an adapter. It has a `key`, and equal ones load the same weights."""
+
+    def __hash__(self) -> int: ...
+
+    def load(self) -> Any:
+        """Return the model, ready to generate."""
+
+    def load_tokenizer(self) -> Any:
+        """Return its transformers tokenizer."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """All that decides a continuation but its prompt."""
@@ -51,11 +63,12 @@ class Setup:
     index: PinnedIndex | None
     matcher: Matcher | None
     assistant: Model | None
+    adapted: Adapted | None = None  # It writes in place of `model`, which is its base.
 
     @property
     def key(self) -> object:
         """Identifies the models, the drafts and the decoding."""
-        models = self.model, self.matcher, self.assistant
+        models = self.adapted or self.model, self.matcher, self.assistant
         return GENERATION, models, self.drafts, self.options, self.seed, self.index and self.index.reference
 
     def room(self, prompt: Sequence[int]) -> int:
@@ -74,7 +87,7 @@ def compare_drafts(setup: Setup, run_id: str, prompt: Prompt, ids: Sequence[int]
     `gim-tree` draws on the prompts that this worker has finished in the same run. Those decide its speed, not its text.
     """
     seed = int(content_key(setup.seed, prompt.id, ids)[:15], 16)
-    earlier = {TREE: _memory(setup.model, run_id).texts} if TREE in setup.drafts else {}
+    earlier = {TREE: _memory(setup.adapted or setup.model, run_id).texts} if TREE in setup.drafts else {}
     generations = {
         draft: _generate(setup, draft, ids, seed, run_id, f"{prompt.dataset}/{prompt.id}") for draft in setup.drafts
     }
@@ -104,7 +117,8 @@ def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int, run_id:
     from spanwise.tasks.gim.generate.generation import continue_prompt, drafter_for
     from spanwise.tasks.gim.generate.tree_drafter import TreeDrafter
 
-    model, tokenizer = _warmed(setup.model)
+    writer = setup.adapted or setup.model
+    model, tokenizer = _warmed(writer)
     drafter = None
     options = setup.options | {"max_new_tokens": min(setup.options["max_new_tokens"], setup.room(ids))}
     index = _open_index(setup.index) if setup.index else None
@@ -113,7 +127,7 @@ def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int, run_id:
     if draft.name == "gim":
         drafter = drafter_for(model, index, setup.matcher)
     elif draft == TREE:
-        drafter = TreeDrafter(_memory(setup.model, run_id), index, setup.matcher, name)
+        drafter = TreeDrafter(_memory(writer, run_id), index, setup.matcher, name)
     elif draft.name == "assistant" and setup.assistant:
         options["assistant_model"] = _warmed(setup.assistant)[0]
     elif draft.lookup_tokens:
@@ -124,20 +138,23 @@ def _generate(setup: Setup, draft: Draft, ids: Sequence[int], seed: int, run_id:
 
 
 @lru_cache(maxsize=2)
-def _warmed(model: Model) -> tuple[Any, Any]:
+def _warmed(model: Model | Adapted) -> tuple[Any, Any]:
     """A model's first passes page its weights in, which no draft should be charged with."""
     from transformers import AutoTokenizer
 
     from spanwise.tasks.gim.generate.generation import continue_prompt
 
-    loaded = load_model(model), model.pretrained(AutoTokenizer)
+    if isinstance(model, Model):
+        loaded = load_model(model), model.pretrained(AutoTokenizer)
+    else:
+        loaded = model.load(), model.load_tokenizer()
     with quiet():
         continue_prompt(*loaded, [0, 0], {"max_new_tokens": 2})
     return loaded
 
 
 @lru_cache(maxsize=1)
-def _memory(model: Model, _run_id: str) -> Memory:
+def _memory(model: Model | Adapted, _run_id: str) -> Memory:
     """Return a run's own memory, empty at first. A text that it does not learn from loads the compiled loops."""
     from spanwise.tasks.gim.generate.generation import continue_prompt
     from spanwise.tasks.gim.generate.memory import Memory

@@ -13,8 +13,10 @@ import tokenizers
 from spanwise.storage.keys import keyed
 from spanwise.storage.readers.finetune.examples import Example
 from spanwise.storage.readers.finetune.layouts import Kind, Layout
+from spanwise.storage.readers.formats.records import LeftOut
 from spanwise.tasks.models.causal import Model
 from spanwise.tasks.rows import Row
+from spanwise.tasks.twikers.finetune.templates import ChatEncoder, Template
 
 # An example is one sequence, or one for each choice. `starts` says where each one's answer or second text begins,
 # and `right` which sequence is trained on. `length` is that sequence's.
@@ -32,11 +34,13 @@ ROWS = pa.schema(
         "cut": pa.bool_(),
     }
 )
+# A chat is one sequence, and `trained` says of each token whether it is predicted. `starts` has the first that is.
+CHAT_ROWS = ROWS.append(pa.field("trained", pa.list_(pa.bool_())))
 
 _NUMBER = re.compile(r"\$?(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)\.?")
 
 
-@keyed("layout max_length max_new_tokens labels mean scale")
+@keyed("layout max_length max_new_tokens labels mean scale", added="template")
 @dataclass(frozen=True)
 class Task:
     """All that a trained adapter must remember of its data."""
@@ -48,11 +52,17 @@ class Task:
     # A regression head predicts (target - mean) / scale. A whole number must stay one, since keys tell 0 from 0.0.
     mean: int | float = 0
     scale: int | float = 1
+    template: Template | None = None  # A chat's.
 
     @property
     def kind(self) -> Kind:
         """The kind of task, such as `classification`."""
         return self.layout.kind
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns of its rows."""
+        return CHAT_ROWS if self.kind == "chat" else ROWS
 
     @property
     def outputs(self) -> int:
@@ -91,7 +101,7 @@ class Vocabulary:
 
 
 def encode(examples: Sequence[Example], task: Task, vocabulary: Vocabulary) -> list[Row]:
-    """Return a row of `ROWS` for each example."""
+    """Return a row of `ROWS` for each example of any kind but `chat`."""
     backend = vocabulary.load()
     if task.outputs:
         backend.enable_truncation(task.max_length)
@@ -112,6 +122,27 @@ def window_row(name: str, text: str, tokens: list[int], start: int) -> Row:
     return _row(Example((text,), id=name), [[start, *tokens]], [1], cut=False) | {"target": None}
 
 
+def chat_row(example: Example, encoder: ChatEncoder, max_length: int) -> Row:
+    """Return a row of `CHAT_ROWS`, which ends with the last trained token among the chat's first `max_length`."""
+    assert example.chat
+    ids, trained = encoder.encode(example.chat)
+    kept = [place for place, is_trained in enumerate(trained[:max_length]) if is_trained]
+    if not kept:
+        raise LeftOut("overlong")
+    length = kept[-1] + 1
+    return _row(example, [ids[:length]], kept[:1], any(trained[length:])) | {"trained": trained[:length]}
+
+
+def prompt_row(tokens: list[int]) -> Row:
+    """Return the row of `CHAT_ROWS` for a prompt that is to be answered."""
+    return _row(Example(()), [tokens], [len(tokens)], cut=False) | {"trained": [False] * len(tokens)}
+
+
+def as_question(text: str) -> str:
+    """Return the prompt that a choice or a generated answer follows."""
+    return f"Question: {text}\nAnswer:"
+
+
 def final_answer(text: str) -> str:
     """Return what exact match compares: the line after GSM8K's `####`, or else all; a number in one spelling."""
     answer = " ".join((text.partition("####")[2].strip().partition("\n")[0] if "####" in text else text).split())
@@ -129,7 +160,7 @@ def _labelled(example: Example, task: Task, vocabulary: Vocabulary, backend: tok
 
 def _prompted(example: Example, task: Task, vocabulary: Vocabulary, backend: tokenizers.Tokenizer) -> Row:
     question = "\n".join(example.texts)
-    question = question if task.kind == "text" else f"Question: {question}\nAnswer:"
+    question = question if task.kind == "text" else as_question(question)
     whole = backend.encode(question, add_special_tokens=False)
     prompt = [vocabulary.start, *whole.ids[1 - task.max_length :]]
     choices = example.choices if task.kind == "choice" else ()

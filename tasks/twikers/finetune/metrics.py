@@ -13,7 +13,9 @@ def headline(task: Task, name: str) -> str:
     """Return the metric that a task is known by."""
     if task.kind == "classification" and (name == "cola" or task.layout.target == "acceptable"):
         return "matthews"
-    return {"regression": "pearson", "generation": "exact_match", "text": "perplexity"}.get(task.kind, "accuracy")
+    if task.kind in ("text", "chat"):
+        return "perplexity"
+    return {"regression": "pearson", "generation": "exact_match"}.get(task.kind, "accuracy")
 
 
 def scores(task: Task, predictions: pa.Table) -> dict[str, float | None]:
@@ -27,7 +29,7 @@ def weighted_scores(task: Task, predictions: pa.Table, weights: Floats) -> dict[
     """Return each metric, (resamples,), under weights of shape (resamples, examples). An undefined one is NaN."""
     shares = weights / weights.sum(1, keepdims=True)
     loss = (shares @ predictions["loss"].to_numpy()) / (shares @ predictions["tokens"].to_numpy())
-    if task.kind == "text":
+    if task.kind in ("text", "chat"):
         return {"perplexity": np.exp(loss), "loss": loss}
     target, predicted = (predictions[column].to_numpy() for column in ("target", "predicted"))
     if task.kind == "regression":

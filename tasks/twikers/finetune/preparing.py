@@ -15,11 +15,13 @@ from spanwise.storage.readers.finetune.layouts import Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.finetune.task import read_task
 from spanwise.storage.readers.formats.contents import describe_file
+from spanwise.storage.readers.formats.records import LeftOut, Tally, bad_record
 from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.rows import Row
-from spanwise.tasks.twikers.finetune.encoding import ROWS, Task, Vocabulary, encode, window_row
+from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, chat_row, encode, window_row
+from spanwise.tasks.twikers.finetune.templates import ChatEncoder, Template
 
 Item = TypeVar("Item")
 
@@ -61,9 +63,15 @@ class PreparedTask(TrainingSet):
 
 
 def prepare(
-    splits: Splits, stated: Stated, limits: Limits, vocabulary: Vocabulary, tokenizer: StoredTokenizer, attempt: Attempt
+    splits: Splits,
+    stated: Stated,
+    limits: Limits,
+    vocabulary: Vocabulary,
+    tokenizer: StoredTokenizer,
+    attempt: Attempt,
+    template: Template | None = None,
 ) -> PreparedTask:
-    """Write a task's training and scored examples as tokens, and return their counts."""
+    """Write a task's training and scored examples as tokens, and return their counts. A chat needs a `template`."""
     read = read_task(splits, stated)
     layout = read.layout
     training = read.training
@@ -75,6 +83,7 @@ def prepare(
     where = splits.training[0].location
     require_able(vocabulary.causal, layout, where)
 
+    tally = Tally(stated.skip_bad_records)
     if task.kind == "text":
         rows = [_windows(split, task, vocabulary, tokenizer.load()) for split in (training, scored)]
         if not scored:  # The end, because neighbouring windows share too much.
@@ -83,21 +92,26 @@ def prepare(
         rows = [_sample(rows[0], limits.max_examples), _sample(rows[1], limits.max_scored)]
     else:
         capped = _sample(training, limits.max_examples), _sample(scored, limits.max_scored)
-        rows = [encode(split, task, vocabulary) for split in capped]
+        if task.kind == "chat":
+            task = replace(task, template=template)
+            rows = [_chat_rows(split, task, vocabulary, tally) for split in capped]
+        else:
+            rows = [encode(split, task, vocabulary) for split in capped]
     if not rows[0]:
         raise InputError(f"{where} is too short to both train on and score.\nAdd to it, or lower --max-length.")
 
-    attempt.write_table(SCORED, pa.Table.from_pylist(rows[1], ROWS))
+    attempt.write_table(SCORED, pa.Table.from_pylist(rows[1], task.schema))
     files = [describe_file(file, stated.encoding) for file in (*splits.training, *splits.scored)]
     written = write_training(attempt, rows[0], task)
     trained_on = {row["text"] for row in rows[0]}
     cut = sum(row["cut"] for split in rows for row in split)
     repeated = sum(row["text"] in trained_on for row in rows[1])
-    columns = {"text": layout.texts, "choices": layout.choices, "target": layout.target}
-    kept = len(read.training) + len(read.scored)
+    columns = {"text": layout.texts, "choices": layout.choices, "target": layout.target, "context": layout.context}
+    kept = len(read.training) + len(read.scored) - tally.left_out.total()
+    left_out = dict(tally.left_out + Counter(read.left_out))
     summary = InputSummary.of([*splits.training, *splits.scored], read.format, kept, classes, **columns)
     sizes = written.examples, written.tokens, len(rows[1]), cut, repeated
-    return PreparedTask(task, *sizes, read.left_out, files, summary, read.warnings, not read.scored)
+    return PreparedTask(task, *sizes, left_out, files, summary, read.warnings, not read.scored)
 
 
 def require_able(causal: bool, layout: Layout, where: object) -> None:
@@ -108,7 +122,7 @@ def require_able(causal: bool, layout: Layout, where: object) -> None:
 
 def write_training(attempt: Attempt, rows: Sequence[Row], task: Task) -> TrainingSet:
     """Write the rows to train on, and return their counts."""
-    attempt.write_table(TRAINING, pa.Table.from_pylist(rows, ROWS))
+    attempt.write_table(TRAINING, pa.Table.from_pylist(rows, task.schema))
     return TrainingSet(task, len(rows), sum(row["length"] for row in rows))
 
 
@@ -118,7 +132,7 @@ def _describe(
     """Only the training file decides the labels, and only the training examples the scale."""
     answer = min(limits.max_new_tokens, limits.positions // 2)
     room = limits.positions - answer * (layout.kind in ("choice", "generation"))
-    usual = 128 if layout.kind in ("classification", "regression") else 256
+    usual = {"classification": 128, "regression": 128, "chat": 1024}.get(layout.kind, 256)
     task = Task(layout, min(limits.max_length or usual, room), answer)
     if layout.kind == "regression":
         values = np.array([float(example.target) for example in training])
@@ -154,6 +168,29 @@ def _hold_out(examples: Sequence[Example], splits: Splits) -> tuple[list[Example
 def _sample(items: Sequence[Item], most: int | None) -> list[Item]:
     """The same random sample for every trial, since a file may be sorted by label."""
     return [items[index] for index in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
+
+
+def _chat_rows(examples: Sequence[Example], task: Task, vocabulary: Vocabulary, tally: Tally) -> list[Row]:
+    assert task.template
+    encoder = ChatEncoder(task.template, vocabulary.definition)
+    rows = []
+    problems = []
+    for example in examples:
+        try:
+            rows.append(chat_row(example, encoder, task.max_length))
+        except LeftOut as reason:
+            tally.left_out[str(reason)] += 1
+        except ValueError as error:
+            tally.left_out["bad"] += 1
+            problems.append((example.place, error))
+    if problems and not (tally.skip_bad and rows):
+        raise bad_record(*problems[0], tally, usable=bool(rows))
+    if not rows:
+        raise InputError(
+            f"{examples[0].place}: no answer begins within the first {task.max_length:,} tokens of this chat, nor of "
+            "any other in its split.\nRaise --max-length."
+        )
+    return rows
 
 
 def _windows(examples: Sequence[Example], task: Task, vocabulary: Vocabulary, tokenizer: Tokenizer) -> list[Row]:
