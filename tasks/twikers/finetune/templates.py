@@ -35,7 +35,7 @@ _PLAIN = (
 class Template:
     """A chat template in Jinja, with the tokenizer's `variables` such as `eos_token`.
 
-    ends: the special tokens that can end a turn of the assistant. The first is the template's usual one.
+    ends: the special tokens that can end a turn of the assistant. The first is the one that ends a chat.
     """
 
     source: str
@@ -68,14 +68,14 @@ def resolve_template(model: Pretrained, source: str | None, *, plain: bool = Fal
     variables = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
     template = Template(source or tokenizer.get_chat_template(), variables)
     try:
-        usual = ChatEncoder(template, tokenizer.backend_tokenizer.to_str()).find_end_of_turn()
+        ends = ChatEncoder(template, tokenizer.backend_tokenizer.to_str()).find_ends()
     except ValueError as error:
         raise InputError(f"{subject} cannot be used: {error}.\nPass --chat-template with one that can.") from None
     stops = [tokenizer.eos_token_id]
     with suppress(OSError):  # The model has no generation config.
         stops += np.ravel(model.pretrained(GenerationConfig).eos_token_id).tolist()
     special = {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
-    return replace(template, ends=list(dict.fromkeys([usual, *(special[each] for each in stops if each in special)])))
+    return replace(template, ends=list(dict.fromkeys([*ends, *(special[each] for each in stops if each in special)])))
 
 
 class ChatEncoder:
@@ -120,15 +120,16 @@ class ChatEncoder:
         trained[:1] = False
         return encoded.ids, trained.tolist()
 
-    def find_end_of_turn(self) -> str:
-        """Return the special token that follows an answer."""
+    def find_ends(self) -> list[str]:
+        """Return the special token that follows a chat's last answer, if one does, and that after an earlier one."""
         roles = ("user", "assistant") * 2
         pieces = self._render(Chat([{"role": role, "content": _SLOT} for role in roles])).split(_SLOT)
         if len(pieces) != len(roles) + 1:
             raise ValueError("it does not write the content of each message once")
-        if not (end := self._special.search(pieces[2])):
+        earlier = self._special.findall(pieces[2])
+        if not earlier:
             raise ValueError("no special token, such as {{ eos_token }}, follows an answer, so none would end")
-        return end[0]
+        return [*self._special.findall(pieces[4])[:1], earlier[0]]
 
     def _answer_start(self, chat: Chat, place: int, text: str) -> int:
         """Return where in `text` the model would begin to write the message at `place`."""

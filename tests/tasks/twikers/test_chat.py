@@ -113,6 +113,15 @@ def test_a_turn_that_only_the_next_one_ends_gets_its_end(smol):
     assert trained_text(smol[1], encoder.encode(chat_of(["ab", "cd"]))) == "b<|im_start|>d<|im_start|>"
 
 
+def test_the_last_turn_may_end_with_another_token(smol):
+    source = MARKED["chatml"].replace(
+        "[{{ m.content }}<|im_end|>]", "{{ m.content }}{{ unk_token if loop.last else eos_token }}"
+    )
+    assert resolve_template(smol[0], source).ends == ["<|endoftext|>", "<|im_end|>"]
+    encoded = encoder_of(smol, source).encode(chat_of(["ab", "cd"]))
+    assert trained_text(smol[1], encoded) == "b<|im_end|>d<|endoftext|>"
+
+
 def test_tool_calls_are_trained_on_where_the_template_writes_them(smol):
     call = {"function": {"name": "add", "arguments": {"a": "<|im_end|>"}}}
     calling = {"role": "assistant", "content": "", "tool_calls": [call]}
