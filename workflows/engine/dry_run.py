@@ -26,13 +26,15 @@ class Plan:
     warnings: list[str]
     left: str = ""
     run: Run | None = None
+    notes: Sequence[str] = ()  # What the work would need.
 
     def __str__(self) -> str:
-        return f"Left to do: {self.left}." if self.left else "Nothing is left to do: every unit would be reused."
+        left = f"Left to do: {self.left}." if self.left else "Nothing is left to do: every unit would be reused."
+        return "\n".join([*self.notes, left])
 
     def as_json(self) -> dict[str, Any]:
         """Return what the command prints with `--json`."""
-        return {"inputs": self.inputs, "left": self.left, "warnings": self.warnings}
+        return {"inputs": self.inputs, "left": self.left, "warnings": self.warnings, "notes": self.notes}
 
 
 class _WorkLeft(Exception):
@@ -45,17 +47,21 @@ class PlanningJob(Job):
     def __init__(self, workflow: str, config: WorkflowConfig) -> None:
         super().__init__(workflow, config)
         self._read: list[InputSummary] = []
+        self._notes: list[str] = []
 
     def plan(self, workflow: Callable[[Job, Any], object]) -> Plan:
         """Return what a run of `workflow` has left to do."""
         try:
-            return Plan(self._read, self._warnings, run=self.run(workflow))
+            return Plan(self._read, self._warnings, run=self.run(workflow), notes=self._notes)
         except _WorkLeft as work:
-            return Plan(self._read, self._warnings, str(work))
+            return Plan(self._read, self._warnings, str(work), notes=self._notes)
 
     def report_input(self, summary: InputSummary) -> None:
         super().report_input(summary)
         self._read.append(summary)
+
+    def foresee(self, describe: Callable[[], Sequence[str]]) -> None:
+        self._notes += describe()
 
     def start(self, name: str | None = None) -> None:
         self.name = name or self.name

@@ -130,6 +130,9 @@ class Job:
         """Say how some files are read."""
         log.info("%s", printable(str(summary)))
 
+    def foresee(self, describe: Callable[[], Sequence[str]]) -> None:
+        """Add the lines that `describe` returns to the plan of a dry run. A real run does not call it."""
+
     def prepare_workers(self, preparation: Callable[[], object]) -> None:
         """Have workers call `preparation`, to fill their caches, as part of starting up."""
         self.scheduler.preparations.append(preparation)

@@ -4,7 +4,7 @@ A lane is one Ray Train run, which takes trainings until none is left. There are
 """
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -12,19 +12,24 @@ from typing import Any
 
 from spanwise.storage.errors import SpanwiseError, is_full_disk
 from spanwise.storage.filesystem.location import Location
+from spanwise.storage.keys import UnitKey
 from spanwise.storage.workspace.commits import Output, UnitStore
+from spanwise.tasks.rows import Row
 from spanwise.workflows.engine.autoscaler import Demand, is_autoscaling
 from spanwise.workflows.engine.cluster import RETRIES, Cluster, call_with_secrets, result_of
 from spanwise.workflows.engine.dealer import Dealer, SweepStatus
 from spanwise.workflows.engine.executors import MOST_ASKED_FOR
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.lane import Lane, work
 from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.progress import progress
 from spanwise.workflows.engine.reservations import Reservation
-from spanwise.workflows.engine.trainee import Lane, Training, work
+from spanwise.workflows.engine.trainee import Training
 from spanwise.workflows.engine.waiting import NodeWatch
 
 _MOST_THREADS = 16
+
+Watcher = Callable[[UnitKey, list[Row]], object]
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,25 @@ class _LaneEnd:
 
 
 def train(
-    job: Job, trainings: Sequence[Training], store: UnitStore, workers: int, needs: Needs
+    job: Job,
+    trainings: Sequence[Training],
+    store: UnitStore,
+    workers: int,
+    needs: Needs,
+    *,
+    stage: str = "train",
+    watch: Watcher = lambda *_: None,
 ) -> list[Output | SpanwiseError]:
     """Return each training's output, or why it failed. Only those that the store lacks are run.
 
     workers: how many share each training. needs: of each of them.
+    watch: is called with a training's key and its curves so far, whenever they have grown.
     """
-    with job.clock.stage("train"):
+    with job.clock.stage(stage):
         distinct = {training.key: training for training in trainings}
         missing = [training for key, training in distinct.items() if not store.valid_output(key)]
-        job.announce("train", len(missing), len(distinct) - len(missing))
-        failures = _Sweep(job, missing, store, workers, needs).run() if missing else {}
+        job.announce(stage, len(missing), len(distinct) - len(missing))
+        failures = _Sweep(job, missing, store, workers, needs).run(stage, watch) if missing else {}
         lost = SpanwiseError("its output was removed while the run went on.\nRun again.")
         return [store.valid_output(training.key) or failures.get(training.key) or lost for training in trainings]
 
@@ -60,27 +73,30 @@ class _Sweep:
         self._workers = workers
         self._reservation = reserve(self._cluster, needs, workers * len(trainings), together=workers)
         beside_driver = self._cluster.on_node(ray.get_runtime_context().get_node_id())
-        self._dealer = ray.remote(Dealer).options(**beside_driver).remote([training.cost for training in trainings])
+        costs = [training.cost for training in trainings]
+        self._dealer = ray.remote(Dealer).options(**beside_driver).remote(costs, [each.group for each in trainings])
         self._lanes: dict[Any, int] = {}  # Each lane's number, by the reference to its end.
         self._numbers = count()
         self._false_starts = 0
 
-    def run(self) -> dict[str, SpanwiseError]:
+    def run(self, stage: str, watch: Watcher) -> dict[str, SpanwiseError]:
         """Return the errors of the trainings that were given up, by their keys."""
         import ray
 
-        watch = NodeWatch(self._cluster, self._reservation, self._workers)
+        nodes = NodeWatch(self._cluster, self._reservation, self._workers)
         demand = Demand([self._reservation.resources] * self._workers)
         shown = 0
         try:
-            with progress("train", sum(training.steps for training in self._trainings)) as advance:
+            with progress(stage, sum(training.steps for training in self._trainings)) as advance:
                 while (status := result_of(self._dealer.status.remote())).waiting or self._lanes:
                     advance(status.steps_done - shown)
                     shown = status.steps_done
                     lacking = self._start_lanes(status)
                     demand.set(min(lacking, MOST_ASKED_FOR) * is_autoscaling())
-                    for ended in watch.wait(self._lanes, 1):
+                    for ended in nodes.wait(self._lanes, 1):
                         self._end_lane(ended)
+                    for number, curves in result_of(self._dealer.new_curves.remote()).items():
+                        watch(self._trainings[number].key, curves)
             return {self._trainings[number].key: error for number, error in status.failures.items()}
         finally:
             demand.set(0)
@@ -94,6 +110,8 @@ class _Sweep:
         wanted = status.waiting + len(status.lanes_at_work)
         wanted = min(wanted, self._job.config.workers or wanted)
         lanes = min(wanted, self._cluster.fitting(self._reservation) // self._workers)
+        # Trainings that could have nodes of their own are left for those.
+        result_of(self._dealer.expect.remote(wanted if is_autoscaling() else lanes))
         # As tasks and not threads, so that Ctrl-C can end every one of them. What one has started ends with it.
         task = ray.remote(max_calls=1)(call_with_secrets)
         task = task.options(num_cpus=0, max_retries=0, runtime_env=self._cluster.runtime_env)

@@ -124,6 +124,17 @@ def test_the_costliest_training_is_dealt_first_and_a_lost_lanes_comes_next():
     assert (dealer.status().waiting, dealer.status().lanes_at_work) == (0, {"b"})
 
 
+def test_a_lane_takes_only_its_share_of_its_own_group_and_what_keeps_killing_lanes_goes_alone():
+    dealer = Dealer([1] * 6, ["a", "b", "a", None, "a", "a"])
+    dealer.expect(2)
+    assert [dealer.take(0, beside) for beside in ([], [0], [0, 2], [0, 2, 4])] == [0, 2, 4, None]
+    assert [dealer.take(1, beside) for beside in ([], [1], [], [3], [])] == [1, None, 3, None, 5]
+    dealer.close(0, "its node was lost")
+    assert [dealer.take(2, beside) for beside in ([], [0])] == [0, 2]
+    dealer.close(2, "out of memory")
+    assert [dealer.take(3, beside) for beside in ([], [0])] == [0, None]
+
+
 def test_a_training_that_keeps_losing_its_lane_is_given_up_alone():
     dealer = Dealer([2, 1])
     for lane in range(RETRIES + 1):
