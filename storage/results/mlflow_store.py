@@ -36,6 +36,16 @@ _UNUSABLE = re.compile(r"out-of-date database schema|not a database|malformed|no
 
 _MAX_VALUE_LENGTH = 6000
 
+STATUS = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+    "stopped": "KILLED",
+}
+STATUS_TAG = "spanwise.status"  # It is "running" until the mirror of a run is complete.
+NOTE_TAG = "mlflow.note.content"
+
 Point = tuple[str, float, int]  # A metric, its value and its step.
 
 log = logging.getLogger(__name__)

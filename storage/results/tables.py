@@ -54,6 +54,7 @@ TRIALS = Table(
     adapter=TEXT,
     node=TEXT,
     gpu_ids=TEXT,
+    used=TEXT,
 )
 
 

@@ -14,6 +14,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -49,9 +50,12 @@ class _Tracker:
                 atexit.register(self._process.kill)
             return self._process
 
-    def send(self, workspace: Workspace, run_id: str, *, catch_up: bool = False) -> None:
-        """Have a run brought up to date in MLflow; and with `catch_up`, whatever else MLflow has missed."""
-        request = {"workspace": workspace.root.uri, "run_id": run_id, "catch_up": catch_up}
+    def send(self, workspace: Workspace, run_id: str, *, catch_up: bool = False, live: Sequence[object] = ()) -> None:
+        """Have a run brought up to date in MLflow; and with `catch_up`, whatever else MLflow has missed.
+
+        live: trials under way, as `log_live` takes them. Then only they are logged.
+        """
+        request = {"workspace": workspace.root.uri, "run_id": run_id, "catch_up": catch_up, "live": live}
         context = {"variables": dict(os.environ), "folder": str(Path.cwd())}
         with self._lock, suppress(BrokenPipeError):
             requests = self.start().stdin
@@ -60,8 +64,8 @@ class _Tracker:
             requests.write(json.dumps(request | context).encode() + b"\n")
             requests.flush()
 
-    def wait(self) -> None:
-        """Wait until all that was sent is done. A run does not fail because MLflow does, so that is a warning."""
+    def wait(self) -> bool:
+        """Wait until all that was sent is done, and return whether all went well. If not, that is only a warning."""
         messages: list[str] = []
         with self._lock:
             while self._unanswered and self._process and self._process.stdout:
@@ -70,6 +74,7 @@ class _Tracker:
                 self._unanswered -= 1
         for message in dict.fromkeys(messages):
             log.warning("%s", message)
+        return not messages
 
 
 _tracker = _Tracker()
@@ -97,7 +102,11 @@ def _serve() -> None:
             os.environ.clear()
             os.environ.update(request["variables"])
             os.chdir(request["folder"])
-            tracking.update(Workspace.at(request["workspace"]), request["run_id"], catch_up=request["catch_up"])
+            workspace = Workspace.at(request["workspace"])
+            if request["live"]:
+                tracking.log_live(workspace, request["run_id"], request["live"])
+            else:
+                tracking.update(workspace, request["run_id"], catch_up=request["catch_up"])
         except Exception as error:
             tracking.log.warning(_MISSED, tracking.first_line(error))
         print(json.dumps([record.getMessage() for record in warnings.buffer]), file=answers)

@@ -16,9 +16,10 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, table_files
 from spanwise.storage.results.history import RecordedRun, close_lost_runs, read_runs
-from spanwise.storage.results.mlflow_store import Point, Store, open_store, server_uri
+from spanwise.storage.results.mlflow_store import NOTE_TAG, STATUS, STATUS_TAG, Point, Store, open_store, server_uri
 from spanwise.storage.results.records import events_of, recorded_events, write_record
 from spanwise.storage.results.tables import CURVES, TRIALS, Table
+from spanwise.storage.results.tracked_trials import PARENT_TAG, TrackedTrials
 from spanwise.storage.results.views import query
 from spanwise.storage.workspace.layout import Workspace
 
@@ -26,12 +27,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 
-_STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 _RUN_TAG = "spanwise.run_id"
-_STATUS_TAG = "spanwise.status"
-_TRIAL_TAG = "spanwise.trial"
-_PARENT_TAG = "mlflow.parentRunId"
-_NOTE_TAG = "mlflow.note.content"
 _PLAIN_PART = re.compile(r"[\w\-][\w\-. ]{0,79}", re.ASCII)
 _MIRRORED = ".mlflow.mirrored"  # It lists the runs that a store has whole, so that those are not read again.
 _MOST_REPLAYED = 20  # A workflow waits for these when it ends. More are left to `spanwise ui`.
@@ -73,7 +69,7 @@ def update(workspace: Workspace, run_id: str, *, catch_up: bool) -> None:
         mirrored = _mirrored(store, workspace)
         if not mirrored and len(states) > _MOST_REPLAYED:  # The store may have them all the same.
             tags = (each.data.tags for each in store.search(_RUN_TAG, None))
-            ended = (each[_RUN_TAG] for each in tags if each.get(_STATUS_TAG, "running") != "running")
+            ended = (each[_RUN_TAG] for each in tags if each.get(STATUS_TAG, "running") != "running")
             mirrored = {states.get(run, "") for run in ended}
         behind = [run for run, state in sorted(states.items()) if state not in mirrored]
         if len(behind) > _MOST_REPLAYED:
@@ -82,6 +78,13 @@ def update(workspace: Workspace, run_id: str, *, catch_up: bool) -> None:
         for chosen in behind:
             mirrored |= _settled(_mirror(store, results, chosen), states)
         _note_mirrored(store, workspace, mirrored)
+
+
+def log_live(workspace: Workspace, run_id: str, trials: Sequence[Mapping[str, Any]]) -> None:
+    """Log trials under way. Each has its `trial`, `status`, `settings` and `curves` so far."""
+    with open_store(workspace) as store:
+        for tracked in filter(_is_active, store.search(_RUN_TAG, run_id)):
+            TrackedTrials(store, tracked).log_live(trials, _milliseconds(datetime.now(UTC)))
 
 
 def _mirrored(store: Store, workspace: Workspace) -> set[str]:
@@ -119,7 +122,7 @@ def try_to_forget(workspace: Workspace, run_id: str) -> None:
     """Delete a run and its trials. A server keeps their files until its own `mlflow gc`."""
     with _or_warn("Delete the run in its UI."), open_store(workspace) as store:
         for tracked in list(store.search(_RUN_TAG, run_id)):
-            for each in [*store.search(_PARENT_TAG, tracked.info.run_id), tracked]:
+            for each in [*store.search(PARENT_TAG, tracked.info.run_id), tracked]:
                 if _is_active(each):
                     store.client.delete_run(each.info.run_id)
                 (Location.parse(workspace.databases) / "mlruns" / each.info.run_id).remove()
@@ -146,7 +149,7 @@ def _mirror(store: Store, results: Results, run_id: str | None, progress: Progre
             tracked = known.get(run.run_id) or store.client.create_run(store.experiment_id, *about)
             if run.mlflow_run_id != tracked.info.run_id:
                 write_record(results.workspace, run.run_id, "mlflow", mlflow_run_id=tracked.info.run_id)
-            if _is_active(tracked) and tracked.data.tags.get(_STATUS_TAG) != run.status:
+            if _is_active(tracked) and tracked.data.tags.get(STATUS_TAG) != run.status:
                 _log(store, tracked, run, results)
             advance()
     return runs
@@ -161,15 +164,24 @@ def _log(store: Store, tracked: "Run", run: RecordedRun, results: Results) -> No
             if row["value"] is not None:
                 curves[row["trial"]].append((row["metric"], row["value"], row["step"]))
         if trials := _rows(results, TRIALS, run):
-            _log_trials(store, tracked.info.run_id, run, trials, curves, ended)
+            TrackedTrials(store, tracked).log_ended(_in_force(run.config), trials, curves, ended)
+    elif run.status != "running":
+        TrackedTrials(store, tracked).end_live(run.status, ended)
     final = [(key, value, 0) for key, value in run.metrics.items()]
-    store.log(tracked, run.config, tags | {_NOTE_TAG: run.error}, final + curves[None], ended)
+    store.log(tracked, _in_force(run.config), tags | {NOTE_TAG: run.error}, final + curves[None], ended)
     if run.status == "running":
-        store.client.update_run(tracked.info.run_id, _STATUS[run.status])
+        store.client.update_run(tracked.info.run_id, STATUS[run.status])
     else:
         _log_files(store, tracked, run, results.workspace)
-        store.client.set_terminated(tracked.info.run_id, _STATUS[run.status], ended)
-    store.client.set_tag(tracked.info.run_id, _STATUS_TAG, run.status)  # Last: it marks the mirror as complete.
+        store.client.set_terminated(tracked.info.run_id, STATUS[run.status], ended)
+    store.client.set_tag(tracked.info.run_id, STATUS_TAG, run.status)  # Last: it marks the mirror as complete.
+
+
+def _in_force(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the settings that would mislead: an empty list leaves the choice open, and steps replace epochs."""
+    return {
+        key: value for key, value in config.items() if value != [] and not (key == "epochs" and config.get("steps"))
+    }
 
 
 def _rows(results: Results, table: Table, run: RecordedRun) -> list[dict[str, Any]]:
@@ -185,22 +197,6 @@ def _log_files(store: Store, tracked: "Run", run: RecordedRun, workspace: Worksp
         for figure in workspace.figures(run.run_id).entries():
             figure.location.copy_to(Location.parse(folder) / figure.location.name)
         store.client.log_artifacts(tracked.info.run_id, folder)
-
-
-def _log_trials(
-    store: Store, parent: str, run: RecordedRun, trials: list[Any], curves: Mapping[str | None, list[Point]], ended: int
-) -> None:
-    """Give each trial a child run. A mirror that was cut short has made some of them already."""
-    children = {child.data.tags.get(_TRIAL_TAG): child for child in store.search(_PARENT_TAG, parent)}
-    for trial in trials:
-        name = trial["trial"]
-        about = ended - round(1000 * (trial["seconds"] or 0)), {_PARENT_TAG: parent, _TRIAL_TAG: name}, name[:250]
-        child = children.get(name) or store.client.create_run(store.experiment_id, *about)
-        if child.info.status == _STATUS["running"] and _is_active(child):
-            final = {(key, value, trial["steps"]) for key, value in json.loads(trial["metrics"]).items()}
-            tags = {"spanwise.adapter": trial["adapter"], _NOTE_TAG: trial["error"]}
-            store.log(child, run.config | json.loads(trial["settings"]), tags, sorted(final.union(curves[name])), ended)
-            store.client.set_terminated(child.info.run_id, _STATUS[trial["status"]], ended)
 
 
 def _milliseconds(moment: datetime) -> int:
