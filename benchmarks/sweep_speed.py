@@ -92,7 +92,7 @@ def main() -> None:
     ratio = theirs / ours.wall_seconds
     here = f"{ours.wall_seconds:.0f} s, accuracy {fmean(row['mean'] for row in ours.result['scores']):.3f}"
     there = f"`Trainer` {theirs:.0f} s, accuracy {fmean(accuracies):.3f}"
-    report.add("Six trials, start-up included", here, there, f"{ratio:.2f} times faster", "1.3 times", ratio >= 1.3)
+    report.add("Six trials, start-up included", here, there, f"{ratio:.2f} times faster", "3 times", ratio >= 3)
     report.print()
 
 

@@ -8,6 +8,7 @@ nothing but torch and its usual company, so they use `tasks` alone, and each par
 
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,19 @@ class Setup:
         rows = self.tokens(count, self.shape.length)
         return [Sample(str(number), " ".join(f"w{token}" for token in row)) for number, row in enumerate(rows)]
 
+    def text_bench(self, length=None):
+        import json
+
+        from tests.support.tasks_on_disk import Bench
+
+        length = length or self.shape.length
+        task = self.folder / "task"
+        task.mkdir(exist_ok=True)
+        for split, count in (("train", 32), ("dev", 4)):
+            texts = (" ".join(f"w{token}" for token in row) for row in self.tokens(count, length))
+            (task / f"{split}.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        return Bench(task, self.path, self.folder / "units", self.shape.dtype, max_length=length + 2)
+
     def encoder(self):
         from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
 
@@ -120,15 +134,7 @@ def distillation(setup):
 
 
 def finetuning(setup):
-    import json
-
-    from tests.support.tasks_on_disk import Bench
-
-    task = setup.folder / "task"
-    task.mkdir(exist_ok=True)
-    for split, samples in (("train", setup.samples(32)), ("dev", setup.samples(4))):
-        (task / f"{split}.jsonl").write_text("".join(json.dumps({"text": each.text}) + "\n" for each in samples))
-    bench = Bench(task, setup.path, setup.folder / "units", setup.shape.dtype, max_length=setup.shape.length + 2)
+    bench = setup.text_bench()
     losses = {}
     for checkpointing in (False, True):
         trial = bench.begin(
@@ -138,6 +144,36 @@ def finetuning(setup):
             trial.step()
         losses[f"checkpointing: {checkpointing}"] = [row["loss"] for row in trial.scored]
     return losses
+
+
+def lora(setup, quantize=None):
+    settings = {"steps": 4, "batch_size": 2, "rank": 16, "learning_rate": 1e-4, "gradient_checkpointing": True}
+    trial = setup.text_bench().begin("small", **settings, pack=True, quantize=quantize)
+    return {"losses": [trial.train_step() for _ in range(trial.steps)]}
+
+
+def qlora(setup):
+    if not find_spec("bitsandbytes"):
+        raise ModuleNotFoundError(name="bitsandbytes")
+    return lora(setup, "4bit")
+
+
+def lone_sweep(setup, team=None):
+    bench = setup.text_bench(16)
+    settings = {"steps": setup.shape.length // 16, "batch_size": 4, "rank": 16, "lora_targets": ()}
+    trials = [bench.begin("off", **settings, learning_rate=number * 2e-5) for number in range(1, 9)]
+    losses = []
+    for _ in range(settings["steps"]):
+        if team:
+            team.backward(trials)
+        losses.append([trial.train_step() for trial in trials])
+    return {"losses": losses}
+
+
+def shared_sweep(setup):
+    from spanwise.tasks.twikers.finetune.team import Team
+
+    return lone_sweep(setup, Team(8))
 
 
 def attribution(setup):
@@ -287,7 +323,8 @@ def ridge(setup):
 PARTS = {
     part.__name__: part
     for part in (
-        *(next_token, matcher, distillation, finetuning, attribution, drafting),
+        *(next_token, matcher, distillation, finetuning, lora, qlora, lone_sweep, shared_sweep),
+        *(attribution, drafting),
         *(text_activations, image_activations, concept_fitting, concept_explainers, concept_prompting),
         *(word_features, ridge),
     )

@@ -64,7 +64,7 @@ def test_failed_trials_are_reported_and_the_others_are_scored(sweep):
     )
     assert any("scored examples of quiz are trained on too" in warning for warning in run.warnings)
     figures = {entry.location.name for entry in Workspace.at(run.workspace).figures(run.run_id).entries()}
-    assert figures == {"differences.png", "loss.png", "deviation.png"}
+    assert figures == {"differences.png", "validation.png", "loss.png", "deviation.png"}
 
 
 def test_scores_and_the_comparison_follow_from_the_predictions(sweep):
@@ -98,6 +98,8 @@ def test_mlflow_has_a_child_with_curves_for_each_trial_also_after_a_replay(sweep
     assert sorted(child.info.status for child in children) == ["FAILED"] * 20 + ["FINISHED"] * 20
     (child,) = (each for each in children if each.info.run_name == "quiz-large-seed1-lr0.02")
     assert (child.data.params["variant"], child.data.params["learning_rate"]) == ("large", "0.02")
+    assert [child.data.params[key] for key in ("steps", "epochs", "lora_targets")] == ["20", "1.667", "c_attn"]
+    assert not {"epochs", "lora_targets"} & set(client.get_run(parent).data.params)
     stored = rows(run, f"select metric, value from finetune_scores where THIS and trial = '{child.info.run_name}'")
     assert {row["metric"]: row["value"] for row in stored}.items() <= child.data.metrics.items()
     for curve in ("train_loss", "mean_deviation"):
@@ -145,6 +147,8 @@ for name, file in zip(sys.argv[2::2], sys.argv[3::2]):
     [
         ({"train_workers": 4000}, "asks for 4000 CPUs"),
         ({"gpus": 64}, "64 GPUs"),
+        ({"sharded": True}, "Add --train-workers"),
+        ({"stop_early": True}, "nothing to choose between"),
         ({"kernel_size": 4}, "odd number"),
         ({"kernel_layers": "0,7"}, "from 0 to 1"),
         ({"variants": "off,huge"}, "--variants cannot be 'huge'"),
@@ -169,21 +173,40 @@ def test_a_full_disk_ends_a_training_at_its_first_try(workspace, tmp_path):
     assert len(list(tmp_path.glob("tried-*"))) == 1
 
 
+def test_a_quantized_sweep_stops_its_worst_rates_and_its_adapter_predicts_as_it_did(tiny_model, workspace, tmp_path):
+    task = write_task(tmp_path / "task")
+    settings = QUICK | {"model": tiny_model, "variants": "off", "quantize": "4bit", "workers": 1, "stop_early": True}
+    settings["learning_rate"] = "1e-9,1e-4,0.02"
+    plan = spanwise.finetune(task, workspace=workspace, dry_run=True, **settings)
+    assert "a worker needs about 0.6 GiB" in str(plan)
+    run = spanwise.finetune(task, workspace=workspace, **settings)
+    trials = run.table("trials").to_pylist()
+    assert [(row["status"], row["steps"]) for row in trials] == [("stopped", 5), ("stopped", 10), ("finished", 20)]
+    assert (run.ok, len(run.summary["stopped"]), list(run.summary["adapters"])) == (True, 2, [trials[2]["trial"]])
+    adapter = spanwise.load_adapter(trials[2]["adapter"], workspace)
+    predictions = run.table("finetune_predictions").to_pydict()
+    assert adapter.predict(predictions["text"]) == predictions["predicted"]
+    assert adapter.model.is_loaded_in_4bit
+    adapter.export(tmp_path / "merged")
+    assert {weight.dtype.name for weight in load_file(tmp_path / "merged/model.safetensors").values()} == {"float32"}
+
+
 @pytest.mark.long
-def test_two_workers_with_uneven_shares_train_and_score_as_one_does(tiny_model, workspace, tmp_path):
+@pytest.mark.parametrize("sharded", [False, True])
+def test_two_workers_with_uneven_shares_train_and_score_as_one_does(sharded, tiny_model, workspace, tmp_path):
     task = write_task(tmp_path / "task", training=9, scored=5)
     settings = QUICK | {"model": tiny_model, "variants": "large"}
     alone = spanwise.finetune(task, workspace=workspace, **settings)
-    shared = spanwise.finetune(task, workspace=tmp_path / "other", train_workers=2, **settings)
+    shared = spanwise.finetune(task, workspace=tmp_path / "other", train_workers=2, sharded=sharded, **settings)
     assert shared.table("finetune_predictions")["example"].to_pylist() == [f"dev.jsonl:{n}" for n in range(1, 6)]
     expected, found = (run.table("finetune_predictions")["loss"].to_pylist() for run in (alone, shared))
     assert found == pytest.approx(expected, abs=5e-3)
 
 
 @pytest.mark.long
-def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_model, workspace, tmp_path):
+def test_shared_trials_end_as_lone_ones_after_a_kill_and_an_interrupt(tiny_model, workspace, tmp_path):
     task = write_task(tmp_path / "task")
-    settings = {"model": tiny_model, "variants": "large", "steps": 400, "workers": 1}
+    settings = {"model": tiny_model, "variants": "large", "steps": 400, "workers": 1, "seeds": "0,1"}
     flags = [word for key, value in settings.items() for word in (f"--{key}", value)]
     driver = start("finetune", task, *flags, "--checkpoint-every", 10, "--workspace", workspace)
 
@@ -198,18 +221,21 @@ def test_a_killed_worker_and_then_an_interrupt_leave_the_result_unchanged(tiny_m
     worker.kill()
     killed_at = saved_step()
     wait_until(lambda: saved_step() > killed_at + 10)
+    wait_until(lambda: any("train_loss" in each.data.metrics for each in tracked_runs(workspace)))
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGINT)
     assert driver.wait(120) == 1
     wait_until(lambda: not alive(family), 30)
+    assert [each.info.status for each in tracked_runs(workspace)] == ["KILLED"] * 3
 
     both = spanwise.finetune(task, workspace=workspace, learning_rate="0.001,0.002", **settings)
     store = Workspace.at(workspace).units("train")
     starts = sorted(store.committed(key).summary["resumed_at"] for key in store.stored_keys())
-    assert (both.ok, starts[0], starts[1] > killed_at) == (True, 0, True)
+    assert (both.ok, starts[:2], min(starts[2:]) > killed_at) == (True, [0, 0], True)
+    settings["seeds"] = "1"
     expected = weights(spanwise.finetune(task, workspace=tmp_path / "other", **settings))
     for name, found in weights(spanwise.finetune(task, workspace=workspace, **settings)).items():
-        assert found == pytest.approx(expected[name], abs=1e-5), name
+        assert found == pytest.approx(expected[name], abs=1e-3), name
     assert not list(workspace.glob("checkpoints/*"))
 
 

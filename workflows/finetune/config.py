@@ -1,11 +1,12 @@
 """The settings of `finetune`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from spanwise.storage.readers.finetune.layouts import Kind, Prompts
 from spanwise.storage.readers.formats.options import MinusOne
+from spanwise.tasks.twikers.finetune.recipe import Quantize
 from spanwise.tasks.twikers.kernels.design import Causal
 from spanwise.workflows.config import ADDED, Amount, Distinct, Listed, Paths, PathText, Rates, Text
 from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceConfig, Encoding, Seed
@@ -24,10 +25,13 @@ class TrialsConfig(DeviceConfig):
     steps: Amount | None = Field(None, description="A number of steps, in place of --epochs.")
     batch_size: int = Field(16, gt=0, description="The examples in a step, over all of a trial's workers.")
     lora_targets: Listed[Text] = Field(
-        [], description="The layers that get LoRA, by name, or all. Default: peft's choice for the model."
+        [], description="The layers that get LoRA, by name, or all. Default: attention's queries and values."
     )
     gradient_checkpointing: bool = Field(False, description="Recompute activations, to save memory.")
     train_workers: int = Field(1, gt=0, description="How many Ray Train workers share each trial.")
+    trials_per_pass: Annotated[Amount | None, ADDED] = Field(
+        None, description="How many trials a worker trains side by side. Default: as many as fit, if that is faster."
+    )
     checkpoint_every: Amount | None = Field(None, description="The steps between checkpoints. Default: a minute's.")
 
 
@@ -61,6 +65,12 @@ class FinetuneConfig(TrialsConfig):
         "Default: 128 for classification and regression, 1024 for a chat, else 256.",
     )
     max_new_tokens: Amount = Field(256, description="The most tokens in an answer.")
+    pack: Annotated[bool, ADDED] = Field(False, description="Lay a batch's examples end to end, without padding.")
+    quantize: Annotated[Quantize | None, ADDED] = Field(None, description="Hold the frozen weights in 4 or 8 bits.")
+    sharded: Annotated[bool, ADDED] = Field(False, description="Split the frozen weights over the --train-workers.")
+    stop_early: Annotated[bool, ADDED] = Field(
+        False, description="Stop the worse half of the rates and ranks at a quarter of the steps, and again at half."
+    )
     kernel_layers: Listed[int | Literal["all"]] = Field([0], description="The layers with kernels, or all.")
     kernel_size: int | None = Field(None, le=63, description="An odd size, in place of each variant's own.")
     share_kernels: bool = Field(False, description="Give all those layers one table.")
@@ -79,6 +89,16 @@ class FinetuneConfig(TrialsConfig):
     skip_bad_records: bool = Field(False, description="Leave out records that cannot be read, and count them.")
     minus_one: Annotated[MinusOne, ADDED] = Field("auto", description=MINUS_ONE_HELP)
     name: Text | None = Field(None, description="What to call the run. It also starts each adapter's name.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.sharded and self.train_workers == 1:
+            raise ValueError("--sharded splits the model over a trial's workers, and it has one.\nAdd --train-workers.")
+        if self.sharded and (self.quantize or (self.gpus or 0) > 1):
+            raise ValueError("--sharded goes with neither --quantize nor several --gpus a worker.\nLeave one out.")
+        if self.stop_early and len(self.learning_rate) * len(self.kernel_learning_rate) * len(self.rank) == 1:
+            raise ValueError("--stop-early has nothing to choose between.\nList several of --learning-rate or --rank.")
+        return self
 
     @property
     def prompts(self) -> Prompts:

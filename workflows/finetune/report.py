@@ -25,7 +25,9 @@ def report_sweep(
     job: Job, model: Model, tasks: dict[str, Row], trials: Sequence[PlannedTrial], outcomes: Outcomes
 ) -> tables.FinetuneSummary:
     """Store the adapters, publish the scores and their comparison, and return the run's summary."""
-    finished = [(trial, output) for trial in trials if isinstance(output := outcomes[trial.name], Output)]
+    trained = [(trial, output) for trial in trials if isinstance(output := outcomes[trial.name], Output)]
+    finished = [(trial, output) for trial, output in trained if not output.summary.paused_at]
+    stopped = [trial.name for trial, output in trained if output.summary.paused_at]
     adapters = {trial.name: _publish(job, model, trial, output) for trial, output in finished}
     counts = record_trials(job, trials, outcomes, adapters)
     rows = _compare(job, finished)
@@ -36,11 +38,13 @@ def report_sweep(
         job.metric(row["metric"], row["task"], row["variant"].replace("+", "-"), *varied(row, rows), value=row["mean"])
     if compared := [row for row in headlines if row.get("ci_low") is not None]:
         job.figure("differences", figures.differences(compared))
-    drawn = [(trial.settings, (output.folder / CURVES).read_json()) for trial, output in finished]
+    drawn = [(trial.settings, (output.folder / CURVES).read_json()) for trial, output in trained]
     job.figure("loss", figures.curves(drawn, "train_loss", "Training loss"))
-    if with_kernels := [each for each, (trial, _) in zip(drawn, finished, strict=True) if trial.recipe.design]:
+    if any(point["metric"] == "validation_loss" for _, points in drawn for point in points):
+        job.figure("validation", figures.curves(drawn, "validation_loss", "Validation loss"))
+    if with_kernels := [each for each, (trial, _) in zip(drawn, trained, strict=True) if trial.recipe.design]:
         job.figure("deviation", figures.curves(with_kernels, "mean_deviation", "Mean deviation of the kernels"))
-    return tables.FinetuneSummary(**vars(counts), tasks=tasks, adapters=adapters, scores=headlines)
+    return tables.FinetuneSummary(**vars(counts), tasks=tasks, adapters=adapters, scores=headlines, stopped=stopped)
 
 
 def _publish(job: Job, model: Model, trial: PlannedTrial, output: Output[TrialSummary]) -> str:
@@ -52,6 +56,7 @@ def _publish(job: Job, model: Model, trial: PlannedTrial, output: Output[TrialSu
         "model": model.locator,
         "model_version": model.version,
         "dtype": model.dtype,
+        "quantize": trial.recipe.quantize,
         "task": asdict(trial.data.summary.task),
         "settings": trial.settings,
     }

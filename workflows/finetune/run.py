@@ -16,6 +16,7 @@ from spanwise.storage.readers.finetune.task import preview_task
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.head.support import require_decoder
+from spanwise.tasks.models.architectures import DECODERS
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import Tokenizer
 from spanwise.tasks.rows import Row
@@ -27,9 +28,11 @@ from spanwise.tasks.twikers.kernels.design import design_for
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.finetune.config import FinetuneConfig
+from spanwise.workflows.finetune.halving import run_with_halving
 from spanwise.workflows.finetune.report import report_sweep
+from spanwise.workflows.finetune.sizing import memory_needed
 from spanwise.workflows.finetune.tables import FinetuneSummary
-from spanwise.workflows.finetune.trials import PlannedTrial, on_device, recipe, run_trials
+from spanwise.workflows.finetune.trials import PlannedTrial, Sweep, on_device, recipe
 
 _BYTES_A_SECOND = 1e6  # Of reading and tokenising examples, on one CPU.
 
@@ -52,6 +55,16 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
     if config.max_length and config.max_length > model.max_positions:
         raise InputError(f"{model.name!r} reads at most {model.max_positions:,} tokens.\nLower --max-length.")
 
+    if config.quantize:
+        from spanwise.tasks.twikers.finetune.quantization import require_bitsandbytes
+
+        require_bitsandbytes()
+    if config.pack and model.config().model_type not in DECODERS:
+        raise InputError(f"--pack is for causal models of the types {', '.join(DECODERS)}.\nLeave it out.")
+    most_scored = config.max_scored or config.max_examples
+    limits = config.fill(Limits, positions=model.max_positions, max_scored=most_scored)
+    job.foresee(partial(memory_needed, config, model, [*designs.values()], [*layouts.values()], limits))
+
     job.start(config.name or ", ".join(tasks))
     if config.kind == "text" and config.label_column:
         job.warn("--label-column does not apply with --kind text, and is not used.")
@@ -59,21 +72,25 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
         job.warn(
             "--chat-template is not used, since no task has chats, or prompts with answers. --kind chat makes it so."
         )
-    most_scored = config.max_scored or config.max_examples
-    limits = config.fill(Limits, positions=model.max_positions, max_scored=most_scored)
+    if config.pack and any(layout.kind in ("classification", "regression") for layout in layouts.values()):
+        job.warn("--pack does not apply to classification and regression, whose batches are padded as usual.")
     data = _prepare(job, tasks, stated, limits, vocabulary, tokenizer, templates)
     described = {name: _describe(job, tasks[name], output.summary, config.split) for name, output in data.items()}
     model = on_device(job, config, model)
     axes = {"task": list(data), **{key: getattr(config, key) for key in SWEPT}, "seed": config.seeds}
     grid = [dict(zip([*axes, "variant"], values, strict=True)) for values in product(*axes.values(), designs)]
+    shared = {"quantize": config.quantize, "sharded": config.sharded, "hold_out": config.stop_early}
     trials = []
     for settings in grid:
         examples = data[settings["task"]]
         varying = {key: settings[key] for key in (*SWEPT, "seed")}
         variant = settings["variant"]
-        planned = recipe(config, model, examples, designs[variant], gim_head=parts[variant][1], **varying)
+        varying |= {"gim_head": parts[variant][1], "pack": config.pack and not examples.summary.task.outputs}
+        planned = recipe(config, model, examples, designs[variant], **varying, **shared)
         trials.append(PlannedTrial(_name(config.name, settings, grid), settings, planned, examples))
-    return report_sweep(job, model, described, trials, run_trials(job, config, trials, vocabulary))
+    sweep = Sweep(job, config, vocabulary)
+    outcomes = run_with_halving(sweep, trials) if config.stop_early else sweep.run(trials)
+    return report_sweep(job, model, described, trials, outcomes)
 
 
 def _find_tasks(job: Job, config: FinetuneConfig) -> dict[str, Splits]:

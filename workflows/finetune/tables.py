@@ -1,5 +1,6 @@
 """The tables of `finetune`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spanwise.storage.results.tables import BOOL, FLOAT, INT, INTERVAL, TEXT, Table
@@ -51,3 +52,4 @@ class FinetuneSummary(TrialsSummary):
     tasks: dict[str, Row]
     adapters: dict[str, str]
     scores: list[Row]
+    stopped: Sequence[str] = ()  # The trials that were stopped early.

@@ -25,6 +25,8 @@ def show(console: Console, run: Run) -> None:
         for row in summary.scores
     ]
     console.print("", text_table([*keys, "mean", "from off", "95% interval"], rows))
+    if summary.stopped:
+        console.print(f"Stopped early: {len(summary.stopped)} of {summary.trials} trials. `trials` has their losses.")
     console.print(f"To predict: spanwise.load_adapter({[*summary.adapters][-1]!r}).predict([...])")
     footer(console, run, "finetune_comparison, finetune_scores, finetune_predictions, trials")
 

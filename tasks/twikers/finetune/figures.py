@@ -46,12 +46,15 @@ def curves(trials: Sequence[tuple[Mapping[str, Any], Rows]], metric: str, title:
     """
     figure, by_task = panels(list(dict.fromkeys(settings["task"] for settings, _ in trials)), title)
     for task, axes in by_task.items():
-        lines = {}
+        lines: dict[str, Any] = {}
         for settings, points in trials:
             of_metric = [(point["step"], point["value"]) for point in points if point["metric"] == metric]
             if of_metric and settings["task"] == task:
-                variant = settings["variant"]
-                (lines[variant],) = axes.plot(*np.transpose(of_metric), color=_COLOURS[variant], alpha=0.7, linewidth=1)
-        axes.legend(lines.values(), lines, frameon=False)
+                swept = varied(settings, [each for each, _ in trials])
+                name = " ".join([settings["variant"], *swept])
+                fresh = f"C{len(lines) % 10}" if swept else _COLOURS[name]
+                colour = lines[name].get_color() if name in lines else fresh
+                (lines[name],) = axes.plot(*np.transpose(of_metric), color=colour, alpha=0.7, linewidth=1)
+        axes.legend(lines.values(), lines, frameon=False, fontsize="small", ncols=1 + len(lines) // 6)
         axes.set(title=label(task), xlabel="Step")
     return figure

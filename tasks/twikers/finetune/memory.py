@@ -13,6 +13,7 @@ from spanwise.tasks.models.pretrained import quiet
 from spanwise.tasks.twikers.finetune.batches import TOKENS_ON_A_CPU
 from spanwise.tasks.twikers.finetune.network import adapt
 from spanwise.tasks.twikers.finetune.objectives import MOST_LOGITS
+from spanwise.tasks.twikers.finetune.quantization import import_without_remote_code
 from spanwise.tasks.twikers.finetune.recipe import Recipe
 
 BYTES_A_TRAINED_WEIGHT = 16  # It, its gradient and Adam's two moments, in float32.
@@ -75,6 +76,7 @@ def describe(recipe: Recipe, outputs: int, length: int, workers: int) -> Sequenc
 
 
 def _without_weights(recipe: Recipe, outputs: int) -> Any:
+    import_without_remote_code()
     loader = AutoModelForSequenceClassification if outputs else AutoModelForCausalLM
     with torch.device("meta"), quiet():
         network = loader.from_config(recipe.model.config(), dtype=getattr(torch, recipe.model.dtype))

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def export_merged(adapter: StoredAdapter, folder: str | os.PathLike[str]) -> Pat
 def _merged(adapter: StoredAdapter) -> Any:
     import torch
 
-    adapted = adapter.load()
+    adapted = replace(adapter, quantize=None).load()  # Merged into 4 bits, most of LoRA would be rounded away.
     stock = adapted.get_base_model()
     output_layer = stock.get_output_embeddings()
     # LoRA on one of two tied layers must not reach the other.

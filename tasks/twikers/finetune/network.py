@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
+from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 from transformers.pytorch_utils import Conv1D
@@ -17,6 +18,7 @@ from spanwise.storage.errors import InputError
 from spanwise.tasks.gim.head.attach import add_gim_head
 from spanwise.tasks.models.additions import backbone_of
 from spanwise.tasks.models.causal import Model
+from spanwise.tasks.models.onednn import use_onednn
 from spanwise.tasks.twikers.finetune import quantization
 from spanwise.tasks.twikers.finetune.peers import shard
 from spanwise.tasks.twikers.finetune.pieces import attend_in_pieces
@@ -88,6 +90,7 @@ def load_base(
     saved_head: an adapter will bring its own output layer, if the checkpoint lacks one.
     on_cpu: leave it there, even if there is a GPU.
     """
+    quantization.import_without_remote_code()
     config = model.config()
     # Without dropout, neither a resumption nor the number of workers changes a step.
     for name, value in config.to_dict().items():
@@ -116,7 +119,9 @@ def load_base(
 @lru_cache(maxsize=1)
 def _load(model: Model, outputs: int, padding: int, quantize: Quantize | None) -> tuple[Any, list[str]]:
     _forget_loaded()
-    return load_base(model, outputs, padding, quantize=quantize)
+    loaded, new = load_base(model, outputs, padding, quantize=quantize)
+    use_onednn(loaded)
+    return loaded, new
 
 
 def _forget_loaded() -> None:
@@ -126,13 +131,20 @@ def _forget_loaded() -> None:
     torch.cuda.empty_cache()
 
 
+def lora_targets(recipe: Recipe, model_type: str) -> list[str]:
+    """Return the names of the layers that get LoRA: the recipe's, or else the usual ones, or else `all`."""
+    usual = TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING | {"distilbert": ["q_lin", "v_lin"]}
+    return list(recipe.lora_targets or usual.get(model_type, ["all"]))
+
+
 def _with_lora(network: Any, recipe: Recipe, outputs: int, new: list[str]) -> Any:
     prefix = f"{network.base_model_prefix}."
+    targets = lora_targets(recipe, network.config.model_type)
     config = LoraConfig(
         task_type="SEQ_CLS" if outputs else "CAUSAL_LM",
         r=recipe.rank,
         lora_alpha=2 * recipe.rank,
-        target_modules="all-linear" if recipe.lora_targets == ("all",) else list(recipe.lora_targets) or None,
+        target_modules="all-linear" if targets == ["all"] else targets,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in network.modules()),
         modules_to_save=sorted({name.removeprefix(prefix).partition(".")[0] for name in new}) or None,
     )

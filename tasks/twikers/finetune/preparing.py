@@ -11,7 +11,7 @@ import pyarrow as pa
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.keys import Algorithm, content_key, keyed
 from spanwise.storage.readers.finetune.examples import Example
-from spanwise.storage.readers.finetune.layouts import Layout, Stated
+from spanwise.storage.readers.finetune.layouts import Kind, Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.finetune.task import read_task
 from spanwise.storage.readers.formats.contents import describe_file
@@ -41,6 +41,13 @@ class Limits:
     max_new_tokens: int
     max_examples: int | None
     max_scored: int | None
+
+    def lengths(self, kind: Kind) -> tuple[int, int]:
+        """Return the most tokens of an input and of an answer."""
+        answer = min(self.max_new_tokens, self.positions // 2)
+        room = self.positions - answer * (kind in ("choice", "generation"))
+        usual = {"classification": 128, "regression": 128, "chat": 1024}.get(kind, 256)
+        return min(self.max_length or usual, room), answer
 
 
 @dataclass(frozen=True)
@@ -130,10 +137,7 @@ def _describe(
     layout: Layout, training: Sequence[Example], scored: Sequence[Example], limits: Limits, held_out: bool
 ) -> Task:
     """Only the training file decides the labels, and only the training examples the scale."""
-    answer = min(limits.max_new_tokens, limits.positions // 2)
-    room = limits.positions - answer * (layout.kind in ("choice", "generation"))
-    usual = {"classification": 128, "regression": 128, "chat": 1024}.get(layout.kind, 256)
-    task = Task(layout, min(limits.max_length or usual, room), answer)
+    task = Task(layout, *limits.lengths(layout.kind))
     if layout.kind == "regression":
         values = np.array([float(example.target) for example in training])
         return replace(task, mean=float(values.mean()), scale=float(values.std()) or 1)

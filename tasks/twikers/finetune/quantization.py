@@ -1,18 +1,43 @@
 """Frozen weights in 4 or 8 bits, through bitsandbytes."""
 
+import logging
+import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from transformers import BitsAndBytesConfig
 
+from spanwise.storage.errors import InputError
 from spanwise.tasks.twikers.finetune.recipe import Quantize
 
 # The heads of the encoders and decoders. They are trained, or decide the logits directly.
 _WHOLE_LAYERS = ["lm_head", "embed_out", "score", "classifier", "pre_classifier", r".*pooler"]
 
 
+def require_bitsandbytes() -> None:
+    """Refuse to go on without it."""
+    if not find_spec("bitsandbytes"):
+        raise InputError("quantized weights need bitsandbytes.\nInstall it, here and on the workers.")
+
+
+def import_without_remote_code() -> None:
+    """Import bitsandbytes before peft does. On some CPUs it would download a kernel from the hub, and run it."""
+    if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
+        return
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    downloader = import_module("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import_module("bitsandbytes")
+    finally:
+        sys.modules["kernels"] = downloader
+
+
 def settings(bits: Quantize, dtype: str) -> Any:
     """Return transformers' settings for QLoRA's NF4 with quantized scales, or for LLM.int8."""
+    require_bitsandbytes()
     return BitsAndBytesConfig(
         load_in_4bit=bits == "4bit",
         load_in_8bit=bits == "8bit",

@@ -13,6 +13,7 @@ from spanwise.storage.workspace.summaries import read_summary
 from spanwise.tasks.gim.generate.prompting import Conversation, encode_prompt
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, as_question
+from spanwise.tasks.twikers.finetune.recipe import Quantize
 
 _ADDITIONS = {"twikers.safetensors": "kernels", "gim_head.safetensors": "a GIM head"}
 
@@ -26,6 +27,7 @@ class StoredAdapter:
     base: Model
     task: Task = field(compare=False)
     output: Output = field(compare=False)
+    quantize: Quantize | None = None  # As the base model was in training.
 
     @classmethod
     def of(cls, manifest: Manifest, dtype: str | None = None) -> StoredAdapter:
@@ -35,7 +37,8 @@ class StoredAdapter:
         if base.version != details["model_version"]:
             log.warning("the files in %s have been changed or copied since %s was trained.", base.source, manifest.name)
         (output,) = manifest.parts
-        return cls(manifest.name, manifest.version, base, read_summary(Task, details["task"]), output)
+        task = read_summary(Task, details["task"])
+        return cls(manifest.name, manifest.version, base, task, output, details.get("quantize"))
 
     @property
     def key(self) -> object:
@@ -64,7 +67,8 @@ class StoredAdapter:
 
         vocabulary = Vocabulary.of(self.base)
         saved_head = bool((self.output.folder / "adapter_config.json").read_json()["modules_to_save"])
-        network = load_base(self.base, self.task.outputs, vocabulary.padding, saved_head=saved_head)[0]
+        options: dict[str, Any] = {"saved_head": saved_head, "quantize": self.quantize}
+        network = load_base(self.base, self.task.outputs, vocabulary.padding, **options)[0]
         if self.task.template:
             network.generation_config.eos_token_id = list(map(vocabulary.load().token_to_id, self.task.template.ends))
         with self.output.as_folder() as folder:

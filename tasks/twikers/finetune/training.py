@@ -80,16 +80,9 @@ class Trial:
         self.pass_size = PassSize.of(self.network, TOKENS_ON_A_CPU, gradients=True)
 
     def step(self) -> None:
-        """Train on the next batch. After the last one, score the network."""
-        loss = self.backward() if self.pending_loss is None else self.pending_loss
-        self.pending_loss = None
-        if not math.isfinite(loss):
-            raise SpanwiseError(f"the loss became {loss} at step {self.done + 1}.\nLower the learning rate.")
-        self._update()
-        self.done += 1
-
+        """Train on the next batch, and add to the curves. After the last one, score the network."""
+        self.losses.append(self.train_step())
         steps = self.recipe.steps
-        self.losses.append(loss)
         if (steps - self.done) % max(1, steps // _CURVE_POINTS) == 0:
             self._note({"train_loss": float(np.mean(self.losses))} | self._deviation())
             self.losses = []
@@ -98,6 +91,16 @@ class Trial:
         if self.done == steps and SCORED in self.data.files:
             # The last step's weights: the scored examples choose nothing.
             self.scored = self._read(self.data.read_table(SCORED).combine_chunks(), self.objective.score)
+
+    def train_step(self) -> float:
+        """Update the weights by the next batch, and return its loss."""
+        loss = self.backward() if self.pending_loss is None else self.pending_loss
+        self.pending_loss = None
+        if not math.isfinite(loss):
+            raise SpanwiseError(f"the loss became {loss} at step {self.done + 1}.\nLower the learning rate.")
+        self._update()
+        self.done += 1
+        return loss
 
     def batch(self) -> Ints:
         """Return the indices of the next step's examples."""

@@ -1,0 +1,35 @@
+"""Frozen float32 linear layers through oneDNN.
+
+Torch gives such products to MKL, which does not use AVX-512 on AMD's processors. oneDNN, which torch also carries,
+does, and is then twice as fast.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from transformers.pytorch_utils import Conv1D
+
+# With a smaller matrix, changing the input's layout costs more than it saves.
+_LEAST_WEIGHTS = 2**16
+
+
+def use_onednn(network: nn.Module) -> None:
+    """Change a frozen model's large layers in place, if they are float32 and on a CPU with AVX-512."""
+    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return
+    for layer in (module for module in network.modules() if type(module) in (nn.Linear, Conv1D)):
+        weight = layer.weight
+        if weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS:
+            if isinstance(layer, Conv1D):  # Its matrix is transposed, and would be copied at every call.
+                weight.data = weight.data.t().contiguous().t()
+            layer.forward = partial(_forward, layer)
+
+
+def _forward(layer: Any, inputs: Tensor) -> Tensor:
+    if layer.weight.requires_grad or not inputs.numel() or torch.is_autocast_enabled("cpu"):
+        return type(layer).forward(layer, inputs)
+    weight = layer.weight.t() if isinstance(layer, Conv1D) else layer.weight
+    return linear(inputs.to_mkldnn(), weight, layer.bias).to_dense()
