@@ -32,4 +32,19 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     if layer.weight.requires_grad or not inputs.numel() or torch.is_autocast_enabled("cpu"):
         return type(layer).forward(layer, inputs)
     weight = layer.weight.t() if isinstance(layer, Conv1D) else layer.weight
-    return linear(inputs.to_mkldnn(), weight, layer.bias).to_dense()
+    return _FrozenProduct.apply(inputs, weight, layer.bias)
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """Autograd's own rule would keep the input and the output, which a frozen layer has no need of."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return linear(inputs.to_mkldnn(), weight, bias).to_dense()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        shape = *gradient.shape[:-1], context.weight.shape[1]
+        of_inputs = torch.ops.aten.mkldnn_linear_backward_input(shape, gradient.to_mkldnn(), context.weight)
+        return of_inputs.to_dense(), None, None

@@ -1,6 +1,7 @@
 """What a Ray Train worker does: it takes trainings, in turn or side by side, each from its last checkpoint."""
 
 import ctypes
+import gc
 import ipaddress
 import os
 import platform
@@ -51,17 +52,18 @@ def work(lane: Lane, reservation: Reservation, credentials: dict[str, str]) -> N
     workers = ray_train.get_context().get_world_size()
     if workers > 1:
         _join_workers(rank, workers, reservation.gpus)
-    worker = _Worker(lane, rank, workers, reservation.gpus)
+    worker = _Worker(lane, rank, workers, reservation)
     while (number := worker.next_training()) is not None:
         worker.train_group(number)
+        gc.collect()  # A network has cycles, and the next one's passes are sized by the memory that is free.
 
 
 class _Worker:
-    def __init__(self, lane: Lane, rank: int, workers: int, gpus: float) -> None:
+    def __init__(self, lane: Lane, rank: int, workers: int, reservation: Reservation) -> None:
         self._lane = lane
         self._rank = rank
         self._workers = workers
-        self._gpus = gpus
+        self._reservation = reservation
         self._running: dict[int, _Running] = {}
 
     def next_training(self) -> int | None:
@@ -82,7 +84,8 @@ class _Worker:
     def train_group(self, first: int) -> None:
         """Run a training to its end, with as many others of its group as its team has room for."""
         make_team = self._lane.trainings[first].team
-        team = make_team() if make_team else None
+        share = self._reservation.gpus or self._reservation.cpus / (os.cpu_count() or 1)
+        team = make_team(min(1, share)) if make_team else None
         self._begin(first)
         may_have_room = True
         while self._running:
@@ -104,7 +107,7 @@ class _Worker:
 
     def _begin(self, number: int) -> None:
         with self._giving_up(number):
-            require_gpu(self._gpus)
+            require_gpu(self._reservation.gpus)
             self._running[number] = _Running(self._lane, number, self._rank, self._workers)
 
     @contextmanager
@@ -155,7 +158,8 @@ class _Running:
             self._saved = time.monotonic()
         if is_last or now - self._reported > 1:
             curves: list[Row] = getattr(self.trainee, "curves", [])
-            self._lane.dealer.report.remote(self._number, self.trainee.done, curves * (len(curves) > self._points))
+            grown = curves if len(curves) > self._points else []
+            self._lane.dealer.report.remote(self._number, self.trainee.done, grown)
             self._points = len(curves)
             self._reported = now
         return is_last

@@ -52,4 +52,4 @@ class Training:
     checkpoint_every: int | None  # In steps; None is once a minute.
     cost: float = 1  # Against the other trainings', since the costliest go first.
     group: Hashable = None
-    team: Callable[[], Team] | None = None  # It is the same for all of a group.
+    team: Callable[[float], Team] | None = None  # Of a whole group. It takes the worker's share of its node or GPU.

@@ -97,7 +97,7 @@ class Sweep:
                     live.show(trial.name, trial.used | trial.settings, curves, finished=is_over)
 
         workers = self.config.train_workers
-        needs = Needs(self.config.gpus, _worker_bytes(trials[0].recipe, workers))
+        needs = Needs(self.config.gpus, _worker_bytes(trials[0], workers))
         stage = "train" if divisor == 1 else f"train to 1/{divisor}"
         store = self.job.workspace.units("train")
         with live.sending():
@@ -115,7 +115,8 @@ class Sweep:
         examples = trial.data.summary
         steps = recipe.steps // divisor
         # By the tokens themselves, so that a file that was only touched or moved trains nothing again.
-        key = unit_key(recipe, trial.data.files, examples.task, *[steps] * (divisor > 1))
+        inputs = recipe, trial.data.files, examples.task
+        key = unit_key(*inputs) if divisor == 1 else unit_key(*inputs, steps)
         begin = partial(_begin, recipe, trial.data, self.vocabulary, paused, steps)
         cost = steps * examples.tokens / examples.examples
         most = self.config.trials_per_pass
@@ -153,7 +154,8 @@ def record_trials(
     job.publish(tables.TRIALS, rows)
     job.publish(tables.CURVES, curves)
     failed = [name for name, outcome in outcomes.items() if isinstance(outcome, SpanwiseError)]
-    return TrialsSummary(len(trials), job.reused("train"), failed)
+    # A trial that was stopped early has no last round, so the first one counts.
+    return TrialsSummary(len(trials), job.reused("train to 1/4") or job.reused("train"), failed)
 
 
 def _examples_trained_on(data: Output[TrainingSet], hold_out: bool) -> int:
@@ -168,12 +170,13 @@ def _model_type(model: Model) -> str:
     return str(model.config().model_type)
 
 
-def _worker_bytes(recipe: Recipe, workers: int) -> int:
+def _worker_bytes(trial: PlannedTrial, workers: int) -> int:
+    recipe = trial.recipe
     if not recipe.quantize and not recipe.sharded:
         return recipe.model.memory()
     from spanwise.tasks.twikers.finetune.memory import estimate
 
-    return WORKER_BYTES + estimate(recipe, 0, 1, workers).frozen
+    return WORKER_BYTES + estimate(recipe, trial.data.summary.task.outputs, 1, workers).frozen
 
 
 def _after(paused: Output[TrialSummary] | None, output: Output) -> Output[TrialSummary]:
@@ -201,7 +204,7 @@ def _begin(
     return trial
 
 
-def _team(most: int | None) -> Team:
+def _team(most: int | None, memory_share: float) -> Team:
     from spanwise.tasks.twikers.finetune import team
 
-    return team.Team(most)
+    return team.Team(most, memory_share)

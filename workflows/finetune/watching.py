@@ -12,7 +12,7 @@ _SECONDS_BETWEEN = 5
 
 
 class LiveCurves:
-    """A thread sends the newest state of each trial, so a slow MLflow holds up nothing and no backlog grows."""
+    """A thread sends the newest state of each trial, so a slow MLflow holds up no training and no backlog grows."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -27,13 +27,11 @@ class LiveCurves:
     @contextmanager
     def sending(self) -> Iterator[None]:
         """Send for the length of the block. What is left is logged with the run's end."""
-        thread = threading.Thread(target=self._send, name="spanwise-curves", daemon=True)
-        thread.start()
+        threading.Thread(target=self._send, name="spanwise-curves", daemon=True).start()
         try:
             yield
         finally:
             self._ended.set()
-            thread.join()
 
     def _send(self) -> None:
         while not self._ended.wait(_SECONDS_BETWEEN):

@@ -48,7 +48,7 @@ def passes(indices: Ints, lengths: Ints, most_tokens: int, *, packed: bool = Fal
 
 
 def held_out(examples: pa.Table) -> Ints:
-    """Return the indices of a tenth of the examples, and at most 512. Their texts decide, so repeats stay together."""
+    """Return the indices of a tenth of the examples, and at most 512. Their texts decide, and not their order."""
     order = np.argsort([zlib.crc32(text.encode()) for text in examples["text"].to_pylist()], kind="stable")
     return order[: held_out_count(len(examples))]
 

@@ -1,7 +1,7 @@
 """The workers that share one trial: each takes a share of the examples, and may hold a share of the frozen weights."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -41,30 +41,40 @@ class Peers:
         return [shares[index % self.workers][index // self.workers] for index in range(sum(map(len, shares)))]
 
     @contextmanager
-    def in_step(self, idle_pass: Callable[[], object]) -> Iterator[Callable[[], object]]:
-        """Yield what to call before each pass.
+    def in_step(self, idle_pass: Callable[[], object]) -> Iterator[None]:
+        """Within this, each pass through a sharded model must be made within `one_pass`.
 
-        A sharded model gathers each block from all the workers, so one that has run out of work makes `idle_pass`es
-        until all have.
+        Such a pass gathers each block from all the workers, so one that has run out of work makes `idle_pass`es until
+        all have.
         """
+        yield
+        while self.sharded and _is_anyone_at_work(False):
+            with _never_retried():
+                idle_pass()
 
-        def announce(has_work: bool = True) -> bool:
-            if not self.sharded:
-                return False
-            at_work = torch.tensor([int(has_work)], device=device())
-            distributed.all_reduce(at_work)
-            return bool(at_work)
+    @contextmanager
+    def one_pass(self) -> Iterator[None]:
+        """Have the other workers of a sharded model make a pass too."""
+        if self.sharded:
+            _is_anyone_at_work(True)
+        with _never_retried() if self.sharded else nullcontext():
+            yield
 
-        try:
-            yield announce
-        except torch.OutOfMemoryError:
-            if not self.sharded:
-                raise
-            # The others are in the middle of a pass, so this one cannot try a smaller one.
-            remedy = "Pass --gradient-checkpointing, more --train-workers or a lower --max-length."
-            raise SpanwiseError(f"a pass of the sharded model does not fit on the GPU.\n{remedy}") from None
-        while announce(has_work=False):
-            idle_pass()
+
+def _is_anyone_at_work(has_work: bool) -> bool:
+    at_work = torch.tensor([int(has_work)], device=device())
+    distributed.all_reduce(at_work)
+    return bool(at_work)
+
+
+@contextmanager
+def _never_retried() -> Iterator[None]:
+    """The other workers are in the middle of a pass, so this one cannot try a smaller one."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        remedy = "Pass --gradient-checkpointing, more --train-workers or a lower --max-length."
+        raise SpanwiseError(f"a pass of the sharded model does not fit on the GPU.\n{remedy}") from None
 
 
 def shard(network: Any) -> None:

@@ -1,5 +1,6 @@
 """Trials that train side by side on one worker: how many do, and whether sharing their passes pays."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,12 +24,19 @@ _TRIED = (True, False, True, False, True, False, True)
 # Of the free memory, for all the trials' own weights and optimisers. The passes need the rest.
 _STATE_SHARE = 0.25
 
+log = logging.getLogger(__name__)
+
 
 class Team:
     """Its trials have one base model, with heads of one width, and either all pack their examples or none does."""
 
-    def __init__(self, most: int | None = None) -> None:
-        """most: the most trials. Default: as many as fill a pass and fit in memory."""
+    def __init__(self, most: int | None = None, memory_share: float = 1) -> None:
+        """most: the most trials. Default: as many as fill a pass and fit in memory.
+
+        memory_share: this worker's, of its GPU or else its node.
+        """
+        self._memory_share = memory_share
+        self._has_failed = False
         self._most = most
         self._backbone: SharedBackbone | None = None
         self._members: dict[Trial, Member | None] = {}
@@ -46,13 +54,14 @@ class Team:
         tokens = sum(trial.lengths.mean() * trial.recipe.batch_size for trial in trials)
         state = BYTES_A_TRAINED_WEIGHT * sum(value.numel() for trial in trials for value in trial.trained.values())
         free = free_bytes() if device().type == "cuda" else psutil.virtual_memory().available
-        return bool(growth * tokens <= trials[-1].pass_size.tokens and growth * state <= _STATE_SHARE * free)
+        fits = growth * state <= _STATE_SHARE * self._memory_share * free
+        return bool(fits and growth * tokens <= trials[-1].pass_size.tokens)
 
     def backward(self, trials: Sequence[Trial]) -> None:
         """Leave in each trial the gradient of its next batch. One that is left without computes its own."""
         if list(self._members) != list(trials):
             self._start(trials)
-        if len(trials) < 2 or not all(self._members.values()):
+        if len(trials) < 2 or self._has_failed or not all(self._members.values()):
             return
         is_tried = self._steps < len(_TRIED) and not self._most
         shares = _TRIED[self._steps] if is_tried else self.sharing_pays
@@ -63,6 +72,8 @@ class Team:
             else:
                 losses = [trial.backward() for trial in trials]
         except Exception:  # Alone, only the trial that is at fault fails.
+            log.warning("A shared pass failed, so these trials take turns.", exc_info=True)
+            self._has_failed = True
             return
         for trial, loss in zip(trials, losses, strict=True):
             trial.pending_loss = loss
@@ -81,6 +92,7 @@ class Team:
         self._pass_size = PassSize.of(trials[0].network, TOKENS_ON_A_CPU, gradients=True)
         self._seconds = {True: [], False: []}
         self._steps = 0
+        self._has_failed = False
 
     def _backward_together(self, trials: Sequence[Trial], tokens: int) -> list[float]:
         first = trials[0]

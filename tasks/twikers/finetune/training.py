@@ -125,10 +125,10 @@ class Trial:
         def add_all(tokens: int) -> torch.Tensor:
             self.optimiser.zero_grad()
             total = torch.zeros((), device=device())
-            with self.peers.in_step(lambda: add_gradient(batch[:1], 0)) as announce:
+            with self.peers.in_step(lambda: add_gradient(batch[:1], 0)):
                 for part in passes(batch[self.peers.share], self.lengths, tokens, packed=self.recipe.pack):
-                    announce()
-                    total += add_gradient(part, 1 / weight)
+                    with self.peers.one_pass():
+                        total += add_gradient(part, 1 / weight)
             return total
 
         total = self.pass_size.run(add_all)
@@ -208,13 +208,13 @@ class Trial:
         """Return the row that `read` gives for each example, in whichever worker."""
         self.network.eval()
         share = examples.take(np.arange(len(examples))[self.peers.share])
-        with self.peers.in_step(lambda: read(examples.slice(0, 1).to_pylist())) as announce:
 
-            def read_announced(rows: list[Row]) -> Sequence[Row]:
-                announce()
+        def read_in_step(rows: list[Row]) -> Sequence[Row]:
+            with self.peers.one_pass():
                 return read(rows)
 
-            rows = read_in_passes(self.network, share, read_announced)
+        with self.peers.in_step(lambda: read(examples.slice(0, 1).to_pylist())):
+            rows = read_in_passes(self.network, share, read_in_step)
         self.network.train()
         return self.peers.gather(rows)
 

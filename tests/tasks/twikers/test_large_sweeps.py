@@ -108,6 +108,17 @@ def test_a_trial_that_diverges_fails_alone(words, tmp_path):
         broken.step()
 
 
+def test_after_a_shared_pass_fails_the_trials_take_turns(words, tmp_path, monkeypatch, caplog):
+    bench = bench_of("gpt2", "classification", words, tmp_path)
+    trials = [bench.begin("off", seed=seed) for seed in (0, 1)]
+    monkeypatch.setattr(shared.SharedBackbone, "reading", None)
+    together = Team(2)
+    for _ in range(3):
+        together.backward(trials)
+        assert all(np.isfinite(trial.train_step()) for trial in trials)
+    assert caplog.text.count("A shared pass failed") == 1
+
+
 @pytest.mark.parametrize(("shared_seconds", "pays"), [(1, True), (9, False)])
 def test_a_team_keeps_sharing_only_if_that_was_faster(shared_seconds, pays, words, tmp_path, monkeypatch):
     bench = bench_of("gpt2", "classification", words, tmp_path)
