@@ -147,6 +147,7 @@ class Objective:
         prompts = [row["sequences"][0][: row["starts"][0]] for row in rows]
         inputs = padded(prompts, self.vocabulary.padding, self._embeddings.device, "left").inputs
         end = self.vocabulary.end
+        ends = list(map(self._backend.token_to_id, self.task.template.ends)) if self.task.template else [end]
         width = inputs["input_ids"].shape[1]
         room = getattr(self.network.config, "max_position_embeddings", 1 << 30) - width
         greedy = GenerationConfig(
@@ -155,7 +156,7 @@ class Objective:
             num_beams=1,
             repetition_penalty=1.0,
             use_cache=True,
-            eos_token_id=end,
+            eos_token_id=ends,
             pad_token_id=end,
         )
         with self._precision():
