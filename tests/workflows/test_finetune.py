@@ -235,7 +235,8 @@ def test_shared_trials_end_as_lone_ones_after_a_kill_and_an_interrupt(tiny_model
     settings["seeds"] = "1"
     expected = weights(spanwise.finetune(task, workspace=tmp_path / "other", **settings))
     for name, found in weights(spanwise.finetune(task, workspace=workspace, **settings)).items():
-        assert found == pytest.approx(expected[name], abs=1e-3), name
+        # The kernels' rate is a hundred times LoRA's, and so is what rounding does to them.
+        assert found == pytest.approx(expected[name], abs=0.05 if "tables" in name else 1e-3), name
     assert not list(workspace.glob("checkpoints/*"))
 
 
