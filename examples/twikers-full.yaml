@@ -26,7 +26,19 @@ steps:
     gradient_checkpointing: true
   translators:
     command: style
+    # The paper has 18 texts of about 200,000 tokens. A third of an Iliad has fewer, and the run says how many it took.
     texts: ${data}/translations/iliad
+    strip: '\[(Footnote|Illustration)(?:[^][]|\[[^][]*\])*\]|\[\d+\]|\(\d+\)'
     model: openai-community/gpt2
-    tokens: 64k
-    epochs: 10
+    dtype: float32
+    tokens: 200k
+    samples: 2000
+    window: 1000
+    batch_size: 6
+    train: full
+    plain_epochs: 30
+    epochs: 30
+    learning_rate: 5e-5
+    kernel_learning_rate: 5e-3
+    # The gradient, the counts and Delta are not the paper's. docs/style.md lists what else differs.
+    features: [twiker, gradient, pos, embedding, delta]

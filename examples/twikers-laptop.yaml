@@ -21,5 +21,6 @@ steps:
     command: style
     texts: ${data}/translations/iliad
     model: ${model}
+    features: [gradient, pos, embedding, delta]
     parts: 2
     tokens: ${tokens}

@@ -891,16 +891,24 @@ def style(
     texts: Sequence[_Path] | _Path,
     *more: _Path,
     model: _Path = "distilbert/distilgpt2",
+    features: Sequence[Literal["twiker", "gradient", "counts", "pos", "embedding", "delta"]] | str = [
+        "twiker",
+        "pos",
+        "embedding",
+        "delta",
+    ],
     parts: int = 3,
     labels: _Path | None = None,
     clusters: int | None = None,
     tokens: int | str = 16384,
     window: int = 256,
+    samples: int | str | None = None,
     strip: str | None = None,
-    train: Literal["kernels", "lora"] = "kernels",
+    train: Literal["kernels", "lora", "full"] = "kernels",
     learning_rate: float = 0.001,
     kernel_learning_rate: float = 0.1,
     epochs: float = 1,
+    plain_epochs: float = 0,
     batch_size: int = 1,
     seed: int = 0,
     name: str | None = None,
@@ -918,23 +926,31 @@ def style(
     dry_run: Literal[False] = False,
     workspace: _Path | None = None,
 ) -> Run:
-    """Learn kernels on each part of each text, and cluster the parts by how their parts of speech deviate."""
+    """Cluster the parts of texts by the kernels that are learned on each, or by the kernels' gradient."""
 
 @overload
 def style(
     texts: Sequence[_Path] | _Path,
     *more: _Path,
     model: _Path = "distilbert/distilgpt2",
+    features: Sequence[Literal["twiker", "gradient", "counts", "pos", "embedding", "delta"]] | str = [
+        "twiker",
+        "pos",
+        "embedding",
+        "delta",
+    ],
     parts: int = 3,
     labels: _Path | None = None,
     clusters: int | None = None,
     tokens: int | str = 16384,
     window: int = 256,
+    samples: int | str | None = None,
     strip: str | None = None,
-    train: Literal["kernels", "lora"] = "kernels",
+    train: Literal["kernels", "lora", "full"] = "kernels",
     learning_rate: float = 0.001,
     kernel_learning_rate: float = 0.1,
     epochs: float = 1,
+    plain_epochs: float = 0,
     batch_size: int = 1,
     seed: int = 0,
     name: str | None = None,
@@ -952,7 +968,7 @@ def style(
     dry_run: Literal[True],
     workspace: _Path | None = None,
 ) -> Plan:
-    """Learn kernels on each part of each text, and cluster the parts by how their parts of speech deviate."""
+    """Cluster the parts of texts by the kernels that are learned on each, or by the kernels' gradient."""
 
 def submit(
     command: Sequence[str] | str,

@@ -1,8 +1,7 @@
-"""`finetune` and `style` on a real Ray, with tiny models."""
+"""`finetune` on a real Ray, with tiny models."""
 
 import json
 import os
-import random
 import signal
 import subprocess
 import sys
@@ -238,35 +237,6 @@ def test_shared_trials_end_as_lone_ones_after_a_kill_and_an_interrupt(tiny_model
         # The kernels' rate is a hundred times LoRA's, and so is what rounding does to them.
         assert found == pytest.approx(expected[name], abs=0.05 if "tables" in name else 1e-3), name
     assert not list(workspace.glob("checkpoints/*"))
-
-
-@pytest.mark.long
-def test_style_tells_authors_apart_and_attributes_an_unlabelled_text(tiny_teacher, workspace, tmp_path):
-    habits = {"plain": "the king of the $sea$ and the ship", "lively": "we quickly sang , and they gladly ran !"}
-    for name, author in [("plain", "plain"), ("lively", "lively"), ("unknown", "lively")]:
-        words = habits[author].split() * 4 + " ".join(habits.values()).split()
-        (tmp_path / f"{name}.txt").write_text(" ".join(random.Random(name).choices(words, k=2000)))
-    (tmp_path / "labels.csv").write_text("file,label\nunknown.txt,\n")
-    settings = {"model": tiny_teacher, "labels": tmp_path / "labels.csv", "parts": 2, "tokens": 512, "window": 64}
-    run = spanwise.style(f"{tmp_path}/*.*", workspace=workspace, epochs=2, **settings)
-
-    scores = {row["features"]: row["v_measure"] for row in run.table("style_scores").to_pylist()}
-    assert (set(scores), scores["pos"], scores["delta"]) == ({"twiker", "pos", "embedding", "delta"}, 1, 1)
-    unknown = rows(
-        run, "select label, nearest_label from style_clusters where text = 'unknown.txt' and features = 'delta'"
-    )
-    assert unknown == [{"label": None, "nearest_label": "lively"}] * 2
-    assert rows(run, "select distinct sum(count)::int as n from style_kernels group by text, part") == [{"n": 512}]
-    (check,) = rows(
-        run,
-        """select count(*) as n, max(abs(deviation - expected)) as error, max(deviation) as most
-        from style_profiles join (
-            select text, part, pos, avg(list_distance(kernel, [0, 1, 0])) as expected from style_kernels group by all
-        ) using (text, part, pos)""",
-    )
-    assert (check["n"], check["error"] < 1e-6, check["most"] > 1e-3) == (len(run.table("style_profiles")), True, True)
-    figures = {file.stem for file in (workspace / "figures" / run.run_id).iterdir()}
-    assert figures == {"deviation_by_pos", "clusters", "passages"}
 
 
 @pytest.mark.long

@@ -2,13 +2,13 @@
 
 from spanwise.workflows.spec import Workflow
 from spanwise.workflows.style.config import StyleConfig
-from spanwise.workflows.style.tables import STYLE_CLUSTERS, STYLE_KERNELS, STYLE_PROFILES, STYLE_SCORES
+from spanwise.workflows.style.tables import STYLE_CLUSTERS, STYLE_GRADIENTS, STYLE_KERNELS, STYLE_PROFILES, STYLE_SCORES
 
 SPEC = Workflow(
     "style",
     StyleConfig,
     run="run:style",
     view="view:show",
-    tables=[STYLE_SCORES, STYLE_CLUSTERS, STYLE_PROFILES, STYLE_KERNELS],
+    tables=[STYLE_SCORES, STYLE_CLUSTERS, STYLE_PROFILES, STYLE_KERNELS, STYLE_GRADIENTS],
     headline=STYLE_SCORES,
 )

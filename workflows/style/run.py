@@ -1,7 +1,9 @@
-"""`style`: kernels learned on each part of each text, read as a fingerprint of style."""
+"""`style`: the kernels of each part of each text, or their gradient, read as a fingerprint of style."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -16,25 +18,34 @@ from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.models.causal import Model, resolve_model
 from spanwise.tasks.models.tokenizer import StoredTokenizer
-from spanwise.tasks.rows import Row
+from spanwise.tasks.rows import Row, grouped
 from spanwise.tasks.twikers.finetune.encoding import Vocabulary
 from spanwise.tasks.twikers.finetune.preparing import TrainingSet
 from spanwise.tasks.twikers.finetune.recipe import KERNELS
-from spanwise.tasks.twikers.kernels.design import design_for
-from spanwise.tasks.twikers.style import figures, parts, study
+from spanwise.tasks.twikers.kernels.design import Design, design_for
+from spanwise.tasks.twikers.style import figures, gradient, parts, study
+from spanwise.tasks.twikers.style.chance import chance_levels
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.finetune.tables import TrialsSummary
 from spanwise.workflows.finetune.trials import PlannedTrial, on_device, recipe, record_trials, run_trials
 from spanwise.workflows.reading import run_name
-from spanwise.workflows.style.config import StyleConfig
-from spanwise.workflows.style.tables import STYLE_CLUSTERS, STYLE_KERNELS, STYLE_PROFILES, STYLE_SCORES, StyleSummary
+from spanwise.workflows.style.config import DEFAULT_FEATURES, StyleConfig
+from spanwise.workflows.style.tables import (
+    STYLE_CLUSTERS,
+    STYLE_GRADIENTS,
+    STYLE_KERNELS,
+    STYLE_PROFILES,
+    STYLE_SCORES,
+    StyleSummary,
+)
 
 _LORA_RANK = 16
 _FEWEST_TOKENS = 16
 
 
 def style(job: Job, config: StyleConfig) -> StyleSummary:
-    """Learn kernels on each part, cluster the parts, and return the clusters' scores."""
+    """Describe each part in each way that is asked for, cluster the parts, and return the clusters' scores."""
     labels = label_files(_find_texts(job, config), config.labels, config.encoding)
     for file in labels:
         read_text(file, config.encoding)  # A wrong encoding is found here, before a cluster starts.
@@ -44,27 +55,22 @@ def style(job: Job, config: StyleConfig) -> StyleSummary:
         raise InputError(f"{len(labels) * config.parts} parts cannot make {clusters} clusters.\nAdd texts or --parts.")
     model, tokenizer = resolve_model(config.model, config.dtype or "float32")
     design = design_for(model.config(), "small")
+    assert design is not None
     vocabulary = Vocabulary.of(model)
-    training = config.model_dump(include={"learning_rate", "kernel_learning_rate", "seed"})
-    training["rank"] = _LORA_RANK * (config.train == "lora")
 
     job.start(config.name or run_name(list(labels)))
     stored = job.store_tokenizer(tokenizer)
     samples, tokens = _sample(job, config, list(labels), stored, model.max_positions, vocabulary.start)
-    model = on_device(job, config, model)
-    trials = []
-    for (file, number), sample in samples.items():
-        planned = recipe(config, model, sample, design, **training)
-        trials.append(PlannedTrial(f"{file.name} {number}", {"text": file.name, "part": number}, planned, sample))
-    outcomes = run_trials(job, config, trials, vocabulary)
-    counts = record_trials(job, trials, outcomes, {})
-    trained = [
-        study.Part(file.name, number, labels[file], trial.data, output)
-        for (file, number), trial in zip(samples, trials, strict=True)
-        if isinstance(output := outcomes[trial.name], Output)
-    ]
-    scores = _study(job, trained, model, min(clusters, len(trained)), config.seed)
-    return StyleSummary(**vars(counts), tokens=tokens, parts=len(trained), scores=scores)
+    sampled = [study.Part(file.name, number, labels[file], sample) for (file, number), sample in samples.items()]
+    if {"twiker", "gradient", "embedding"}.intersection(config.kinds):
+        model = on_device(job, config, model)
+    if "gradient" in config.kinds:
+        sampled = _with_gradients(job, config, sampled, model, vocabulary)
+    counts = TrialsSummary(0, 0, [])
+    if "twiker" in config.kinds:
+        sampled, counts = _with_kernels(job, config, sampled, model, design, vocabulary)
+    scores = _study(job, config, sampled, model, min(clusters, len(sampled)))
+    return StyleSummary(**vars(counts), tokens=tokens, parts=len(sampled), scores=scores)
 
 
 def _find_texts(job: Job, config: StyleConfig) -> list[InputFile]:
@@ -95,7 +101,8 @@ def _sample(
         job.warn(f"every part gives only {available:,} tokens, as many as those of {shortest.name} have.")
     size = min(config.window, available, config.tokens, positions - 1)
     windows = min(available, config.tokens) // size
-    shape = parts.Shape(config.parts, windows, size, start)
+    windows = min(windows, config.samples or windows)
+    shape = parts.Shape(config.parts, windows, size, start, config.samples)
     wanted = list(product(files, range(1, config.parts + 1)))
     part_units = []
     for file, number in wanted:
@@ -104,20 +111,77 @@ def _sample(
     return dict(zip(wanted, job.compute("parts", part_units), strict=True)), windows * size
 
 
-def _study(job: Job, trained: Sequence[study.Part], model: Model, clusters: int, seed: int) -> list[Row]:
-    sources = [(part.about, part.sample.key, part.trained.key) for part in trained]
-    key = unit_key(study.CLUSTERING, sources, clusters, seed)
-    (output,) = job.compute("clusters", [Unit(key, partial(study.study, trained, model, clusters, seed))])
+def _with_gradients(
+    job: Job, config: StyleConfig, sampled: Sequence[study.Part], model: Model, vocabulary: Vocabulary
+) -> list[study.Part]:
+    design = design_for(model.config(), "small", layers="all", per_head=True)
+    assert design is not None
+    setup = gradient.Setup(model, design, vocabulary, config.gradient_checkpointing)
+    units = []
+    for part in sampled:
+        key = unit_key(setup, part.sample.files[parts.WINDOWS])
+        units.append(Unit(key, partial(gradient.write_gradients, setup, part.sample)))
+    outputs = job.compute("gradients", units, gpus=config.gpus, memory=model.memory(), actors=True)
+    return [replace(part, gradients=output) for part, output in zip(sampled, outputs, strict=True)]
+
+
+def _with_kernels(
+    job: Job, config: StyleConfig, sampled: Sequence[study.Part], model: Model, design: Design, vocabulary: Vocabulary
+) -> tuple[list[study.Part], TrialsSummary]:
+    """Return the parts whose trials finished, and the counts of the trials."""
+    training = config.model_dump(include={"learning_rate", "kernel_learning_rate", "seed"})
+    training["rank"] = _LORA_RANK * (config.train == "lora")
+    training["full"] = config.train == "full"
+    steps_an_epoch = math.ceil(sampled[0].sample.summary.examples / config.batch_size)
+    training["plain_steps"] = math.ceil(config.plain_epochs * steps_an_epoch)
+    trials = []
+    for part in sampled:
+        planned = recipe(config, model, part.sample, design, **training)
+        settings = {"text": part.text, "part": part.number}
+        trials.append(PlannedTrial(f"{part.text} {part.number}", settings, planned, part.sample))
+    outcomes = run_trials(job, config, trials, vocabulary)
+    trained = [
+        replace(part, trained=output)
+        for part, trial in zip(sampled, trials, strict=True)
+        if isinstance(output := outcomes[trial.name], Output)
+    ]
+    return trained, record_trials(job, trials, outcomes, {})
+
+
+def _study(job: Job, config: StyleConfig, sampled: Sequence[study.Part], model: Model, clusters: int) -> list[Row]:
+    chosen = [] if config.kinds == DEFAULT_FEATURES else [config.kinds, model]
+    key = unit_key(study.CLUSTERING, sampled, clusters, config.seed, *chosen)
+    work = partial(study.study, sampled, config.kinds, model, clusters, config.seed)
+    (output,) = job.compute("clusters", [Unit(key, work)])
     findings = output.summary
-    job.publish_outputs(STYLE_KERNELS, [output], KERNELS)
+    labels = [part.label for part in sampled]
+    members = grouped(findings.clusters, "features")
+    scores = []
+    for row in findings.scores:
+        found = [member["cluster"] for member in members[row["features"]]]
+        scores.append(row | chance_levels(labels, found, config.seed))
+
+    for table, file in ((STYLE_KERNELS, KERNELS), (STYLE_GRADIENTS, gradient.GRADIENTS)):
+        if file in output.files:
+            job.publish_outputs(table, [output], file)
     job.publish(STYLE_PROFILES, findings.profiles)
     job.publish(STYLE_CLUSTERS, findings.clusters)
-    job.publish(STYLE_SCORES, findings.scores)
-    for row, metric in product(findings.scores, ("v_measure", "attribution")):
+    job.publish(STYLE_SCORES, scores)
+    for row, metric in product(scores, ("v_measure", "v_chance", "attribution", "attribution_chance")):
         job.metric(metric, row["features"], value=row[metric])
-    if findings.scores[0]["v_measure"] is None:
+    _draw(job, findings, scores)
+    return scores
+
+
+def _draw(job: Job, findings: study.StyleFindings, scores: Sequence[Row]) -> None:
+    if scores[0]["v_measure"] is None:
         job.warn("the clusters are not scored: that takes two labels, one of them with several parts.")
-    job.figure("deviation_by_pos", figures.deviation_by_pos(findings.profiles))
-    job.figure("clusters", figures.cluster_maps(findings.clusters, findings.scores))
-    job.figure("passages", figures.shaded_passages(findings.passages))
-    return findings.scores
+    else:
+        job.figure("scores", figures.scores_and_chance(scores))
+    job.figure("clusters", figures.cluster_maps(findings.clusters, scores))
+    if not findings.profiles:
+        job.warn("no token is a whole English word, so parts of speech describe nothing.")
+    if deviating := [row for row in findings.profiles if row["deviation"] is not None]:
+        job.figure("deviation_by_pos", figures.deviation_by_pos(deviating))
+    if findings.passages:
+        job.figure("passages", figures.shaded_passages(findings.passages))

@@ -9,6 +9,7 @@ from spanwise.tasks.rows import Row
 from spanwise.workflows.finetune.tables import TrialsSummary
 
 _PART = {"text": TEXT, "part": INT, "label": TEXT}
+_TYPE = {"token": INT, "token_text": TEXT, "pos": TEXT, "count": INT}
 
 STYLE_SCORES = Table(
     "style_scores",
@@ -20,14 +21,19 @@ STYLE_SCORES = Table(
     attribution=FLOAT,
     parts=INT,
     clusters=INT,
+    v_chance=FLOAT,
+    v_chance_high=FLOAT,
+    attribution_chance=FLOAT,
 )
 
 STYLE_CLUSTERS = Table("style_clusters", features=TEXT, **_PART, cluster=INT, nearest_label=TEXT, x=FLOAT, y=FLOAT)
 
 STYLE_PROFILES = Table("style_profiles", **_PART, pos=TEXT, deviation=FLOAT, share=FLOAT, types=INT)
 
-STYLE_KERNELS = Table(
-    "style_kernels", **_PART, token=INT, token_text=TEXT, pos=TEXT, count=INT, kernel=pa.list_(FLOAT), deviation=FLOAT
+STYLE_KERNELS = Table("style_kernels", **_PART, **_TYPE, kernel=pa.list_(FLOAT), deviation=FLOAT, words=INT)
+
+STYLE_GRADIENTS = Table(
+    "style_gradients", **_PART, **_TYPE, words=INT, left_tap=pa.list_(FLOAT), right_tap=pa.list_(FLOAT)
 )
 
 

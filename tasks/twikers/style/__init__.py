@@ -1,1 +1,1 @@
-"""Kernels as a fingerprint of style, beside three baselines."""
+"""Kernels and their gradient as a fingerprint of style, beside baselines."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Floats
+from spanwise.tasks.twikers.style.chance import is_scored
 
 STARTS = 100
 
@@ -21,10 +22,10 @@ class Clustering:
     scores: dict[str, float | None]
 
 
-def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: int) -> Clustering:
+def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: int, *, standardise: bool) -> Clustering:
     """Return `count` clusters of the rows of `features` (parts, features), scored against `labels`.
 
-    Standardise each feature, and keep the k-means start with the lowest inertia.
+    The k-means start with the lowest inertia is kept. standardise: first give every feature the same variance.
     """
     from scipy.spatial.distance import cdist
     from sklearn.cluster import KMeans
@@ -32,7 +33,7 @@ def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: in
     from sklearn.preprocessing import scale
 
     with warnings.catch_warnings(action="ignore"):  # Of parts that are equal, which is the data's business.
-        points = scale(np.column_stack([features, np.zeros(len(features))]))
+        points = scale(np.column_stack([features, np.zeros(len(features))]), with_std=standardise)
         # A rotation onto the principal components keeps every distance, in far fewer columns.
         left, lengths, _ = np.linalg.svd(points, full_matrices=False)
         rotated = np.pad(left * lengths, [(0, 0), (0, 1)])
@@ -48,9 +49,9 @@ def cluster(features: Floats, labels: Sequence[str | None], count: int, seed: in
         others = [other for other in known if other != index]
         nearest.append(labels[others[distances[index, others].argmin()]] if others else None)
 
-    truth = [labels[index] for index in known]
+    truth = [label for label in labels if label is not None]
     scores: dict[str, float | None] = dict.fromkeys(("v_measure", "v_low", "v_median", "v_high", "attribution"))
-    if 1 < len(set(truth)) < len(truth):  # Otherwise a perfect score would say nothing.
+    if is_scored(truth):
         v_measures = np.array([v_measure_score(truth, start.labels_[known]) for start in starts])
         scores["v_measure"] = v_measures[chosen]
         scores |= {"v_low": v_measures.min(), "v_median": np.median(v_measures), "v_high": v_measures.max()}

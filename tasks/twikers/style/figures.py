@@ -1,5 +1,6 @@
 """The style study's figures."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,28 @@ _MARKERS = "os^DvP*X<>"
 _LEGEND_ENTRIES = 20
 
 
+def scores_and_chance(scores: Rows) -> Figure:
+    """Return each kind of feature's two scores, with what shuffled labels get."""
+    figure = blank(10, 1.9 + 0.45 * len(scores), "How well each kind of feature tells the labels apart")
+    clusters, nearest = map(tidy, figure.subplots(1, 2, sharey=True))
+    columns = {name: [row[name] for row in scores] for name in scores[0]}
+    places = np.arange(len(scores))
+    panels = [
+        (clusters, "v_measure", "v_chance", "V-measure of the clusters"),
+        (nearest, "attribution", "attribution_chance", "Share of parts whose nearest has their label"),
+    ]
+    for axes, score, chance, title in panels:
+        axes.bar_label(axes.barh(places, columns[score], 0.6, color="C0", alpha=0.6), fmt="%.2f", padding=3)
+        axes.vlines(columns[chance], places - 0.42, places + 0.42, "black", label="Chance")
+        axes.set(xlim=(0, 1.1), xlabel=title)
+    high = columns["v_chance_high"]
+    clusters.vlines(high, places - 0.42, places + 0.42, "black", "dotted", label="Chance's 95th percentile")
+    clusters.set_yticks(places, columns["features"])
+    clusters.invert_yaxis()
+    figure.legend(*clusters.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
 def deviation_by_pos(profiles: Rows) -> Figure:
     """Return each part's mean deviation, by part of speech."""
     figure = blank(10, 4.5, "Deviation by part of speech")
@@ -28,21 +51,24 @@ def deviation_by_pos(profiles: Rows) -> Figure:
         places = [order.index(row["pos"]) + offset for row in of_label]
         axes.scatter(places, [row["deviation"] for row in of_label], 14, colour)
     axes.set_xticks(range(len(order)), order, fontsize=8)
-    axes.set(yscale="log", ylabel="Mean deviation of a part's token types")
+    axes.set(yscale="log", ylabel="Mean deviation of a part's whole-word types")
     _legend(figure, colours)
     return figure
 
 
 def cluster_maps(members: Rows, scores: Rows) -> Figure:
     """Return a map of the parts for each kind of feature."""
-    figure = blank(10, 7.5, "The parts: colour is the label, and shape the cluster")
+    rows = math.ceil(len(scores) / 2)
+    figure = blank(10, 0.7 + 3.4 * rows, "The parts: colour is the label, and shape the cluster")
     colours = _colours(members)
     for number, score in enumerate(scores, 1):
-        axes = tidy(figure.add_subplot(2, 2, number))
+        axes = tidy(figure.add_subplot(rows, min(2, len(scores)), number))
         for row in (row for row in members if row["features"] == score["features"]):
             axes.scatter(row["x"], row["y"], 45, colours[_group(row)], marker=_MARKERS[row["cluster"] % len(_MARKERS)])
-        measure = "" if score["v_measure"] is None else f", V-measure {score['v_measure']:.2f}"
-        axes.set(title=score["features"] + measure, xlabel="First component", ylabel="Second component")
+        title = score["features"]
+        if score["v_measure"] is not None:
+            title += f": V-measure {score['v_measure']:.2f}, chance {score['v_chance']:.2f}"
+        axes.set(title=title, xlabel="First component", ylabel="Second component")
     _legend(figure, colours)
     return figure
 
