@@ -157,7 +157,7 @@ def trial_peak(folder: Path, bits: str | None) -> tuple[int, int, float]:
     started = time.perf_counter()
     trial.train_step()
     taken = time.perf_counter() - started
-    return peak_bytes(psutil.Process()), memory.estimate(trial.recipe, 0, trial.lengths.max()).total, taken
+    return peak_bytes(psutil.Process()), memory.estimate(trial.recipe, 0, int(trial.lengths.max())).total, taken
 
 
 def quantize(report: Report, options: Namespace) -> None:
