@@ -32,7 +32,7 @@ def sst2(data: Path) -> None:
 
 def glue(data: Path) -> None:
     tasks = [data / "glue/MRPC", data / "glue/CoLA"]
-    show(spanwise.finetune(tasks, model=ENCODER, seeds="0,1,2", dtype="bfloat16", name="glue"))
+    show(spanwise.finetune(tasks, model=ENCODER, seeds="0,1,2", epochs=1, dtype="bfloat16", name="glue"))
 
 
 def show(run: spanwise.Run) -> None:
