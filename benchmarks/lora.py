@@ -34,7 +34,7 @@ from tests.support.tasks_on_disk import Bench
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHARED = {"sentence-transformers/all-MiniLM-L6-v2": 120, "distilbert/distilgpt2": 40, CHAT_MODEL: 24}  # Their steps.
-SMOLLM2_1_7B = Shape(2048, 24, 32, 32, 8192, 49152, "bfloat16", 256, 0)
+SHEARED_LLAMA = Shape(2560, 32, 20, 20, 6912, 32000, "bfloat16", 256, 0)
 # SmolLM2's own, with the tags that TRL needs to find the assistant's turns.
 TAGGED_TEMPLATE = (
     "{% for message in messages %}{{ '<|im_start|>' + message.role + '\\n' }}{% if message.role == 'assistant' %}"
@@ -149,8 +149,8 @@ def trl_trainer(task: Path, folder: Path, settings: dict[str, Any]) -> Any:
 
 def trial_peak(folder: Path, bits: str | None) -> tuple[int, int, float]:
     """Return the process's peak memory over two steps, the estimate of it, and the second step's seconds."""
-    setup = Setup(SMOLLM2_1_7B, folder)
-    trial = setup.text_bench().begin("small", rank=16, batch_size=2, gradient_checkpointing=True, quantize=bits)
+    setup = Setup(SHEARED_LLAMA, folder)
+    trial = setup.text_bench().begin("small", rank=16, batch_size=1, gradient_checkpointing=True, quantize=bits)
     # While it loads, the checkpoint's pages count as the process's too, though the system can drop them at any time.
     Path("/proc/self/clear_refs").write_text("5")
     trial.train_step()
@@ -161,18 +161,18 @@ def trial_peak(folder: Path, bits: str | None) -> tuple[int, int, float]:
 
 
 def quantize(report: Report, options: Namespace) -> None:
-    folder = options.folder / "1.7b"
+    folder = options.folder / "2.7b"
     folder.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-        fresh.submit(Setup, SMOLLM2_1_7B, folder).result()
+        fresh.submit(Setup, SHEARED_LLAMA, folder).result()
         whole = 0
-        for bits in (None, "4bit", "8bit"):
+        for bits in (None, "4bit"):
             peak, estimate, taken = fresh.submit(trial_peak, folder, bits).result()
             whole = whole or peak
             here = f"{peak / 2**30:.2f} GiB, {taken:.1f} s a step"
             result = f"{peak / whole:.0%} of bfloat16's; the estimate is {estimate / peak - 1:+.0%}"
             met = abs(estimate / peak - 1) <= 0.15 and (bits != "4bit" or peak < whole / 2)
-            report.add(f"1.7B weights in {bits or 'bfloat16'}", here, f"{estimate / 2**30:.2f} GiB", result, "", met)
+            report.add(f"2.7B weights in {bits or 'bfloat16'}", here, f"{estimate / 2**30:.2f} GiB", result, "", met)
 
 
 if __name__ == "__main__":

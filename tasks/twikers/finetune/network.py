@@ -108,7 +108,8 @@ def load_base(
     else:
         loaded = model.load(loader, config, **options)
         absent = []
-    quantization.keep_trainable(loaded)
+    if quantize:
+        quantization.prepare_for_training(loaded)
     untrained = {name.rpartition(".")[0] for name in absent}
     for name, layer in loaded.named_modules():
         if name in untrained or (outputs and name in ("score", "classifier")):

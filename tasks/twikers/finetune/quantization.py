@@ -1,6 +1,8 @@
 """Frozen weights in 4 or 8 bits, through bitsandbytes."""
 
+import ctypes
 import logging
+import platform
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -55,8 +57,15 @@ def states(network: Any) -> list[Any]:
     ]
 
 
-def keep_trainable(network: Any) -> None:
-    """On some CPUs, the first pass without gradients would repack 4-bit weights into a form that has none."""
+def prepare_for_training(network: Any) -> None:
+    """Change a model that has just been loaded with `settings`, in place."""
     for layer in network.modules():
+        # On some CPUs, the first pass without gradients would repack 4-bit weights into a form that has none.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
+    for weight in network.parameters():
+        # Those that stay whole are views of the checkpoint, and would keep all of it mapped.
+        if weight.is_cpu and weight.is_floating_point():
+            weight.data = weight.data.clone()
+    if platform.libc_ver()[0] == "glibc":  # It would keep what quantizing has freed, which is as much as the result.
+        ctypes.CDLL(None).malloc_trim(0)
