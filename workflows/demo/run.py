@@ -73,6 +73,7 @@ def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
         return Step(name, command, {key: str(v) if isinstance(v, Location) else v for key, v in values.items()})
 
     small = {"layers": 2, "tokens": 12_288, "window": 128, "epochs": 8, "checkpoint_every": 1000}
+    style = {"parts": 2, "tokens": 768, "window": 128, "features": "twiker,gradient,pos,embedding,delta"}
     listening = {"responses": folder / "simulated-brain", "words": folder / "words", "test": inputs.STORIES[-1]}
     listening |= {"features": "rate,embedding,induction", "dimensions": 20, "components": 10, "weightings": 3}
     steps = [
@@ -84,7 +85,7 @@ def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
         step("drafts", "generate", prompts=folder / "prompts.jsonl", model=teacher, index="stdlib", max_new_tokens=48),
         step("attribution", "agreement", texts=held_out, model=teacher, positions=2, context_length=32, steps=8),
         step("tuned", "finetune", tasks=folder / "docstrings", model=encoder, variants="off,small", epochs=1),
-        step("packages", "style", texts=folder / "packages", model=teacher, parts=2, tokens=768, window=128),
+        step("packages", "style", texts=folder / "packages", model=teacher, **style),
         step("syntax", "concepts", data=folder / "lines", model=encoder, layers="1,-1"),
         step("new-lines", "detect", saved="syntax", data=folder / "new-lines.jsonl"),
         step("simulated-brain", "encode", **listening, embeddings=teacher),

@@ -49,12 +49,13 @@ class Part:
         kernels = {row["token"]: row for row in self.trained.read_table(KERNELS).to_pylist()} if self.trained else {}
         return [self.about | row | kernels.get(row["token"], {}) for row in self.sample.read_table(TYPES).to_pylist()]
 
-    def with_gradients(self, types: Rows, tokens: Sequence[int]) -> list[Row]:
-        """Return those of its `types` that are among `tokens`, each with its gradient."""
+    def with_gradients(self, tokens: Sequence[int]) -> list[Row]:
+        """Return the sample's token types that are among `tokens`, each with its gradient."""
         assert self.gradients is not None
         table = self.gradients.read_table(GRADIENTS)
         found = {row["token"]: row for row in table.filter(pc.field("token").isin(tokens)).to_pylist()}
-        return [{**row, **found[row["token"]]} for row in types if row["token"] in found]
+        types = self.sample.read_table(TYPES).to_pylist()
+        return [self.about | row | found[row["token"]] for row in types if row["token"] in found]
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def study(
     types = [part.types() for part in parts]
     common = features.common_tokens(types)
     described = list(zip(parts, types, strict=True))
-    gradients = [part.with_gradients(rows, common) for part, rows in described if part.gradients]
+    gradients = [part.with_gradients(common) for part in parts if part.gradients]
     _write_rows(attempt, KERNELS, [[row for row in rows if "kernel" in row] for rows in types])
     _write_rows(attempt, GRADIENTS, gradients)
 
