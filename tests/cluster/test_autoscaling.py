@@ -51,7 +51,8 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert seen["refused"] == []
     assert seen["tasks"] == ["cpu", "cpu"]
     assert seen["beyond"] == [False] * 3  # One question must not spoil the answer to the next.
-    assert seen["actors"] == ["cpu", "cpu", "gpu", "gpu"]
+    # The CPU nodes are idle by now, and Ray forgets the resources of one that the autoscaler has let go.
+    assert seen["actors"] in [["cpu"] * left + ["gpu", "gpu"] for left in (0, 1, 2)]
 
     def troubles(diagnosis):
         """The autoscaler may let an idle node go while it is checked."""

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.slow
 def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_report(toured):
     workspace = toured.workspace
     printed = toured.printed
-    assert {*spanwise.runs(workspace=workspace)["workflow"].to_pylist()} == {*all_workflows(), "run"}
+    # The demo's index is one shard, which leaves nothing to compact.
+    assert {*spanwise.runs(workspace=workspace)["workflow"].to_pylist()} == {*all_workflows(), "run"} - {"compact"}
     (report,) = workspace.glob("figures/*/report.html")
     assert (str(report) in printed, report.read_text().count("<h2>Evidence</h2>")) == (True, 6)
     assert f"ui --workspace {workspace}" in printed

@@ -172,6 +172,7 @@ def test_a_full_disk_ends_a_training_at_its_first_try(workspace, tmp_path):
     assert len(list(tmp_path.glob("tried-*"))) == 1
 
 
+@pytest.mark.long
 def test_a_quantized_sweep_stops_its_worst_rates_and_its_adapter_predicts_as_it_did(tiny_model, workspace, tmp_path):
     task = write_task(tmp_path / "task")
     settings = QUICK | {"model": tiny_model, "variants": "off", "quantize": "4bit", "workers": 1, "stop_early": True}

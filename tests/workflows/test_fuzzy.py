@@ -157,7 +157,9 @@ def test_search_and_explain_in_a_fresh_process(study, tmp_path):
     assert ("d7", 20) in [(span["document"], span["position"]) for span in found[:10]]
     assert np.all(np.diff([span["similarity"] for span in found]) <= 0)
     printed = command("explain", text, *flags(here), "--html", tmp_path / "page.html").stdout
-    assert f'mixture predicts "w{CORPUS[7][20]}"' in printed
+    assert f"{{w{CORPUS[7][20]}}}" in next(line for line in printed.splitlines() if line.split()[:1] == ["d7"])
+    classic = command("explain", text, *flags(here), "--classic-gate").stdout
+    assert f'mixture predicts "w{CORPUS[7][20]}"' in classic
     assert "corpus-fuzzy" in (tmp_path / "page.html").read_text()
 
 
@@ -193,7 +195,7 @@ def test_an_index_trains_its_own_matcher_and_keeps_it_as_the_corpus_grows(study,
             assert [*documents[row["evidence_document"]], 3][row["evidence_position"]] == row["predicted"]
 
 
-@pytest.mark.parametrize("matcher", [None, "small"])
+@pytest.mark.parametrize("matcher", [pytest.param(None, marks=pytest.mark.long), "small"])
 def test_a_fuzzy_index_outlives_a_merge_and_is_the_same_when_built_after_one(study, words, tmp_path, matcher):
     here = {"workspace": study[0]["workspace"]}
     name = f"merged-{matcher}"
