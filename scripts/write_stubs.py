@@ -16,12 +16,20 @@ from spanwise.workflows.spec import Command, Workflow
 
 PACKAGE = Path(__file__).parents[1] / "spanwise"
 HEADER = """# Written by `make stubs` from the configs. Do not edit.
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias, overload
+from typing import Any, Literal, Protocol, TypeAlias, overload
 {imports}
 
+class _ArrowTable(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+class _Dataset(Protocol):
+    def with_format(self) -> object: ...
+
 _Path: TypeAlias = str | PathLike[str]
+_Table: TypeAlias = _ArrowTable | _Dataset | Mapping[str, Any]
+_InMemory: TypeAlias = _Table | Sequence[_Table | _Path]
 """
 
 
@@ -63,7 +71,8 @@ def function_stub(command: Command) -> str:
     def parameter(key: str) -> str:
         field = config.model_fields[key]
         default = "" if field.is_required() else f" = {field.default!r}" if len(repr(field.default)) < 50 else " = ..."
-        return f"{key}: {union(accepted_types(field.rebuild_annotation()))}{default}"
+        accepted = accepted_types(field.rebuild_annotation()) + ["_InMemory"] * config.takes_data(key)
+        return f"{key}: {union(accepted)}{default}"
 
     rest = "*"
     if config.arguments and config.takes_many(last := config.arguments[-1]):

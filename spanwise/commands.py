@@ -7,6 +7,7 @@ from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.workflows.dispatch import run_command
+from spanwise.workflows.in_memory import as_paths
 from spanwise.workflows.registry import find_command
 from spanwise.workflows.spec import Command
 
@@ -28,7 +29,8 @@ def _function(command: Command) -> Callable[..., Any]:
             if not (names and config.takes_many(names[-1])):
                 raise InputError(f"{command.name} takes {len(names)} positional arguments, and the rest by name.")
             arguments = (*arguments[: len(names) - 1], arguments[len(names) - 1 :])
-        return run_command(command, dict(**dict(zip(names, arguments, strict=False)), **settings))
+        with as_paths(config, dict(**dict(zip(names, arguments, strict=False)), **settings)) as values:
+            return run_command(command, values)
 
     parameters = []
     lines = [cleandoc(config.__doc__ or ""), ""]

@@ -1,7 +1,7 @@
 # Written by `make stubs` from the configs. Do not edit.
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias, overload
+from typing import Any, Literal, Protocol, TypeAlias, overload
 
 from pyarrow.lib import Table
 
@@ -18,11 +18,19 @@ from spanwise.workflows.export.run import Export
 from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
 from spanwise.workflows.study.run import StudyPlan
 
+class _ArrowTable(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+class _Dataset(Protocol):
+    def with_format(self) -> object: ...
+
 _Path: TypeAlias = str | PathLike[str]
+_Table: TypeAlias = _ArrowTable | _Dataset | Mapping[str, Any]
+_InMemory: TypeAlias = _Table | Sequence[_Table | _Path]
 
 @overload
 def agreement(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path,
     methods: Sequence[Literal["attnlrp", "integrated-gradients", "occlusion"]] | str = [
@@ -54,7 +62,7 @@ def agreement(
 
 @overload
 def agreement(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path,
     methods: Sequence[Literal["attnlrp", "integrated-gradients", "occlusion"]] | str = [
@@ -112,7 +120,7 @@ def compact(
 
 @overload
 def concepts(
-    data: Sequence[_Path] | _Path,
+    data: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path,
     name: str,
@@ -162,7 +170,7 @@ def concepts(
 
 @overload
 def concepts(
-    data: Sequence[_Path] | _Path,
+    data: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path,
     name: str,
@@ -225,9 +233,9 @@ def demo(
 @overload
 def detect(
     saved: str,
-    data: Sequence[_Path] | _Path,
+    data: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
-    negatives: Sequence[_Path] | _Path | str = [],
+    negatives: Sequence[_Path] | _Path | str | _InMemory = [],
     alpha: float = 0.05,
     name: str | None = None,
     concepts: Sequence[str] | str = [],
@@ -252,9 +260,9 @@ def detect(
 @overload
 def detect(
     saved: str,
-    data: Sequence[_Path] | _Path,
+    data: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
-    negatives: Sequence[_Path] | _Path | str = [],
+    negatives: Sequence[_Path] | _Path | str | _InMemory = [],
     alpha: float = 0.05,
     name: str | None = None,
     concepts: Sequence[str] | str = [],
@@ -278,7 +286,7 @@ def detect(
 
 @overload
 def distill(
-    corpus: Sequence[_Path] | _Path,
+    corpus: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     name: str,
     teacher: _Path = "openai-community/gpt2",
@@ -314,7 +322,7 @@ def distill(
 
 @overload
 def distill(
-    corpus: Sequence[_Path] | _Path,
+    corpus: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     name: str,
     teacher: _Path = "openai-community/gpt2",
@@ -503,7 +511,7 @@ def encode(
 
 @overload
 def evaluate(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     methods: Sequence[Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture", "llm", "llm+corpus"]]
     | str
@@ -516,7 +524,7 @@ def evaluate(
     llm_weight: float = 0.8,
     ablate: bool = False,
     typos: float = 0,
-    fit_gate: Sequence[_Path] | _Path | str = [],
+    fit_gate: Sequence[_Path] | _Path | str | _InMemory = [],
     fit_tokens: int | str = 50000,
     seed: int = 0,
     name: str | None = None,
@@ -547,7 +555,7 @@ def evaluate(
 
 @overload
 def evaluate(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     methods: Sequence[Literal["infinigram", "exact", "fuzzy", "corpus-fuzzy", "gim", "mixture", "llm", "llm+corpus"]]
     | str
@@ -560,7 +568,7 @@ def evaluate(
     llm_weight: float = 0.8,
     ablate: bool = False,
     typos: float = 0,
-    fit_gate: Sequence[_Path] | _Path | str = [],
+    fit_gate: Sequence[_Path] | _Path | str | _InMemory = [],
     fit_tokens: int | str = 50000,
     seed: int = 0,
     name: str | None = None,
@@ -624,7 +632,7 @@ def export(
 
 @overload
 def finetune(
-    tasks: Sequence[_Path] | _Path,
+    tasks: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path,
     variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim", "gim-control"]] | str = [
@@ -676,7 +684,7 @@ def finetune(
 
 @overload
 def finetune(
-    tasks: Sequence[_Path] | _Path,
+    tasks: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path,
     variants: Sequence[Literal["off", "small", "large", "gim", "small+gim", "large+gim", "gim-control"]] | str = [
@@ -728,7 +736,7 @@ def finetune(
 
 @overload
 def generate(
-    prompts: Sequence[_Path] | _Path,
+    prompts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path | None = None,
     adapter: str | None = None,
@@ -760,7 +768,7 @@ def generate(
 
 @overload
 def generate(
-    prompts: Sequence[_Path] | _Path,
+    prompts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path | None = None,
     adapter: str | None = None,
@@ -792,7 +800,7 @@ def generate(
 
 @overload
 def index(
-    corpus: Sequence[_Path] | _Path,
+    corpus: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     name: str,
     tokenizer: _Path = "openai-community/gpt2",
@@ -815,7 +823,7 @@ def index(
 
 @overload
 def index(
-    corpus: Sequence[_Path] | _Path,
+    corpus: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     name: str,
     tokenizer: _Path = "openai-community/gpt2",
@@ -888,7 +896,7 @@ def sql(query: str, *, workspace: _Path | None = None) -> Table:
 
 @overload
 def style(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path = "distilbert/distilgpt2",
     features: Sequence[Literal["twiker", "gradient", "counts", "pos", "embedding", "delta"]] | str = [
@@ -930,7 +938,7 @@ def style(
 
 @overload
 def style(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     model: _Path = "distilbert/distilgpt2",
     features: Sequence[Literal["twiker", "gradient", "counts", "pos", "embedding", "delta"]] | str = [
@@ -982,7 +990,7 @@ def submit(
 
 @overload
 def trace(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     index: str,
     min_length: int | str = 8,
@@ -1002,7 +1010,7 @@ def trace(
 
 @overload
 def trace(
-    texts: Sequence[_Path] | _Path,
+    texts: Sequence[_Path] | _Path | _InMemory,
     *more: _Path,
     index: str,
     min_length: int | str = 8,

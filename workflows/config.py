@@ -48,6 +48,7 @@ PATH = BeforeValidator(_path)
 _DATA = "data"
 PathText = Annotated[Text, PATH]
 DataPath = Annotated[PathText, _DATA]
+# From Python, a list of data paths may also be texts or tables in memory: see `in_memory.py`.
 Paths = Annotated[list[DataPath], BeforeValidator(_listed), Field(min_length=1)]
 SCALED = BeforeValidator(_scaled)
 # A positive number that may be written as 500k, 10M or 1e9.
@@ -102,6 +103,13 @@ class Config(BaseModel):
     def takes_many(cls, key: str) -> bool:
         """Return whether a setting is a list."""
         return get_origin(cls.model_fields[key].annotation) is list
+
+    @classmethod
+    def takes_data(cls, key: str) -> bool:
+        """Return whether a setting is a list of data paths, for which a program may pass texts or tables."""
+        field = cls.model_fields.get(key)
+        parts = [field.annotation, *_parts(field.annotation)] if field else []
+        return _DATA in parts and list in map(get_origin, parts)
 
     def relocated(self, place: Callable[[str, bool], str]) -> dict[str, Any]:
         """Return the settings that were given, with each path replaced by `place(path, whether it is data)`."""

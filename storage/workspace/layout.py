@@ -13,6 +13,9 @@ from spanwise.storage.keys import content_key
 from spanwise.storage.workspace.artifacts import ArtifactKind, Artifacts
 from spanwise.storage.workspace.commits import UnitStore
 
+# In a folder of `inputs/`, it says that Spanwise wrote the folder, and may remove it.
+MARKER_FILE = ".spanwise"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -45,7 +48,7 @@ class Workspace:
 
     @property
     def inputs(self) -> Location:
-        """Copies of a user's files, for nodes that cannot read the originals."""
+        """Copies of a user's files, for nodes that cannot read the originals, and of tables that were in memory."""
         return self.root / "inputs"
 
     def artifacts(self, kind: ArtifactKind) -> Artifacts:

@@ -12,10 +12,9 @@ from spanwise.storage.results.history import read_runs
 from spanwise.storage.results.records import driver_is_gone
 from spanwise.storage.workspace.artifacts import Artifacts, Manifest, is_name
 from spanwise.storage.workspace.commits import UnitStore
-from spanwise.storage.workspace.layout import Workspace
+from spanwise.storage.workspace.layout import MARKER_FILE, Workspace
 from spanwise.tasks.rows import grouped_by
 from spanwise.workflows.registry import artifact_kinds, results_in
-from spanwise.workflows.submit.shipping import MARKER_FILE
 
 _KEY = re.compile(r"[0-9a-f]{16,}(-[0-9a-f]+)?")  # The key of stored activations ends with their layers.
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from spanwise.storage.filesystem.location import Location
-from spanwise.workflows.submit.shipping import MARKER_FILE
+from spanwise.storage.workspace.layout import MARKER_FILE
 
 HELD_OUT = ("calendar.py", "fractions.py", "textwrap.py")
 PACKAGES = ("asyncio", "email", "logging")

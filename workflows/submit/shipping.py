@@ -15,10 +15,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.artifacts import as_name
-from spanwise.storage.workspace.layout import Workspace
-
-# In a folder of `inputs/`, it says that Spanwise wrote the folder, and may remove it.
-MARKER_FILE = ".spanwise"
+from spanwise.storage.workspace.layout import MARKER_FILE, Workspace
 
 
 @dataclass
