@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from spanwise.workflows.config import COMMA_SEPARATED, PATH, SCALED
 from spanwise.workflows.engine.dry_run import Plan
 from spanwise.workflows.engine.result import Run
+from spanwise.workflows.queries.config import CONDITIONS
 from spanwise.workflows.registry import built_in_commands
 from spanwise.workflows.spec import Command, Workflow
 
@@ -45,6 +46,8 @@ def accepted_types(annotation: Any) -> list[str]:
         return [name for member in get_args(annotation) for name in accepted_types(member)]
     if origin is list:
         items = accepted_types(get_args(annotation)[0])
+        if CONDITIONS in marks:
+            return ["Sequence[str]", "Mapping[str, Any]"]
         if COMMA_SEPARATED in marks:
             return [f"Sequence[{union(items)}]", *(item for item in items if not item.startswith("Literal")), "str"]
         return [f"Sequence[{union(items)}]", *items]

@@ -68,7 +68,7 @@ def _parameters(config: type[Config]) -> list[click.Parameter]:
         if field.annotation is bool:
             parameters.append(click.Option([flag(key)], is_flag=True, help=field.description))
         elif VERBATIM in field.metadata:
-            parameters.append(click.Option([flag(key)], metavar="TEXT", help=about, multiple=True))
+            parameters.append(click.Option([flag(key), key], metavar="TEXT", help=about, multiple=True))
         elif metavar.endswith("..."):
             parameters.append(click.Option([flag(key)], metavar=metavar, help=about, multiple=True, callback=_joined))
         else:

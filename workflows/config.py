@@ -88,7 +88,8 @@ class Config(BaseModel):
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Return the config with these values, or report every mistake in them at once."""
         try:
-            return cls.model_validate(dict(values))
+            # A setting that is a word of Python's, such as `and`, is a field with an underscore at its end.
+            return cls.model_validate({f"{k}_" if f"{k}_" in cls.model_fields else k: v for k, v in values.items()})
         except ValidationError as error:
             raise InputError("\n".join(dict.fromkeys(cls._explain(problem) for problem in error.errors()))) from None
 
@@ -160,5 +161,5 @@ def _parts(annotation: Any) -> list[Any]:
 
 
 def flag(key: str) -> str:
-    """Return a setting's flag: `--max-tokens` for `max_tokens`."""
-    return "--" + key.replace("_", "-")
+    """Return a setting's flag: `--max-tokens` for `max_tokens`, and `--and` for `and_`."""
+    return "--" + key.rstrip("_").replace("_", "-")

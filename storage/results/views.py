@@ -4,16 +4,21 @@ import glob
 import logging
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
+from duckdb.func import PythonUDFType
+from duckdb.sqltypes import BIGINT, VARCHAR
 
 from spanwise.storage.errors import InputError, SpanwiseError, unreadable_result
+from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, schema_file, table_files
@@ -51,13 +56,40 @@ _PAUSES = (0, 0.1, 0.3, 1, 3, 10)  # Seconds before each attempt at a query, in 
 log = logging.getLogger(__name__)
 
 
-def query(results: Results, sql: str, parameters: Sequence[object] = (), *, run_id: str | None = None) -> pa.Table:
+@dataclass(frozen=True)
+class IndexedDocuments:
+    """The documents of an index, for the view `documents`.
+
+    rows: yields batches of `id`, `source`, `metadata`, `tokens` and `position`, each time that DuckDB reads them.
+    texts: takes some documents' positions. It is called only for the rows whose `text` a query needs.
+    """
+
+    name: str
+    schema: pa.Schema
+    rows: Callable[[], Iterable[pa.RecordBatch]]
+    texts: Callable[[Ints], pa.Array]
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self.schema, self.rows()).__arrow_c_stream__(requested_schema)
+
+
+def query(
+    results: Results,
+    sql: str,
+    parameters: Sequence[object] = (),
+    *,
+    run_id: str | None = None,
+    documents: Sequence[IndexedDocuments] = (),
+) -> pa.Table:
     """Return the rows of `sql` over the workspace's tables as they are now, or over the files of one run alone."""
     for pause in _PAUSES:  # A run may be removed meanwhile, and then its rows must be all there or all gone.
         time.sleep(pause)
         ended = _ended_runs(results.workspace, run_id)
         with suppress(FileNotFoundError):
-            rows = _query(results, sql, parameters, run_id)
+            rows = _query(results, sql, parameters, run_id, documents)
             if ended <= _ended_runs(results.workspace, run_id):
                 return rows
     raise SpanwiseError("runs are being removed from the workspace.\nQuery it again once that is done.")
@@ -68,7 +100,9 @@ def _ended_runs(workspace: Workspace, run_id: str | None) -> set[str]:
     return {run for run, recorded in events.items() if "end" in recorded}
 
 
-def _query(results: Results, sql: str, parameters: Sequence[object], run_id: str | None) -> pa.Table:
+def _query(
+    results: Results, sql: str, parameters: Sequence[object], run_id: str | None, documents: Sequence[IndexedDocuments]
+) -> pa.Table:
     workspace = results.workspace
     # Making a view reads the footers of its files, so only those that the query can mean are made.
     used = [table for table in results.tables if _may_use(sql, table.name)]
@@ -84,13 +118,29 @@ def _query(results: Results, sql: str, parameters: Sequence[object], run_id: str
             except duckdb.Error as error:
                 _require_present(files, error)
                 raise unreadable_result(error) from None
+        if documents:
+            selects = [_documents(connection, number, each) for number, each in enumerate(documents)]
+            connection.execute(f"create view documents as {' union all '.join(selects)}")
         try:
             rows = connection.sql(sql, params=list(parameters) or None)
             return pa.table({}) if rows is None else rows.to_arrow_table()
         except duckdb.Error as error:
             _require_present(files, error)
             tables = ", ".join(["runs", *(table.name for table in results.tables)])
+            tables += ", documents" if documents else ", and with --index documents"
             raise InputError(f"{error}\nThe tables are {tables}; `describe TABLE` lists the columns.") from None
+
+
+def _documents(connection: DuckDBPyConnection, number: int, documents: IndexedDocuments) -> str:
+    def texts(positions: pa.ChunkedArray) -> pa.Array:
+        return documents.texts(np.asarray(positions))
+
+    connection.register(f"_documents_{number}", documents)
+    connection.create_function(f"_text_{number}", texts, [BIGINT], VARCHAR, type=PythonUDFType.ARROW)
+    return (
+        f"select {_literal(documents.name)} as index_name, id, source, metadata::json as metadata, tokens, position, "
+        f"_text_{number}(position) as text from _documents_{number}"
+    )
 
 
 def _require_present(files: Mapping[Table, Sequence[Location]], error: duckdb.Error) -> None:

@@ -122,6 +122,10 @@ class Tokenizer:
         texts = [self._token_text(token) for token in distinct.tolist()]
         return [texts[index] for index in where.tolist()]
 
+    def pieces(self) -> list[str]:
+        """Return each token as the vocabulary writes it. An id without a token has an empty text."""
+        return [self._backend.id_to_token(token) or "" for token in range(self.identity.vocabulary)]
+
     def restores(self, text: str, ids: Tokens) -> bool:
         """Whether decoding `ids` gives `text` back exactly."""
         return self._spell(ids) == text.encode() if self._spellings is not None else self.decode(ids) == text
@@ -174,7 +178,7 @@ class Tokenizer:
         if piece is None:
             return "<end of text>" if token == self.end_of_text else f"<{token}>"
         if isinstance(self._backend.decoder, tokenizers.decoders.ByteLevel):
-            return _bytes_of(piece).decode(errors="backslashreplace")
+            return bytes_of(piece).decode(errors="backslashreplace")
         return str(piece.replace("\N{LOWER ONE EIGHTH BLOCK}", " "))
 
     def _spell(self, ids: Tokens) -> bytes:
@@ -188,8 +192,7 @@ class Tokenizer:
         """Each token's bytes, for a byte-level vocabulary: decoding by table is fifty times faster."""
         if not isinstance(self._backend.decoder, tokenizers.decoders.ByteLevel):
             return None
-        pieces = map(self._backend.id_to_token, range(self.identity.vocabulary))
-        return pa.array([_bytes_of(piece or "") for piece in pieces], pa.large_binary())
+        return pa.array(list(map(bytes_of, self.pieces())), pa.large_binary())
 
     @cached_property
     def _widths(self) -> tuple[Ints, Ints]:
@@ -244,7 +247,8 @@ _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _BYTE_OF_LETTER = {0x100 + rank: byte for rank, byte in enumerate(_UNPRINTABLE)}
 
 
-def _bytes_of(piece: str) -> bytes:
+def bytes_of(piece: str) -> bytes:
+    """Return the bytes that a piece of a byte-level vocabulary stands for."""
     try:
         return piece.translate(_BYTE_OF_LETTER).encode("latin-1")
     except UnicodeEncodeError:  # An added token, which is written as it is.

@@ -32,10 +32,11 @@ def random_documents(seed, count, length, alphabet=8):
 
 
 def write_jsonl(path, documents, prefix="d"):
-    """documents: texts, or lists of word tokens."""
-    texts = (document if isinstance(document, str) else spell(document) for document in documents)
+    """documents: texts, lists of word tokens, or records with a text."""
+    texts = (document if isinstance(document, str | dict) else spell(document) for document in documents)
+    records = (text if isinstance(text, dict) else {"text": text} for text in texts)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps({"id": f"{prefix}{n}", "text": text}) + "\n" for n, text in enumerate(texts)))
+    path.write_text("".join(json.dumps({"id": f"{prefix}{n}"} | each) + "\n" for n, each in enumerate(records)))
     return path
 
 

@@ -1,8 +1,9 @@
 """Small random models, built from a config."""
 
+import json
 from pathlib import Path
 
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 END = 3  # In the middle of the ids that tests use, so that a tie with it can go either way.
 
@@ -13,6 +14,36 @@ def word_tokenizer(path, size, prefix="w"):
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.add_special_tokens(["</s>"])
     tokenizer.save(str(path))
+    return path
+
+
+def trained_tokenizer(path, family, texts, size=330):
+    """A small tokenizer of one of the families whose tokens spell a text in different ways."""
+    tokenizer = Tokenizer(models.BPE(byte_fallback=family == "llama"))
+    special = ["</s>"]
+    options = {}
+    if family in ("bytes", "normalised bytes"):
+        tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()] * (family != "bytes"))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=family != "bytes")
+        tokenizer.decoder = decoders.ByteLevel()
+        options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+    elif family == "llama":
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+        tokenizer.decoder = decoders.Sequence(steps)
+        special += [f"<0x{byte:02X}>" for byte in range(256)]
+        options = {"limit_alphabet": 12}
+    elif family == "metaspace":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+        tokenizer.decoder = decoders.Metaspace()
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        tokenizer.decoder = decoders.WordPiece()
+        options = {"continuing_subword_prefix": "##"}
+    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=special, show_progress=False, **options)
+    tokenizer.train_from_iterator(texts, trainer)
+    definition = json.loads(tokenizer.to_str())
+    path.write_text(json.dumps(definition | {"added_tokens": definition["added_tokens"][:1]}))
     return path
 
 

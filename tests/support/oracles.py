@@ -1,5 +1,6 @@
 """The definitions, computed by brute force."""
 
+import re
 from collections import Counter
 
 from tests.support.models import END
@@ -14,6 +15,30 @@ def occurrences(documents, query, end=END):
         for start in range(len(document))
         if document[start : start + len(query)] == query
     ]
+
+
+def in_one_word(left, right):
+    return bool(re.fullmatch(r"[\w\u0300-\u036f]{2}", left + right)) and not re.search("[\u3040-\u9fff]", left + right)
+
+
+def text_occurrences(texts, query, substring=True, ignore_case=False, ignore_spacing=False, whole_words=False):
+    """Return (document, start, end) for each slice of a text that is the query."""
+
+    def normal(text):
+        text = text.casefold() if ignore_case else text
+        return re.sub(r"\s+", " ", text) if ignore_spacing else text
+
+    wanted = normal(query.strip() if ignore_spacing else query)
+    found = []
+    for number, text in enumerate(texts):
+        for start in range(len(text)):
+            end = start + 1
+            while end < len(text) and normal(text[start:end]) != wanted and wanted.startswith(normal(text[start:end])):
+                end += 1
+            cuts_word = any(in_one_word(text[cut - 1 : cut], text[cut : cut + 1]) for cut in (start, end))
+            if normal(text[start:end]) == wanted and not (whole_words and cuts_word):
+                found.append((number, start, end))
+    return found
 
 
 def infinigram(documents, context, end=END):

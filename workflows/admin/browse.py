@@ -29,7 +29,13 @@ def runs(config: RunsConfig) -> pa.Table:
 
 def sql(config: SqlConfig) -> pa.Table:
     """Return the rows of a query."""
-    return query(_recovered(config), config.query)
+    results = _recovered(config)
+    if not config.index:
+        return query(results, config.query)
+    from spanwise.workflows.queries.documents import documents_of
+
+    with documents_of(results.workspace, config.index, config.address) as documents:
+        return query(results, config.query, documents=documents)
 
 
 def ui(config: UiConfig) -> dict[str, str]:

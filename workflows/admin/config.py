@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.config import CLUSTER, VERBATIM, Config, PathText, Text
+from spanwise.workflows.config import CLUSTER, VERBATIM, Config, Names, PathText, Text
 from spanwise.workflows.settings import HostedConfig
 
 
@@ -47,11 +47,12 @@ class RunsConfig(Config):
     limit: int | None = Field(None, gt=0, description="How many runs to list. Default: all.")
 
 
-class SqlConfig(Config):
-    """Query the result tables with DuckDB."""
+class SqlConfig(HostedConfig):
+    """Query the result tables, or the documents of an index, with DuckDB."""
 
     arguments = ("query",)
     query: Text = Field(min_length=1, description="The SQL. `show tables` lists what there is.")
+    index: Names = Field([], description="The indices whose documents make up the table `documents`.")
 
 
 class UiConfig(Config):

@@ -1,6 +1,8 @@
 """`count` and `search`: questions for an index that need no Ray."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +10,15 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.tasks.gim.ngram.results import FUZZY_SPAN, Passage, Span
+from spanwise.tasks.gim.ngram.selection import Selection
 from spanwise.workflows.embed import FUZZY_INDEX
 from spanwise.workflows.engine.hosts import hosts_at
 from spanwise.workflows.index import INDEX
-from spanwise.workflows.queries.config import CountConfig, SearchConfig
+from spanwise.workflows.queries.config import CountConfig, SearchConfig, SelectionConfig
+
+log = logging.getLogger(__name__)
+
+_BY_CHARACTERS = {"substring", "ignore_case", "ignore_spacing", "whole_words"}
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,28 @@ class Suggestion:
 
 
 @dataclass(frozen=True)
+class GroupCount:
+    """The count in the documents that have one value of a field."""
+
+    value: Any
+    count: int
+
+
+@dataclass(frozen=True)
 class Count:
+    """`tokens` is empty where the text is matched by its characters."""
+
     count: int
     tokens: list[int]
     token_texts: list[str]
     suggestion: Suggestion | None
+    _: KW_ONLY
+    asked: dict[str, Any] | None = None  # The text with the settings that narrow or loosen it, if there are any.
+    groups: list[GroupCount] | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what the command prints with `--json`."""
+        return {key: value for key, value in vars(self).items() if value is not None or key == "suggestion"}
 
 
 @dataclass(frozen=True)
@@ -43,9 +67,18 @@ class FuzzySearch:
 
 
 def count(config: CountConfig) -> Count:
-    """Return how often a text occurs."""
+    """Return how often a text occurs, or in how many documents."""
     with hosts_at(config.address) as hosts:
-        return _count(Index(Workspace.at(config.workspace).artifacts(INDEX), config.index, hosts=hosts), config.text)
+        index = Index(Workspace.at(config.workspace).artifacts(INDEX), config.index, hosts=hosts)
+        if not (asked := _asked(config, "documents", "by")):
+            return _count(index, config.text)
+        selection = index.select(config.text, **config.selection())
+        groups = None
+        if config.by:
+            by_value = selection.count_by(config.by)
+            groups = [GroupCount(each.value, each.documents if config.documents else each.hits) for each in by_value]
+            groups.sort(key=lambda group: -group.count)
+        return replace(_count_selection(index, selection, asked), groups=groups)
 
 
 def search(config: SearchConfig) -> Search | FuzzySearch:
@@ -53,6 +86,13 @@ def search(config: SearchConfig) -> Search | FuzzySearch:
     workspace = Workspace.at(config.workspace)
     with hosts_at(config.address) as hosts:
         index = Index(workspace.artifacts(INDEX), config.index, hosts=hosts)
+        if asked := _asked(config, "documents", "offset", "sample"):
+            selection = index.select(config.text, **config.selection())
+            if config.sample:
+                found = selection.sample(config.sample, config.context, seed=config.seed, documents=config.documents)
+            else:
+                found = selection.page(config.limit, config.context, offset=config.offset, documents=config.documents)
+            return Search(**vars(_count_selection(index, selection, asked)), occurrences=found)
         counted = _count(index, config.text)
         if config.fuzzy:
             return FuzzySearch(counted.tokens, counted.token_texts, _similar(workspace, index, counted.tokens, config))
@@ -84,6 +124,21 @@ def _similar(workspace: Workspace, index: Index, tokens: list[int], config: Sear
         if cosine > -np.inf
     ]
     return [document.similar_span(at, cosine, config.context) for document, at, cosine in places[:limit]]
+
+
+def _asked(config: SelectionConfig, *others: str) -> dict[str, Any] | None:
+    settings = config.selection() | config.model_dump(include=set(others), exclude_defaults=True)
+    return {"text": config.text, **settings} if settings else None
+
+
+def _count_selection(index: Index, selection: Selection, asked: dict[str, Any]) -> Count:
+    total = selection.document_count if asked.get("documents") else selection.hit_count
+    if asked.keys() & _BY_CHARACTERS:
+        return Count(total, [], [], None, asked=asked)
+    for text in (*asked.get("and_", ()), *asked.get("not_", ())):
+        if not text[0].isspace() and index.count(f" {text}") > index.count(text):
+            log.warning("%r is rarer than %r, which has other tokens. --whole-words finds both.", text, f" {text}")
+    return replace(_count(index, asked["text"]), count=total, asked=asked)
 
 
 def _count(index: Index, text: str) -> Count:

@@ -19,6 +19,7 @@ _MATCH = "bold yellow"
 _NEXT = "bold black on green"
 _LONGEST_SHOWN = 160
 _SOURCES_SHOWN = 3
+_WAYS = {"ignore_case": "in any case", "ignore_spacing": "with any spacing", "whole_words": "as whole words"}
 
 
 def highlighted(console: Console, before: str, match: str, continuation: str | None, after: str) -> Text:
@@ -86,9 +87,20 @@ def _ending(text: str) -> str:
 
 
 def show_count(console: Console, result: Count) -> None:
-    """Print a count, with the tokens that were counted."""
-    tokens = " ".join(map(quoted, result.token_texts))
-    console.print(Text.assemble((counted(result.count, "occurrence"), "bold"), f" of the tokens {tokens}"))
+    """Print a count, with the tokens or the text that was counted."""
+    asked = result.asked or {}
+    noun, link = ("document", "with") if asked.get("documents") else ("occurrence", "of")
+    sought = f"the tokens {' '.join(map(quoted, result.token_texts))}" if result.tokens else quoted(asked["text"])
+    ways = "".join(f", {way}" for setting, way in _WAYS.items() if asked.get(setting))
+    limits = [
+        *(f"with {quoted(text)}" for text in asked.get("and_", ())),
+        *(f"without {quoted(text)}" for text in asked.get("not_", ())),
+        *(f"where {printable(condition)}" for condition in asked.get("where", ())),
+    ]
+    among = f"; only documents {', '.join(limits)}" if limits else ""
+    console.print(Text.assemble((counted(result.count, noun), "bold"), f" {link} {sought}{ways}{among}"))
+    if result.groups:
+        console.print(text_table([asked["by"], f"{noun}s"], ([group.value, group.count] for group in result.groups)))
     if result.suggestion:
         console.print(f"Spaces are part of tokens: {quoted(result.suggestion.text)} has {result.suggestion.count:,}.")
 
@@ -104,5 +116,11 @@ def show_search(console: Console, result: Search | FuzzySearch) -> None:
     for passage in result.occurrences:
         console.print(Text.assemble("\n", (printable(passage.document), "cyan"), f", character {passage.char_start:,}"))
         console.print(highlighted(console, passage.before, passage.text, None, passage.after))
-    if len(result.occurrences) < result.count:
-        console.print(f"\nThese are the first {len(result.occurrences)}; --limit shows more.", style="dim")
+    asked = result.asked or {}
+    shown = len(result.occurrences)
+    offset = asked.get("offset", 0)
+    if shown < result.count and "sample" in asked:
+        console.print(f"\nThese are {shown:,} at random; another --seed draws others.", style="dim")
+    elif offset + shown < result.count:
+        which = f"{offset + 1:,} to {offset + shown:,}" if offset else f"the first {shown}"
+        console.print(f"\nThese are {which}; --limit shows more, and --offset {offset + shown} the next.", style="dim")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from array import array
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +16,17 @@ import pyarrow as pa
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Tokens
 from spanwise.storage.workspace.artifacts import Artifacts
-from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan
+from spanwise.tasks.gim.ngram.hits import Term
+from spanwise.tasks.gim.ngram.metadata import Condition, Where, metadata_of, written_conditions
+from spanwise.tasks.gim.ngram.pattern import Pattern
+from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan, natural
+from spanwise.tasks.gim.ngram.selection import Options, Query, Selection
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Hosts, Shards
+from spanwise.tasks.gim.ngram.tallies import Question
 from spanwise.tasks.gim.ngram.texts import TextsSummary
 from spanwise.tasks.gim.ngram.units import TextUnit, units_of
 from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer, TokenizerIdentity
-
-Query = str | Sequence[int] | Tokens
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,48 @@ class Index:
         """Return the text of `token_ids`."""
         return self.tokenizer.decode(self._ids(token_ids))
 
-    def count(self, query: Query) -> int:
-        """Return how often `query` occurs."""
+    def select(
+        self,
+        query: Query | None = None,
+        *,
+        substring: bool = False,
+        ignore_case: bool = False,
+        ignore_spacing: bool = False,
+        whole_words: bool = False,
+        and_: str | Sequence[Query] = (),
+        not_: str | Sequence[Query] = (),
+        where: Where = (),
+    ) -> Selection:
+        """Select the occurrences of `query` in the documents that have all of `and_`, none of `not_`, and meet `where`.
+
+        substring: match each text by its characters, and not by its tokens. The next three imply it.
+        ignore_case: compare as `str.casefold` does.
+        ignore_spacing: any run of white space matches any other, and that at a text's ends is dropped.
+        whole_words: no match starts or ends inside a word.
+        where: conditions on metadata such as "year>=1900", or a dictionary of the values that fields must have.
+        """
+
+        def term(given: Query) -> Term:
+            if not (substring or ignore_case or ignore_spacing or whole_words):
+                return tuple(self._ids(given).tolist())
+            return Pattern.of(given, ignore_case, ignore_spacing, whole_words)
+
+        required, excluded = (tuple(map(term, [each] if isinstance(each, str) else each)) for each in (and_, not_))
+        if () in required + excluded:
+            raise InputError("the tokenizer makes no tokens of a text to require or exclude.\nPass one with a word.")
+        conditions = tuple(map(Condition.parse, written_conditions(where)))
+        sought = None if query is None else term(query)
+        return Selection(self, Question(self.stored_tokenizer, sought, required, excluded, conditions))
+
+    def documents(self, query: Query | None = None, **options: Unpack[Options]) -> Iterator[Document]:
+        """Yield every document in order, or those that `select` finds."""
+        return self.select(query, **options).documents()
+
+    def count(self, query: Query, *, documents: bool = False, **options: Unpack[Options]) -> int:
+        """Return how often `query` occurs, or in how many `documents`. The options are those of `select`."""
+        if documents or options:
+            selection = self.select(query, **options)
+            return selection.document_count if documents else selection.hit_count
         return sum(map(len, self._find(self._ids(query))))
 
     def count_many(self, queries: Iterable[Query]) -> Ints:
@@ -154,7 +196,7 @@ class Index:
 
     def positions(self, query: Query, limit: int | None) -> list[int]:
         """Return where in the corpus the first `limit` occurrences of `query` start. None is no limit."""
-        limit = self.token_count + self.document_count if limit is None else _natural("limit", limit)
+        limit = self.token_count + self.document_count if limit is None else natural("limit", limit)
         requests = []
         for number, ranks in enumerate(self._find(self._ids(query))):
             if (wanted := min(limit, len(ranks))) > 0:
@@ -162,10 +204,24 @@ class Index:
                 limit -= wanted
         return [position for of_shard in self.shards.ask(Shard.first_positions, requests) for position in of_shard]
 
-    def search(self, query: Query, limit: int | None = 10, context: int = 12) -> list[Passage]:
-        """Return the first `limit` occurrences of `query`, with `context` tokens on either side."""
+    def search(
+        self,
+        query: Query,
+        limit: int | None = 10,
+        context: int = 12,
+        *,
+        offset: int = 0,
+        documents: bool = False,
+        **options: Unpack[Options],
+    ) -> list[Passage]:
+        """Return `limit` occurrences of `query` after the first `offset`, with `context` tokens on either side.
+
+        With `documents`, only the first of each document counts. The options are those of `select`.
+        """
+        if offset or documents or options:
+            return self.select(query, **options).page(limit, context, offset=offset, documents=documents)
         ids = self._ids(query)
-        reach = len(ids) + _natural("context", context)
+        reach = len(ids) + natural("context", context)
         places = (self.excerpt_at(position, reach) for position in self.positions(ids, limit))
         return [document.passage(position, len(ids), context) for document, position in places]
 
@@ -186,7 +242,7 @@ class Index:
 
     def following(self, position: int, limit: int) -> list[int]:
         """Return up to `limit` tokens from a position in the corpus, as far as its document goes."""
-        limit = _natural("limit", limit)
+        limit = natural("limit", limit)
         (tokens,) = self.shards.ask(Shard.following, [(self._shard_numbers(np.array([position]))[0], position, limit)])
         return tokens[: tokens.index(self.end_of_text)] if self.end_of_text in tokens else tokens
 
@@ -220,8 +276,7 @@ class Index:
 
     def _read_document(self, holder: int, number: int) -> Document:
         ((row, ids),) = self.shards.ask(Shard.document, [(holder, number)])
-        text = self.tokenizer.decode(ids) if row["text"] is None else row["text"]
-        return Document(row["id"], row["source"], _metadata(row), text, self.tokenizer.align(text, ids))
+        return Document.of(row, ids, self.tokenizer)
 
     def _read_outline(self, holder: int, number: int) -> tuple[dict[str, Any], Ints | None]:
         return next(self.shards.ask(Shard.outline, [(holder, number, self.stored_tokenizer)]))
@@ -233,7 +288,7 @@ class Index:
         (ids,) = self.shards.ask(Shard.stretch, [(holder, number, first_token, int(marks[0, last_mark]))])
         text = self.tokenizer.decode(ids)
         encoding = self.tokenizer.align(text, ids)
-        return Excerpt(row["id"], row["source"], _metadata(row), text, encoding, first_token, first_char)
+        return Excerpt(row["id"], row["source"], metadata_of(row), text, encoding, first_token, first_char)
 
     def _place(self, position: int) -> tuple[int, int, int]:
         """Return the shard and the document that hold a position in the corpus, and the position in the document."""
@@ -270,13 +325,3 @@ class Index:
         except (TypeError, OverflowError):
             raise InputError("count_many takes a list of queries, each a text or token ids from 0 up.") from None
         return np.asarray(flat, np.int64), bounds
-
-
-def _metadata(row: dict[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(row["metadata"] or "{}", parse_constant=lambda _: None))
-
-
-def _natural(name: str, value: object) -> int:
-    if not isinstance(value, int | np.integer) or value < 0:
-        raise InputError(f"{name} cannot be {value!r:.40}.\nPass a whole number from 0 up.")
-    return int(value)

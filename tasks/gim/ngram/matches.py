@@ -119,7 +119,7 @@ class Matches:
     def _best_candidates(self, parts: int) -> tuple[Ints, Ints]:
         tokens = np.zeros(len(self), np.int64)
         counts = np.zeros(len(self), np.int64)
-        for block in _blocks(np.minimum(self.high - self.low, 2 * parts).sum(axis=0), 4 * BLOCK_ENTRIES):
+        for block in searches.blocks(np.minimum(self.high - self.low, 2 * parts).sum(axis=0), 4 * BLOCK_ENTRIES):
             bounds = [(number, self.low[number, block], self.high[number, block]) for number in range(len(self.shards))]
             bounds = [(number, low, high) for number, low, high in bounds if number == 0 or (low < high).any()]
             by_shard = self.shards.ask(
@@ -175,10 +175,3 @@ def match_context(shards: Shards, context: Ints, end_of_text: int) -> Matches:
     context = context[ends[-1] + 1 :] if len(ends) else context
     by_shard = np.array(list(shards.ask_all(searches.longest_suffix, context)))
     return Matches.longest(shards, *np.ascontiguousarray(by_shard.T[:, :, None]))
-
-
-def _blocks(sizes: Ints, limit: int) -> Iterator[slice]:
-    """Split rows into runs whose sizes add up to about `limit` or less."""
-    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // limit)) + 1
-    bounds = [0, *cuts.tolist(), len(sizes)]
-    return map(slice, bounds, bounds[1:])

@@ -1,12 +1,15 @@
 """What queries of an index return."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
+from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats, Ints, Tokens
-from spanwise.tasks.models.tokenizer import Encoding
+from spanwise.tasks.gim.ngram.metadata import metadata_of
+from spanwise.tasks.models.tokenizer import Encoding, Tokenizer
 
 # A fuzzy match has no length. This many tokens are shown as its span.
 FUZZY_SPAN = 4
@@ -90,6 +93,12 @@ class Document:
     text: str
     encoding: Encoding
 
+    @staticmethod
+    def of(row: Mapping[str, Any], ids: Tokens, tokenizer: Tokenizer) -> "Document":
+        """Return the document with this row of `documents.parquet` and these tokens."""
+        text = tokenizer.decode(ids) if row["text"] is None else row["text"]
+        return Document(row["id"], row["source"], metadata_of(row), text, tokenizer.align(text, ids))
+
     @property
     def tokens(self) -> Tokens:
         """Its token ids."""
@@ -107,6 +116,16 @@ class Document:
         right = int(ends[stop + context - 1]) if stop + context < count else len(self.text)
         around = self.text[left:start], self.text[start:end], self.text[end:right] if context else ""
         return Passage(self.id, self.source, self.metadata, position, start, end, *around)
+
+    def text_passage(self, start: int, size: int, context: int = SPAN_CONTEXT) -> Passage:
+        """Return `size` bytes of UTF-8 from the character `start`, with the rest of their tokens and `context` more."""
+        text = self.text[start : start + size].encode()[:size].decode()
+        end = start + len(text)
+        position = int(np.searchsorted(self.encoding.ends, start, side="right"))
+        around = Document.passage(self, position, int(np.searchsorted(self.encoding.starts, end)) - position, context)
+        before = self.text[around.char_start - len(around.before) : start] if context else ""
+        after = self.text[end : around.char_end + len(around.after)] if context else ""
+        return Passage(self.id, self.source, self.metadata, position, start, end, before, text, after)
 
     def span(self, position: int, length: int, context: int = SPAN_CONTEXT) -> Span:
         """Return the token at `position`, with the `length` matched tokens before it."""
@@ -129,10 +148,23 @@ class Excerpt(Document):
 
     def passage(self, position: int, length: int, context: int = SPAN_CONTEXT) -> Passage:
         """Return `length` tokens from `position` of the document, with `context` tokens on either side."""
-        within = super().passage(position - self.first_token, length, context)
+        return self._in_document(super().passage(position - self.first_token, length, context))
+
+    def text_passage(self, start: int, size: int, context: int = SPAN_CONTEXT) -> Passage:
+        """Return `size` bytes of UTF-8 from the character `start` of the document, in their context."""
+        return self._in_document(super().text_passage(start - self.first_char, size, context))
+
+    def _in_document(self, within: Passage) -> Passage:
         return replace(
             within,
-            position=position,
+            position=within.position + self.first_token,
             char_start=within.char_start + self.first_char,
             char_end=within.char_end + self.first_char,
         )
+
+
+def natural(name: str, value: object) -> int:
+    """Return the argument `name` of a query. Refuse any but a whole number from 0 up."""
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise InputError(f"{name} cannot be {value!r:.40}.\nPass a whole number from 0 up.")
+    return int(value)

@@ -1,5 +1,7 @@
 """The compiled searches, as questions for one shard. None changes its arguments."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Ints
@@ -33,6 +35,13 @@ def continuations(shard: Shard, low: Ints, high: Ints, depth: Ints) -> Ints:
     return suffix_search.continuations(shard.array, low, high, depth)
 
 
+def children(shard: Shard, low: Ints, high: Ints, depth: int) -> tuple[Ints, Ints, Ints, Ints]:
+    """Split intervals by the token at `depth`. Return each part's row, token, low and high, in order."""
+    rows, tokens, counts, _ = continuations(shard, low, high, np.full(len(low), depth))
+    ends = np.cumsum(counts) + (high - np.cumsum(high - low))[rows]
+    return rows, tokens, ends - counts, ends
+
+
 def frequent(shard: Shard, low: Ints, high: Ints, depth: Ints, parts: int) -> tuple[Ints, Ints]:
     """Return (row, token) pairs that include every token with 1/`parts` of its row's occurrences."""
     return suffix_search.frequent(shard.array, low, high, depth, parts)
@@ -46,3 +55,10 @@ def longest_matches(shard: Shard, text: Ints, end_of_text: int, start: int) -> l
 def longest_suffix(shard: Shard, context: Ints) -> tuple[int, int, int]:
     """Return the length, low and high of the longest suffix of `context` that occurs."""
     return suffix_search.longest_suffix(shard.array, context, 0, 0, shard.size)
+
+
+def blocks(sizes: Ints, limit: int) -> Iterator[slice]:
+    """Split rows into runs whose sizes add up to about `limit` or less."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // limit)) + 1
+    bounds = [0, *cuts.tolist(), len(sizes)]
+    return map(slice, bounds, bounds[1:])

@@ -32,6 +32,7 @@ class Shard(Texts):
         super().__init__(output)
         self.offset = offset
         self.size = output.summary.size
+        self.documents = output.summary.documents
 
     @cached_property
     def array(self) -> SuffixArray:
@@ -89,6 +90,10 @@ class Shard(Texts):
     def document(self, number: int) -> tuple[dict[str, Any], Tokens]:
         """Return a document's row of `documents.parquet`, and its tokens."""
         return self.row(number), self.document_tokens(number)
+
+    def stored(self, numbers: Ints) -> list[tuple[dict[str, Any], Tokens]]:
+        """Return `document` of each of `numbers`."""
+        return list(zip(self.rows(numbers).to_pylist(), map(self.document_tokens, numbers.tolist()), strict=True))
 
     def token_counts(self) -> Ints:
         """Return (vocabulary,): how often each token occurs."""

@@ -22,7 +22,7 @@ class Hosts(Protocol):
 
 
 class Shards(list[Shard]):
-    """Only `output`, `offset` and `size` may be read directly. All else is asked, so that it works with `hosts` too."""
+    """Only `output`, `offset`, `size` and `documents` are read directly. All else is asked, for the sake of `hosts`."""
 
     def __init__(self, shards: Iterable[Shard], hosts: Hosts | None = None) -> None:
         super().__init__(shards)

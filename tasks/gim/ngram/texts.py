@@ -9,20 +9,21 @@ from __future__ import annotations
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Ints, Tokens, map_array
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.models.bulk import encode_texts
-from spanwise.tasks.models.tokenizer import Tokenizer
+from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 
 if TYPE_CHECKING:
     from spanwise.storage.readers.corpus.documents import Document
@@ -32,6 +33,8 @@ TOKENISING = Algorithm("tokenising and indexing", 2)
 
 _SCHEMA = pa.schema(dict.fromkeys(("id", "source", "metadata", "text"), pa.large_string()))
 _DOCUMENTS_PER_GROUP = 256
+_DOCUMENTS_PER_BATCH = 1 << 14
+_TOKENS_PER_BATCH = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,25 @@ class Texts:
     def row(self, number: int) -> dict[str, Any]:
         """Return one document's row of `documents.parquet`."""
         return dict(self.rows(np.array([number])).to_pylist()[0])
+
+    @cached_property
+    def keeps_text(self) -> NDArray[np.bool_]:
+        """(documents,): whether each one's text is stored, since its tokens do not give it back."""
+        batches = self.row_batches(np.arange(len(self.starts) - 1), ["text"])
+        return np.concatenate([rows["text"].is_valid().to_numpy() for _, rows in batches])
+
+    def texts(self, numbers: Ints, tokenizer: StoredTokenizer) -> Iterator[str]:
+        """Yield the texts of these documents, whose numbers rise."""
+        for some, rows in self.row_batches(numbers, ["text"]):
+            for number, stored in zip(some.tolist(), rows["text"], strict=True):
+                yield stored.as_py() if stored.is_valid else tokenizer.load().decode(self.document_tokens(number))
+
+    def row_batches(self, numbers: Ints, columns: list[str]) -> Iterator[tuple[Ints, pa.Table]]:
+        """Yield rising `numbers` with their `rows`, a few row groups at a time."""
+        firsts = numbers - numbers % _DOCUMENTS_PER_GROUP
+        batch = self.starts[firsts] // _TOKENS_PER_BATCH + firsts // _DOCUMENTS_PER_BATCH
+        for some in np.split(numbers, np.flatnonzero(np.diff(batch)) + 1) if len(numbers) else ():
+            yield some, self.rows(some, columns)
 
     def rows(self, numbers: Ints, columns: list[str] | None = None) -> pa.Table:
         """Return these documents' rows of `documents.parquet`. Only the row groups that hold them are read."""
