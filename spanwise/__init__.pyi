@@ -15,6 +15,7 @@ from .commands import finetune as finetune
 from .commands import generate as generate
 from .commands import index as index
 from .commands import jobs as jobs
+from .commands import ngrams as ngrams
 from .commands import remove as remove
 from .commands import report as report
 from .commands import run as run

@@ -218,7 +218,22 @@ def concepts(
 ) -> Plan:
     """Fit a detector for each concept in labelled texts or images, score it, and save it."""
 
-def count(index: str, text: str, *, address: str | None = None, workspace: _Path | None = None) -> Count:
+def count(
+    index: str,
+    text: str,
+    *,
+    documents: bool = False,
+    by: str | None = None,
+    substring: bool = False,
+    ignore_case: bool = False,
+    ignore_spacing: bool = False,
+    whole_words: bool = False,
+    and_: Sequence[str] | str = [],
+    not_: Sequence[str] | str = [],
+    where: Sequence[str] | Mapping[str, Any] = [],
+    address: str | None = None,
+    workspace: _Path | None = None,
+) -> Count:
     """Count the occurrences of a text in an index."""
 
 def demo(
@@ -849,6 +864,34 @@ def jobs(
 ) -> Table | Submission:
     """List a cluster's Ray jobs, or follow or stop one."""
 
+@overload
+def ngrams(
+    index: str,
+    *,
+    length: Sequence[int] | int | str,
+    top: int | str = 20,
+    skip_punctuation: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[False] = False,
+    workspace: _Path | None = None,
+) -> Run:
+    """List the most frequent n-grams of an index, with their exact counts."""
+
+@overload
+def ngrams(
+    index: str,
+    *,
+    length: Sequence[int] | int | str,
+    top: int | str = 20,
+    skip_punctuation: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """List the most frequent n-grams of an index, with their exact counts."""
+
 def remove(
     items: Sequence[str] | str = [],
     *more: str,
@@ -885,14 +928,27 @@ def search(
     limit: int | None = 10,
     context: int = 12,
     fuzzy: bool = False,
+    documents: bool = False,
+    offset: int = 0,
+    sample: int | None = None,
+    seed: int = 0,
+    substring: bool = False,
+    ignore_case: bool = False,
+    ignore_spacing: bool = False,
+    whole_words: bool = False,
+    and_: Sequence[str] | str = [],
+    not_: Sequence[str] | str = [],
+    where: Sequence[str] | Mapping[str, Any] = [],
     address: str | None = None,
     probes: int = 16,
     workspace: _Path | None = None,
 ) -> Search | FuzzySearch:
     """Show the occurrences of a text in an index, in context and with their documents."""
 
-def sql(query: str, *, workspace: _Path | None = None) -> Table:
-    """Query the result tables with DuckDB."""
+def sql(
+    query: str, *, index: Sequence[str] | str = [], address: str | None = None, workspace: _Path | None = None
+) -> Table:
+    """Query the result tables, or the documents of an index, with DuckDB."""
 
 @overload
 def style(
@@ -996,6 +1052,9 @@ def trace(
     min_length: int | str = 8,
     fields: Sequence[str] | str = [],
     name: str | None = None,
+    rare: bool = False,
+    rare_share: float = 0.05,
+    span_documents: int = 10,
     format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",
@@ -1016,6 +1075,9 @@ def trace(
     min_length: int | str = 8,
     fields: Sequence[str] | str = [],
     name: str | None = None,
+    rare: bool = False,
+    rare_share: float = 0.05,
+    span_documents: int = 10,
     format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
     encoding: str | None = None,
     text_documents: Literal["file", "paragraph", "line"] = "file",

@@ -15,7 +15,8 @@ _LONGEST_TEXT = 1500
 @dataclass(frozen=True)
 class Exhibit:
     caption: str
-    stretches: list[tuple[str, str]]  # Each is a text with its look: `plain`, `match` or `next`.
+    stretches: list[tuple[str, str]]  # Each is a text with its look: `plain`, `match`, `next` or `label`.
+    beside: Sequence[tuple[str, str]] = ()  # Those of a second text, to compare.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -145,10 +146,32 @@ def test_shards_stay_on_their_nodes_and_answers_are_exact_after_losing_one(lab, 
 
     lab.nodes.lose()
     for question in (
-        ["search", "a", "w1 w2 w4 w5"],
+        ["search", "a", "W1  W2 w4", "--ignore-case", "--ignore-spacing", "--not", "w7 w7 w7", "--sample", 5],
         ["explain", spell(DOCUMENTS[7][:5]), "--index", "a", "--method", "mixture"],
     ):
         assert command_json(*question, *here, **own) == command_json(*question, *here[:2])
     assert not list(cache.glob("files/*"))
     alone = command_json("evaluate", texts, "--index", "a", *here[:2], "--seed", 0, "--stride", 511)
     assert_same(*(results("s3://lab/hosted", run["run_id"]) for run in (scored, alone)))
+
+
+@pytest.mark.long
+def test_every_question_gets_the_same_answer_from_the_nodes(lab, words, tmp_path):
+    here = ["--workspace", "s3://lab/questions", "--address", lab.nodes.address]
+    own = lab.variables | {"SPANWISE_CACHE": str(tmp_path / "cache"), "SPANWISE_CACHE_GB": "0.00001"}
+    records = [{"text": spell(document), "part": number % 3} for number, document in enumerate(DOCUMENTS)]
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", records)
+    command("index", corpus, "--name", "a", "--tokenizer", words, "--shard-tokens", "2k", *here, **own)
+    for question in (
+        ["search", "a", "w1 w2 w4 w5"],
+        ["count", "a", "w1 w2", "--whole-words", "--documents", "--by", "part", "--where", "part>0"],
+        ["sql", "select id, tokens, text from documents where metadata.part = 1 order by position", "--index", "a"],
+    ):
+        assert command_json(*question, *here, **own) == command_json(*question, *here[:2])
+    counts = Counter(tuple(each[at : at + 3]) for each in DOCUMENTS for at in range(len(each) - 2))
+    listed = command_json("ngrams", "a", "--length", 3, *here, **own)["ngrams"]
+    assert [(row["text"], row["count"]) for row in listed] == [(spell(n), c) for n, c in oracles.ranked(counts)[:20]]
+    texts = write_jsonl(tmp_path / "texts.jsonl", random_documents(1, 3, 80))
+    traced = command_json("trace", texts, "--index", "a", "--rare", "--min-length", 3, *here, **own)
+    assert len(results("s3://lab/questions", traced["run_id"])["trace_documents"]) > 0
+    assert not list(tmp_path.glob("cache/files/*"))

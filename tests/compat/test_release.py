@@ -4,7 +4,9 @@ import json
 import re
 import sys
 import tarfile
+from collections import Counter
 from dataclasses import fields
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from spanwise.workflows.demo.run import Tour
 from spanwise.workflows.engine.jobs_api import Submission
 from spanwise.workflows.submit.run import JOB_COLUMNS
 from tests.compat.make_release import HERE, run_program
+from tests.support import oracles
 from tests.support.manual import ROOT
 from tests.support.tracked import tracked_runs, tracking_client
 
@@ -169,3 +172,18 @@ def test_a_released_fuzzy_index_outlives_a_merge_of_its_shards(tmp_path, monkeyp
     assert spanwise.search("books", "w1 w2", fuzzy=True, limit=200, **here).occurrences == before
     again = spanwise.embed("books", matcher="small", **here).summary
     assert again["parts"] == again["parts_reused"] == merged["shards_before"]
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_released_index_answers_the_questions_that_came_later(tmp_path):
+    here = {"workspace": unpack(tmp_path) / "workspace"}
+    texts = [json.loads(line)["text"] for line in (tmp_path / "inputs/corpus.jsonl").read_text().splitlines()]
+    found = spanwise.search("books", "W1  w2", ignore_case=True, ignore_spacing=True, limit=None, **here).occurrences
+    expected = oracles.text_occurrences(texts, "w1 w2")
+    assert [(int(hit.document[1:]), hit.char_start, hit.char_end) for hit in found] == expected != []
+    counted = spanwise.count("books", "w1 w2", substring=True, documents=True, where="id!=d1", **here)
+    assert counted.count == len({number for number, *_ in expected} - {1})
+    assert spanwise.sql("select text from documents", index="books", **here)["text"].to_pylist() == texts
+    pairs = Counter(" ".join(pair) for text in texts for pair in pairwise(text.split()))
+    (best,) = spanwise.ngrams("books", length=2, top=1, **here).table("top_ngrams").to_pylist()
+    assert best["count"] == pairs[best["text"]] == max(pairs.values())

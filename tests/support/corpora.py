@@ -1,6 +1,7 @@
 """Small corpora and tokenizers for tests, and a way to index them without a cluster."""
 
 import json
+import pickle
 import random
 from collections import Counter
 from dataclasses import asdict
@@ -64,3 +65,18 @@ def build_index(folder, documents, tokenizer, shard_tokens=10**7):
     sizes = {size: sum(getattr(shard.summary, size) for shard in shards) for size in ("documents", "tokens")}
     indices.publish("test", shards, sizes | {"tokenizer": asdict(stored.identity)})
     return Index(indices, "test")
+
+
+class PicklingHosts:
+    """Calls and answers travel as they do to a cluster's nodes."""
+
+    def run(self, calls):
+        return [pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(call))())) for _, call in calls]
+
+
+def sharded_indices(folder, documents, tokenizer):
+    """Return indices with a shard for each document, with a few on other machines, and with one."""
+    built = [build_index(folder / str(size), documents, tokenizer, size) for size in (1, 70, 10**6)]
+    built[1].shards.hosts = PicklingHosts()
+    assert len(built[0].shards) >= len(built[1].shards) > len(built[2].shards) == 1
+    return built

@@ -1,11 +1,18 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 import spanwise
+from spanwise.workflows.trace import exhibits
 from tests.support.corpora import GPT2, SMOL, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("in_process")
+
+
+def report_text(workspace):
+    return re.sub("<[^>]*>", "", Path(spanwise.report(workspace=workspace).path).read_text())
 
 
 def test_contamination_is_one_query(workspace, words, tmp_path):
@@ -41,6 +48,20 @@ def test_contamination_is_one_query(workspace, words, tmp_path):
     assert run.summary["datasets"] == [
         {"dataset": "quiz", "items": 5, "items_with_spans": 3, "tokens": 23, "coverage": 13 / 23, "longest": 5}
     ]
+    assert "w12 w13 w14[1] w15[2] w50 w51" in report_text(workspace)
+
+    settings |= {"rare": True, "rare_share": 1}
+    run = spanwise.trace(tmp_path / "quiz.jsonl", index="test", workspace=workspace, **settings)
+    assert rows("select rank, document, before, text, after from trace_documents where item = 'overlap'") == [
+        (1, "d0", "w9", " w10 w11 w12 w13 w14", ""),
+        (2, "d2", "", "w12 w13 w14 w15", ""),
+        (3, "d1", "", "w12 w13 w14 w15", " w16"),
+    ]
+    assert run.table("trace_texts")["field"].to_pylist() == ["question", "choices.text[1]", "question"]
+    page = report_text(workspace)
+    assert ["w12 w13 w14[1] w15[2, 3] w50 w51" in page, "[3] d1, BM25" in page] == [True, True]
+    with pytest.raises(spanwise.InputError, match="only with --rare"):
+        spanwise.trace(tmp_path / "quiz.jsonl", index="test", span_documents=3, workspace=workspace)
 
 
 @pytest.mark.parametrize("tokenizer", [GPT2, SMOL])
@@ -69,3 +90,18 @@ def test_a_csv_benchmark_is_traced_and_its_name_is_drawn_without_control_charact
     )
     assert run.table("traces").select(["item", "field"]).to_pylist() == [{"item": "q", "field": "question"}]
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
+
+
+def test_a_long_text_is_shown_around_its_best_spans():
+    text = "word " * 1000 + "a copied passage" + " word" * 1000
+    span = {"field": "text", "char_start": 5000, "char_end": 5016, "text": "a copied passage", "count": 2}
+    item = {"item": "a", "dataset": "b", "coverage": 0.01, "tokens": 2003, "spans": 1, "documents": None}
+    item |= {"texts": [{"field": "text", "text": text}], "traces": [span | {"document": "d", "document_position": 7}]}
+    exhibit = exhibits._exhibit(item)
+    shown = "".join(stretch for stretch, _ in exhibit.stretches)
+    assert re.fullmatch(r"text: …( word){19} a copied passage\[1\]( word){19} …\n", shown)
+    assert [stretch for stretch in exhibit.stretches if stretch[1] == "match"] == [("a copied passage", "match")]
+    assert (
+        "".join(stretch for stretch, _ in exhibit.beside)
+        == "[1] d\na copied passage (token 7; 2 times in the corpus)\n"
+    )

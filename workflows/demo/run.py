@@ -78,6 +78,7 @@ def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
     listening |= {"features": "rate,embedding,induction", "dimensions": 20, "components": 10, "weightings": 3}
     steps = [
         step("stdlib", "index", corpus=corpus, tokenizer=teacher),
+        step("common", "ngrams", index="stdlib", length="3,12", top=10),
         step("small", "distill", corpus=corpus, teacher=teacher, **small),
         step("fuzzy", "embed", **sources, fraction=fraction),
         step("held-out", "evaluate", texts=held_out, **sources, max_tokens=2048),

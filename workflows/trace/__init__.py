@@ -3,15 +3,15 @@
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.spec import Reference, Workflow
 from spanwise.workflows.trace.config import TraceConfig
-from spanwise.workflows.trace.tables import TRACE_SCORES, TRACES
+from spanwise.workflows.trace.tables import TRACE_DOCUMENTS, TRACE_SCORES, TRACE_TEXTS, TRACES
 
 SPEC = Workflow(
     "trace",
     TraceConfig,
     run="run:trace",
     view="view:show",
-    tables=[TRACES, TRACE_SCORES],
+    tables=[TRACES, TRACE_SCORES, TRACE_DOCUMENTS, TRACE_TEXTS],
     headline=TRACE_SCORES,
-    evidence="view:evidence",
+    evidence="exhibits:evidence",
     needs=[Reference(INDEX, ["index"])],
 )

@@ -1,8 +1,10 @@
 """The settings of `trace`."""
 
-from pydantic import Field
+from typing import Annotated, Self
 
-from spanwise.workflows.config import Amount, Names, Paths, Text
+from pydantic import Field, model_validator
+
+from spanwise.workflows.config import ADDED, Amount, Names, Paths, Text
 from spanwise.workflows.settings import FILES, INDEX_HELP, RecordsConfig
 
 
@@ -17,3 +19,18 @@ class TraceConfig(RecordsConfig):
         [], description="The fields of each record to trace, such as question,choices.text. Default: its text."
     )
     name: Text | None = Field(None, description="What to call the run. Default: after its data sets.")
+    rare: Annotated[bool, ADDED] = Field(
+        False, description="Keep only the rarest spans of whole words, and rank their documents, as OLMoTrace does."
+    )
+    rare_share: Annotated[float, ADDED] = Field(
+        0.05, gt=0, le=1, description="With --rare: how many spans an item keeps for each of its tokens."
+    )
+    span_documents: Annotated[int, ADDED] = Field(
+        10, gt=0, le=1000, description="With --rare: the most documents to rank for each span."
+    )
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        if not self.rare and self.model_dump(include={"rare_share", "span_documents"}, exclude_defaults=True):
+            raise ValueError("--rare-share and --span-documents apply only with --rare.\nPass that too.")
+        return self

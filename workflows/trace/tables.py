@@ -19,7 +19,26 @@ TRACES = Table(
     document=TEXT,
     document_position=INT,
     index_name=TEXT,
+    log_probability=FLOAT,
 )
+
+TRACE_DOCUMENTS = Table(
+    "trace_documents",
+    **_ITEM,
+    rank=INT,
+    score=FLOAT,
+    document=TEXT,
+    document_position=INT,
+    before=TEXT,
+    text=TEXT,
+    after=TEXT,
+    field=TEXT,
+    char_start=INT,
+    char_end=INT,
+    index_name=TEXT,
+)
+
+TRACE_TEXTS = Table("trace_texts", **_ITEM, field=TEXT, text=TEXT)
 
 TRACE_SCORES = Table("trace_scores", **_ITEM, coverage=FLOAT, longest=INT, tokens=INT, spans=INT, index_name=TEXT)
 
@@ -27,3 +46,4 @@ TRACE_SCORES = Table("trace_scores", **_ITEM, coverage=FLOAT, longest=INT, token
 @dataclass(frozen=True)
 class TraceSummary:
     datasets: list[Row]
+    rare: bool = False

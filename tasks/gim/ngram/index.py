@@ -94,6 +94,11 @@ class Index:
         """The tokenizer that it was built with."""
         return self.stored_tokenizer.load()
 
+    @cached_property
+    def token_counts(self) -> Ints:
+        """(vocabulary,): how often each token occurs. The end-of-text token counts the documents."""
+        return sum(self.shards.ask_all(Shard.token_counts), np.zeros(self.vocabulary, np.int64))
+
     def encode(self, text: str) -> list[int]:
         """Return the token ids of `text`."""
         return list(self.tokenizer.encode(text).ids.tolist())

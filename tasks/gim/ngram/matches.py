@@ -66,6 +66,28 @@ class Matches:
             low[number], high[number] = bounds
         return Matches(self.shards, self.length + 1, low, high)
 
+    def extended(self, allowed: NDArray[np.bool_], least: int) -> Matches:
+        """Return, in order, each row's n-gram with each `allowed` token that follows it `least` times or more.
+
+        All rows must have one length, and some must occur.
+        """
+        holders = self._holders()
+        arguments = ((number, self.low[number], self.high[number], int(self.length[0])) for number in holders)
+        by_shard = list(self.shards.ask(searches.children, arguments))
+        holder = np.repeat(holders, [len(rows) for rows, *_ in by_shard])
+        rows, tokens, low, high = map(np.concatenate, zip(*by_shard, strict=True))
+        keys = rows * len(allowed) + tokens
+        order = np.argsort(keys, kind="stable")
+        is_first = np.diff(keys[order], prepend=-1) > 0
+        firsts = np.flatnonzero(is_first)
+        kept = (np.add.reduceat((high - low)[order], firsts) >= least) & allowed[tokens[order[firsts]]]
+        ngram = np.cumsum(is_first) - 1
+        entries = order[kept[ngram]]
+        columns = (np.cumsum(kept) - 1)[ngram[kept[ngram]]]
+        bounds = np.zeros((2, len(self.shards), np.count_nonzero(kept)), np.int64)
+        bounds[:, holder[entries], columns] = low[entries], high[entries]
+        return Matches(self.shards, np.full(bounds.shape[2], self.length[0] + 1), *bounds)
+
     def examples(self) -> Ints:
         """Return the corpus position at which one occurrence of each row starts, or -1."""
         present = self.low < self.high

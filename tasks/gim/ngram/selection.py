@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from spanwise.tasks.gim.ngram.metadata import Where
 from spanwise.tasks.gim.ngram.pattern import Pattern
 from spanwise.tasks.gim.ngram.results import SPAN_CONTEXT, Document, Passage, natural
 from spanwise.tasks.gim.ngram.shard import Shard
-
-if TYPE_CHECKING:
-    from spanwise.tasks.gim.ngram.index import Index
+from spanwise.tasks.gim.ngram.shards import Shards
 
 Query = str | Sequence[int] | Tokens
 
@@ -49,10 +47,20 @@ class Group:
     documents: int
 
 
+class Corpus(Protocol):
+    """What a selection needs of its index."""
+
+    name: str
+    shards: Shards
+
+    def excerpt_at(self, position: int, reach: int) -> tuple[Document, int]:
+        """Return the surroundings of a position in the corpus, and the position in its document."""
+
+
 class Selection:
     """What `Index.select` returns. Hits are in the order of the corpus, and nothing depends on the sharding."""
 
-    def __init__(self, index: Index, question: tallies.Question) -> None:
+    def __init__(self, index: Corpus, question: tallies.Question) -> None:
         self._index = index
         self._shards = index.shards
         self._question = question
@@ -107,7 +115,7 @@ class Selection:
             ((numbers, _),) = self._shards.ask(tallies.tally, [(holder, self._question)])
             for first in range(0, len(numbers), _DOCUMENTS_AT_ONCE):
                 (stored,) = self._shards.ask(Shard.stored, [(holder, numbers[first : first + _DOCUMENTS_AT_ONCE])])
-                yield from (Document.of(row, ids, self._index.tokenizer) for row, ids in stored)
+                yield from (Document.of(row, ids, self._question.tokenizer.load()) for row, ids in stored)
 
     @cached_property
     def _totals(self) -> Ints:

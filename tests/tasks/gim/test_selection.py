@@ -1,4 +1,3 @@
-import pickle
 import random
 from collections import Counter
 from itertools import product
@@ -10,33 +9,18 @@ from spanwise.tasks.gim.ngram import hits
 from spanwise.tasks.gim.ngram.metadata import Condition
 from spanwise.tasks.gim.ngram.spelling import spelling_of
 from tests.support import oracles
-from tests.support.corpora import build_index, random_documents
+from tests.support.corpora import build_index, random_documents, sharded_indices
 from tests.support.models import END, spell, trained_tokenizer
 
 PARTS = ["cat", "Cat", "CAT", "the", "The", "at", "a", "aa", "ß", "SS", "s", "é", "É", "e\u0301", "\u212a", "k", "_"]
 PARTS += ["ΟΣ", "ος", "İ", "漢", "😀", "\u201c", ".", "7", "\x00", *" " * 9, "  ", "\n", "\r\n", "\u00a0", "\u2003"]
 FLAGS = ("ignore_case", "ignore_spacing", "whole_words")
-SHARD_SIZES = (1, 70, 10**6)
 
 
 def random_texts(seed, count, parts=40):
     chooser = random.Random(seed)
     texts = ["".join(chooser.choices(PARTS, k=chooser.randint(3, parts))) for _ in range(count)]
     return [text for text in texts if any(map(str.isalnum, text))]
-
-
-class PicklingHosts:
-    """Calls and answers travel as they do to a cluster's nodes."""
-
-    def run(self, calls):
-        return [pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(call))())) for _, call in calls]
-
-
-def indices(folder, documents, tokenizer):
-    built = [build_index(folder / str(size), documents, tokenizer, size) for size in SHARD_SIZES]
-    built[1].shards.hosts = PicklingHosts()
-    assert len(built[0].shards) > len(built[1].shards) > len(built[2].shards) == 1
-    return built
 
 
 @pytest.mark.parametrize("family", ["bytes", "normalised bytes", "llama", "metaspace", "wordpiece"])
@@ -46,13 +30,24 @@ def test_a_text_is_found_as_by_brute_force_under_any_tokenizer_and_sharding(tmp_
     texts = [*random_texts(1, 7), "cat", " cat  cat", "a" * 30 + " " * 40 + "cat", "Straße STRASSE the cat"]
     chooser = random.Random(2)
     slices = [text[start : start + chooser.randint(1, 9)] for text in texts[:7] for start in (0, len(text) // 2)]
-    queries = [" cat", "aa", "a cat", "s", "strasse", "k", "\u03bf\u03c3", texts[0], texts[1][-3:] + texts[2][:3], *slices]
+    queries = [
+        " cat",
+        "aa",
+        "a cat",
+        "s",
+        "strasse",
+        "k",
+        "\u03bf\u03c3",
+        texts[0],
+        texts[1][-3:] + texts[2][:3],
+        *slices,
+    ]
     cases = [
         (query, dict(zip(FLAGS, flags, strict=True)), oracles.text_occurrences(texts, query, True, *flags))
         for query, flags in product(queries, product([False, True], repeat=3))
         if query.strip() or not flags[1]
     ]
-    for number, index in enumerate(indices(tmp_path, texts, tokenizer)):
+    for number, index in enumerate(sharded_indices(tmp_path, texts, tokenizer)):
         monkeypatch.setattr(hits, "BLOCK", 16 if number == 2 else 1 << 20)
         assert (spelling_of(index.stored_tokenizer) is None) == (family == "wordpiece")
         for query, flags, expected in cases if number == 2 else cases[number::9]:
@@ -84,7 +79,7 @@ def library(tmp_path_factory, words):
         | ({"lang": ["en", "fr"][number % 2]} if number % 5 else {})
         for number, document in enumerate(documents)
     ]
-    return documents, records, indices(tmp_path_factory.mktemp("library"), records, words)
+    return documents, records, sharded_indices(tmp_path_factory.mktemp("library"), records, words)
 
 
 @pytest.mark.parametrize("whole_words", [False, True])
