@@ -1,4 +1,5 @@
 from .commands import agreement as agreement
+from .commands import audit as audit
 from .commands import compact as compact
 from .commands import concepts as concepts
 from .commands import count as count

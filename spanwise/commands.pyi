@@ -93,6 +93,70 @@ def agreement(
     """Measure how far the spans behind GIM's predictions are those to which a model's own are attributed."""
 
 @overload
+def audit(
+    benchmarks: Sequence[_Path] | _Path | _InMemory,
+    *more: _Path,
+    index: str | None = None,
+    corpus: Sequence[_Path] | _Path | str | _InMemory = [],
+    fields: Sequence[str] | str = [],
+    clean_benchmark: _Path | None = None,
+    clean_corpus: _Path | None = None,
+    scores: Sequence[_Path] | _Path | str | _InMemory = [],
+    mask_numbers: bool = False,
+    min_words: int = 8,
+    threshold: float = 0.8,
+    partial_threshold: float = 0.5,
+    boilerplate_documents: int = 10,
+    item_id_column: str | None = None,
+    item_encoding: str | None = None,
+    text_items: Literal["file", "paragraph", "line"] = "line",
+    name: str | None = None,
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[False] = False,
+    workspace: _Path | None = None,
+) -> Run:
+    """Find which items of benchmarks are in a corpus, also when they are reformatted or lightly edited."""
+
+@overload
+def audit(
+    benchmarks: Sequence[_Path] | _Path | _InMemory,
+    *more: _Path,
+    index: str | None = None,
+    corpus: Sequence[_Path] | _Path | str | _InMemory = [],
+    fields: Sequence[str] | str = [],
+    clean_benchmark: _Path | None = None,
+    clean_corpus: _Path | None = None,
+    scores: Sequence[_Path] | _Path | str | _InMemory = [],
+    mask_numbers: bool = False,
+    min_words: int = 8,
+    threshold: float = 0.8,
+    partial_threshold: float = 0.5,
+    boilerplate_documents: int = 10,
+    item_id_column: str | None = None,
+    item_encoding: str | None = None,
+    text_items: Literal["file", "paragraph", "line"] = "line",
+    name: str | None = None,
+    text_column: str | None = None,
+    format: Literal["auto", "text", "jsonl", "csv", "parquet"] = "auto",
+    encoding: str | None = None,
+    text_documents: Literal["file", "paragraph", "line"] = "file",
+    id_column: str | None = None,
+    skip_bad_records: bool = False,
+    address: str | None = None,
+    workers: int | None = None,
+    dry_run: Literal[True],
+    workspace: _Path | None = None,
+) -> Plan:
+    """Find which items of benchmarks are in a corpus, also when they are reformatted or lightly edited."""
+
+@overload
 def compact(
     index: str,
     *,

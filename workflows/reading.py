@@ -73,9 +73,12 @@ def check_texts(job: Job, files: Sequence[InputFile], options: ReadOptions) -> N
 
 
 def find_pieces(
-    job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer, tokens: int
+    job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer | None, tokens: int
 ) -> list[Piece]:
-    """Cut `files` into pieces of about `tokens` tokens, and record them as the run's inputs."""
+    """Cut `files` into pieces of about `tokens` tokens, and record them as the run's inputs.
+
+    Without a `tokenizer`, a token is four characters.
+    """
     surveys = survey_files(job, files, options, tokenizer, tokens)
     job.publish(
         INPUT_FILES,
@@ -90,12 +93,13 @@ def find_pieces(
 
 
 def survey_files(
-    job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer, tokens: int
+    job: Job, files: Sequence[InputFile], options: ReadOptions, tokenizer: StoredTokenizer | None, tokens: int
 ) -> dict[InputFile, Survey]:
     """Survey each of `files` that can be read. Only those that have changed are read again."""
-    job.prepare_workers(partial(_load, tokenizer))
+    if tokenizer:
+        job.prepare_workers(partial(_load, tokenizer))
     tokens = min(tokens, _LARGEST_PIECE_TOKENS)
-    settings = READING, options, tokenizer.identity, tokens
+    settings = READING, options, tokenizer and tokenizer.identity, tokens
     units = [
         Unit(
             unit_key(settings, [file.version for file in batch]),
@@ -212,15 +216,22 @@ def _load(tokenizer: StoredTokenizer) -> None:
     tokenizer.load().decode([0])
 
 
-def _survey(
-    files: Sequence[InputFile], options: ReadOptions, stored: StoredTokenizer, tokens: int, _: Attempt
-) -> _Surveys:
+def _token_counter(stored: StoredTokenizer | None) -> Callable[[str], int]:
+    if not stored:
+        return lambda text: len(text) // 4
     tokenizer = stored.load()
     encode = fast_encoder(tokenizer) or (lambda text: tokenizer.encode(text).ids)
+    return lambda text: len(encode(text))
+
+
+def _survey(
+    files: Sequence[InputFile], options: ReadOptions, stored: StoredTokenizer | None, tokens: int, _: Attempt
+) -> _Surveys:
+    count_tokens = _token_counter(stored)
     surveys: list[Survey | _Unreadable] = []
     for file in files:
         try:
-            surveys.append(survey(file, options, tokens, lambda text: len(encode(text))))
+            surveys.append(survey(file, options, tokens, count_tokens))
         except UnreadableFileError as error:
             if not options.skip_bad_records:
                 raise

@@ -103,6 +103,10 @@ class Location:
         """The folder that holds it."""
         return Location(self.uri.rpartition("/")[0] or "/")
 
+    def resolved(self) -> Location:
+        """Return the same place, with every symbolic link followed."""
+        return Location(str(Path(self.path).resolve())) if self.is_local else self
+
     def is_file(self) -> bool:
         """Return whether a file is there."""
         return bool(self.filesystem.get_file_info(self.path).type == fs.FileType.File)

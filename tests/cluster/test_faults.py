@@ -24,6 +24,7 @@ STAGES = {
     "fuzzy": "corpus-vectors",
     "held-out": "score",
     "copied": "trace",
+    "leaks": "scan",
     "drafts": "generate",
     "attribution": "attribute",
     "tuned": "train",

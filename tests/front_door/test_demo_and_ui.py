@@ -23,7 +23,7 @@ def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_repo
     # The demo's index is one shard, which leaves nothing to compact.
     assert {*spanwise.runs(workspace=workspace)["workflow"].to_pylist()} == {*all_workflows(), "run"} - {"compact"}
     (report,) = workspace.glob("figures/*/report.html")
-    assert (str(report) in printed, report.read_text().count("<h2>Evidence</h2>")) == (True, 6)
+    assert (str(report) in printed, report.read_text().count("<h2>Evidence</h2>")) == (True, 7)
     assert f"ui --workspace {workspace}" in printed
     assert "predicts" in printed
     scores = spanwise.sql("select distinct dataset from lm_scores where accuracy > 0.2", workspace=workspace)

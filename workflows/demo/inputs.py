@@ -49,6 +49,7 @@ def write_inputs(folder: Location, corpus: Sequence[Path]) -> None:
     prompts = ({"prompt": f"{code}\n\n{code.partition('(')[0]}_again("} for code in _short_functions(held_out))
     files = {
         "prompts.jsonl": _jsonl(prompts),
+        "exercises.jsonl": _jsonl([*_exercises(held_out, 30), *_exercises(modules[:8], 10)]),
         "docstrings/train.jsonl": _jsonl(_docstring_pairs([file for n, file in enumerate(modules) if n % 4], 1200)),
         "docstrings/dev.jsonl": _jsonl(_docstring_pairs(modules[::4], 200)),
         MARKER_FILE: b"",
@@ -82,6 +83,15 @@ def _docstrings(files: Iterable[Path]) -> Iterator[str]:
 
 def _short_functions(files: Sequence[Path]) -> list[str]:
     return [code for code in map(ast.unparse, _functions(files)) if 200 < len(code) < 400][:4]
+
+
+def _exercises(files: Sequence[Path], count: int) -> list[dict[str, str]]:
+    """Write a function, given its docstring. The solutions are laid out anew, and have lost their comments."""
+    documented = [(node, text) for node in _functions(files) if len(text := ast.get_docstring(node) or "") > 100]
+    return [
+        {"id": node.name, "prompt": text, "solution": "\n".join(map(ast.unparse, node.body[1:]))}
+        for node, text in documented[:count]
+    ]
 
 
 def _docstring_pairs(files: Sequence[Path], count: int) -> Iterator[dict[str, Any]]:

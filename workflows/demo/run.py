@@ -83,6 +83,7 @@ def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
         step("fuzzy", "embed", **sources, fraction=fraction),
         step("held-out", "evaluate", texts=held_out, **sources, max_tokens=2048),
         step("copied", "trace", texts=held_out, index="stdlib", min_length=12),
+        step("leaks", "audit", benchmarks=folder / "exercises.jsonl", index="stdlib"),
         step("drafts", "generate", prompts=folder / "prompts.jsonl", model=teacher, index="stdlib", max_new_tokens=48),
         step("attribution", "agreement", texts=held_out, model=teacher, positions=2, context_length=32, steps=8),
         step("tuned", "finetune", tasks=folder / "docstrings", model=encoder, variants="off,small", epochs=1),

@@ -20,6 +20,7 @@ _ESCAPED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _SPACED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\s*')
 _EXCEL_HINT = re.compile(r"sep=.\s*")
 _LINES_TO_TELL_BY = 12
+_LONGEST_FIRST_ROW = 1000  # In lines.
 # CoLA is the one GLUE task without a header.
 _COLA = re.compile(r"\s*[\w-]+\t[01]\t[*?]*\t[^\t\r\n]+(?![^\r\n])")
 _COLA_HEADER = ("source", "acceptable", "mark", "sentence")
@@ -53,6 +54,8 @@ def parse_delimited(data: bytes, header: Sequence[str] | None = None, *, cut_sho
         return [Record(skipped + title + 1, {}, f"{problem}. Name every column, or delete the title", fatal=True)]
     skipped += title
     first = "".join(lines[skipped : skipped + 1])
+    if header and first.startswith('"'):  # The first row is data, and its first field may span lines.
+        first = '""' + _QUOTED.sub("", "".join(lines[skipped:][:_LONGEST_FIRST_ROW])).partition("\n")[0]
     separator = _separator(first)
     usual = _Dialect(lines[skipped:], skipped, header, separator, separator != "\t" or first.startswith('"'))
     readings = (list(_records(table))[: -1 if cut_short else None] for table in _dialects(usual))

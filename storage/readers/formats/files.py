@@ -70,7 +70,7 @@ class _Walk:
 
     def files(self, folder: Location, pattern: list[str], above: set[str]) -> Iterator[Entry]:
         """Yield the files below `folder` that match `pattern`, which is a glob split at its slashes."""
-        real = str(Path(folder.path).resolve()) if folder.is_local else folder.uri
+        real = folder.resolved().uri
         if real in above or not folder.is_folder():  # The first is a link that leads back up.
             return
         step, *rest = pattern

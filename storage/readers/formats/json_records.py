@@ -70,7 +70,7 @@ def _items(text: str) -> Iterator[Any]:
                 raise
             position = _next_object(text, start)
             value = ValueError(_problem(error) + (f" of line {error.lineno}" if hasattr(error, "lineno") else ""))
-        yield from value if isinstance(value, list) else _frame_rows(value) if not start else [value]
+        yield from value if isinstance(value, list) else frame_rows(value) if not start else [value]
 
 
 def _next_object(text: str, start: int) -> int:
@@ -80,7 +80,7 @@ def _next_object(text: str, start: int) -> int:
     return following.end() if following else len(text)
 
 
-def _frame_rows(value: Any) -> list[Any]:
+def frame_rows(value: Any) -> list[Any]:
     """Return the rows of pandas' orientations `split`, `table` and `columns`. Any other value is one record."""
     if not isinstance(value, dict) or not value:
         return [value]

@@ -1,6 +1,7 @@
 """Reading a range of a Parquet file's rows in small batches."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -21,6 +22,18 @@ _BATCH_ROWS = 1024
 
 def batches(file: Location, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Yield the rows from `start` to `stop`, each batch with the index of its first row."""
+    with open_source(file) as source:
+        try:
+            yield from _rows(file, source, start, stop)
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, OSError) and not is_corrupt_parquet(error):
+                raise
+            raise InputError(f"{file} is not a whole Parquet file ({error}).\nCopy or download it again.") from None
+
+
+@contextmanager
+def open_source(file: Location) -> Iterator[Any]:
+    """Open a Parquet file for random access, also if it lies inside another compression."""
     with open_plain(file) as stream:
         source = stream if stream.seekable() else pa.BufferReader(stream.read(MAX_RECORD_BYTES))
         if source is not stream and stream.peek(1):
@@ -28,12 +41,7 @@ def batches(file: Location, start: int = 0, stop: int | None = None) -> Iterator
                 f"{file} is Parquet inside another compression, and over {MAX_RECORD_BYTES >> 20} MiB.\n"
                 "Decompress it; Parquet compresses its own columns."
             )
-        try:
-            yield from _rows(file, source, start, stop)
-        except (pa.ArrowException, OSError) as error:
-            if isinstance(error, OSError) and not is_corrupt_parquet(error):
-                raise
-            raise InputError(f"{file} is not a whole Parquet file ({error}).\nCopy or download it again.") from None
+        yield source
 
 
 def records(first_row: int, batch: pa.RecordBatch) -> Iterator[Record]:

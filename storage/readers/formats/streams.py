@@ -65,9 +65,7 @@ def open_plain(file: Location) -> Iterator[io.BufferedReader]:
 def open_utf8(file: Location, encoding: str | None) -> Iterator[io.BufferedReader]:
     """Open a file as UTF-8, past any byte-order mark. The mark gives the encoding, unless `encoding` names another."""
     with open_plain(file) as stream:
-        marked = next((name for name, mark in _ENCODINGS.items() if mark.match(stream.peek())), "utf-8")
-        stated = codecs.lookup(encoding or marked).name.removesuffix("-sig")
-        encoding = marked if marked.startswith(stated) else stated
+        encoding = encoding_of(stream, encoding)
         try:
             if encoding != "utf-8":
                 recoded = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
@@ -79,6 +77,13 @@ def open_utf8(file: Location, encoding: str | None) -> Iterator[io.BufferedReade
             raise UnreadableFileError(
                 f"{file} is not valid {encoding} ({error}).\nPass its real --encoding, or save it as UTF-8."
             ) from None
+
+
+def encoding_of(stream: io.BufferedReader, stated: str | None) -> str:
+    """Return the encoding of an unread stream: the one that its first bytes mark, unless another is `stated`."""
+    marked = next((name for name, mark in _ENCODINGS.items() if mark.match(stream.peek())), "utf-8")
+    stated = codecs.lookup(stated or marked).name.removesuffix("-sig")
+    return marked if marked.startswith(stated) else stated
 
 
 def _decompressed(raw: pa.NativeFile, codec: str | None) -> Any:

@@ -1,0 +1,1 @@
+"""Writers of users' own files: copies in the same format, less some records."""
