@@ -2,8 +2,11 @@
 
 import io
 import string
-from collections.abc import Sequence
+import tempfile
+import warnings
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +15,11 @@ from numpy.typing import NDArray
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.filesystem.arrays import Floats, Vectors
 from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.fmri.names import is_motion, stem
 from spanwise.storage.readers.fmri.scans import HDF5_SUFFIXES, read_scan
 from spanwise.storage.readers.fmri.spaces import Grayordinates, Space, Volume
-from spanwise.storage.readers.formats.contents import read_table
+from spanwise.storage.readers.fmri.time_courses import read_columns
+from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.readers.formats.streams import open_plain, open_utf8
 from spanwise.storage.readers.formats.values import as_number
@@ -24,14 +29,44 @@ _PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u2013\u2014\u2026"
 
 def read_confounds(file: InputFile, patterns: Sequence[str]) -> Floats:
     """Return (volumes, columns). A missing value, as a derivative has in its first row, is its column's mean."""
+    if is_motion(file.location):
+        names, values = read_columns(file, None, "motion")
+        return _filled(values[:, [names.index(name) for name in _matching(file, names, patterns)]])
     table = read_table(file, None)
-    names = table.names
-    if absent := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
-        raise InputError(f"{file.location} has no confound {absent[0]!r}.\n{suggest(absent[0], names)}")
-    columns = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
-    values = np.array(table.convert(lambda record: list(map(record.real, columns))), float)
-    known = ~np.isnan(values)
-    return np.where(known, values, np.nansum(values, axis=0) / known.sum(axis=0).clip(1))
+    columns = _matching(file, table.names, patterns)
+    return _filled(np.array(table.convert(lambda record: list(map(record.real, columns))), float))
+
+
+def read_strategy(table: Location, strategy: str) -> Floats:
+    """Return (volumes, columns): the confounds of one of nilearn's strategies, from a table that fMRIPrep wrote.
+
+    Each volume that the strategy censors has a column of its own, so that it bears on no other.
+    """
+    from nilearn.interfaces.fmriprep import load_confounds_strategy
+
+    # nilearn finds the table by a scan's name, on a local disk, and does not open the scan.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for source, ending in ((table, "tsv"), (description_of(table), "json")):
+            if source.is_file():
+                text = read_text(find_files([source.uri])[0], None)
+                Path(folder, f"sub-1_task-a_desc-confounds_timeseries.{ending}").write_text(text, "utf-8")
+        try:
+            confounds, kept = load_confounds_strategy(f"{folder}/sub-1_task-a_desc-preproc_bold.nii.gz", strategy)
+            values = _filled(confounds.to_numpy(float))
+        except (ValueError, KeyError, TypeError, OSError) as error:
+            problem = " ".join(str(error).replace(f"{folder}/sub-1_task-a_", "").split())
+            raise InputError(
+                f"{table} does not serve --denoise {strategy} ({problem:.300}).\n"
+                "Put fMRIPrep's own table and its JSON beside the scan, or name the columns with --confounds."
+            ) from None
+    volumes = np.arange(len(values))
+    censored = np.setdiff1d(volumes, volumes if kept is None else kept)
+    return np.hstack([values, np.equal.outer(volumes, censored)])
+
+
+def description_of(table: Location) -> Location:
+    """Return the JSON in which fMRIPrep describes a table of confounds."""
+    return table.parent / f"{stem(table)}.json"
 
 
 def read_regions(files: Sequence[InputFile], space: Space) -> list[str | None]:
@@ -79,6 +114,17 @@ def read_array(file: InputFile) -> Vectors:
     return values.T if len(values) == 1 else values
 
 
+def _matching(file: InputFile, names: Collection[str], patterns: Sequence[str]) -> list[str]:
+    if absent := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
+        raise InputError(f"{file.location} has no confound {absent[0]!r}.\n{suggest(absent[0], names)}")
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def _filled(values: Floats) -> Floats:
+    known = ~np.isnan(values)
+    return np.where(known, values, np.nansum(values, axis=0) / known.sum(axis=0).clip(1))
+
+
 def _grayordinates(axis: Any) -> list[tuple[Any, ...]]:
     return list(zip(axis.name, axis.vertex.tolist(), map(tuple, axis.voxel.tolist()), strict=True))
 
@@ -88,7 +134,7 @@ def _table_beside(atlas: InputFile) -> Location:
 
 
 def _names_beside(atlas: InputFile) -> dict[float | None, str]:
-    if not (location := _table_beside(atlas)).is_file():
+    if not (location := _table_beside(atlas)).is_file() or location == atlas.location:
         return {}
     table = read_table(find_files([location.uri])[0], None)
     index = table.find(("index", "id", "value"))

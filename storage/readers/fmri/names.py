@@ -14,6 +14,8 @@ _EXTENSION = re.compile(r"(\.(dtseries|ptseries|func|[LR]))*\.\w+(\.(gz|zst|bz2)
 _CIFTI = re.compile(r"\.[dp](tseries|scalar|label)\.nii", re.IGNORECASE)
 _ENTITY = re.compile(r"(?:^|_)([a-zA-Z]+)-([a-zA-Z0-9+]+)(?=_|$)")
 _HEMISPHERE = re.compile(r"(?:^|[._])(?:hemi-)?([LR])(?=[._])|(?:^|[._])([lr])h(?=[._])")
+# Estimates of motion have no header. These are the names that OpenfMRI, SPM, FSL and AFNI give them.
+_MOTION = re.compile(r"(.*[_.-])?(moest|motion)\.(txt|1d)|rp_.*\.txt|.*\.par|dfile.*\.1d", re.IGNORECASE)
 _FOLDERS_ABOVE = 4
 
 
@@ -62,6 +64,11 @@ def beside(scan: Location) -> list[Location]:
 def is_nifti(file: InputFile) -> bool:
     """Return whether a file is a NIfTI volume, and not CIFTI, which has the same suffix."""
     return file.suffix == ".nii" and not _CIFTI.search(file.location.name)
+
+
+def is_motion(file: Location) -> bool:
+    """Return whether a file's name says that it holds estimates of the head's motion."""
+    return bool(_MOTION.fullmatch(file.name))
 
 
 def sidecar_number(scan: Location, key: str) -> tuple[float, str] | None:

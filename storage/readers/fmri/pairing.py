@@ -1,14 +1,15 @@
 """Pairing each response file with its words: by their names, or through a table."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.readers.fmri import names
+from spanwise.storage.readers.fmri import folders, names
 from spanwise.storage.readers.fmri.scans import SCAN_SUFFIXES
+from spanwise.storage.readers.fmri.time_courses import TEXT_SUFFIXES, holds_numbers
 from spanwise.storage.readers.fmri.words import WORD_SUFFIXES, Words
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile, find_files
@@ -17,6 +18,7 @@ from spanwise.storage.readers.formats.records import Record
 _NOT_A_RESPONSE = re.compile(
     r"(^|[_.-])(mask|brainmask|atlas|dseg|probseg|boldref|dlabel|label)([_.-]|$)", re.IGNORECASE
 )
+_NOT_A_TIME_COURSE = re.compile(r"(^|[_.-])(events|words|confounds|motion|outliers|design)([_.-]|$)", re.IGNORECASE)
 _REPEAT = re.compile(r"[_.-](rep|repeat|run)[_-]?\d+$", re.IGNORECASE)
 _ROLE = re.compile(r"[_.-](bold|events|words)$", re.IGNORECASE)
 _TABLE = {
@@ -29,6 +31,8 @@ _TABLE = {
     "mask": ("mask",),
     "confounds": ("confounds",),
 }
+
+_ByName = defaultdict[str, list[InputFile]]  # Files of words, by the story that they are named after.
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Recording:
     audio_onset: float | None = None
     mask: Location | None = None
     confounds: Location | None = None
+    home: Location | None = None  # The subject's folder, if the scan has one of its own.
 
     @property
     def location(self) -> Location:
@@ -51,68 +56,51 @@ class Recording:
 
 
 def pair_by_name(
-    responses: Sequence[InputFile], words: Sequence[InputFile], read: Callable[[InputFile], Words]
+    responses: Sequence[InputFile],
+    words: Sequence[InputFile],
+    read: Callable[[InputFile], Words],
+    encoding: str | None = None,
 ) -> list[Recording]:
     """Return a recording for each scan, with the words that its name points to.
 
-    A BIDS name gives the subject and the story. Otherwise they are the folder's name and the file's.
+    A BIDS name gives the subject and the story. Otherwise they are the folder's name and the file's, unless the scan
+    has a folder to itself. One file of words that no scan is named after is what everybody heard.
     """
     listed = {file.location: file for file in words if file.suffix in WORD_SUFFIXES}
-    by_name = defaultdict(list)
-    for location in listed:
-        by_name[_ROLE.sub("", names.stem(location)).casefold()].append(location)
-    # A story may be called "cloud_atlas", but an atlas's own table of names is no story.
-    scans = [file for file in responses if file.suffix in SCAN_SUFFIXES]
-    folders = {file.location.parent for file in scans}
-    stories = {
-        name
-        for name, locations in by_name.items()
-        if locations[0].parent not in folders or not locations[0].name.endswith(".tsv")
-    }
-    scans = [
-        f for f in scans if not _NOT_A_RESPONSE.search(f.location.name) or names.stem(f.location).casefold() in stories
-    ]
-    if any(names.is_bids(file.location) for file in scans):
-        scans = [file for file in scans if names.stem(file.location).endswith("_bold")]
+    scans = _images(responses, list(listed)) or _time_courses(responses, encoding)
     if not scans:
         raise InputError(
-            f"{responses[0].location.parent} has no NIfTI, CIFTI, GIFTI or HDF5 responses.\nCheck --responses."
+            f"{responses[0].location.parent} has no responses: NIfTI, CIFTI, GIFTI, HDF5, NumPy, or numbers in text.\n"
+            "Check --responses."
         )
+    for scan in scans:
+        listed.pop(scan.location, None)
+    by_name = defaultdict(list)
+    for file in listed.values():
+        by_name[_story_of(file.location)].append(file)
+    in_folders = defaultdict(set)
+    for scan in scans:
+        in_folders[scan.location.parent.name].add(names.without_hemisphere(scan))
 
     recordings = []
     for scan in scans:
-        name = _ROLE.sub("", names.without_hemisphere(scan))
+        folder = scan.location.parent
+        is_alone = len(in_folders[folder.name]) == 1
         if names.is_bids(scan.location):
-            given = names.entities(scan.location)
-            subject = given["sub"]
-            story = given["task"]
-            repeat = "_".join(f"{key}-{given[key]}" for key in ("ses", "acq", "run") if key in given)
-            word_files = names.applying(scan.location, listed, "events")[:1] or by_name[story.casefold()]
-            confounds = names.applying(
-                scan.location, names.beside(scan.location), "desc-confounds_(timeseries|regressors)"
-            )
+            recordings.append(_in_bids(scan, listed, by_name))
+        elif home := is_alone and folders.home_of(folder, bool(by_name[folder.name.casefold()])):
+            recordings.append(_in_own_folder(scan, home, listed, by_name))
         else:
-            subject = scan.location.parent.name
-            story = name if by_name[name.casefold()] else _REPEAT.sub("", name)
-            repeat = name.removeprefix(story)
-            word_files = by_name[story.casefold()]
-            confounds = [file for file in names.beside(scan.location) if names.stem(file) == f"{name}_confounds"]
-        if len(word_files) > 1:
-            raise InputError(
-                f"{word_files[0]} and {word_files[1]} could each be the words of {story}.\n"
-                "Pass --words only one of them."
-            )
-        table = next((file for file in confounds if not file.name.endswith(".json")), None)
-        recordings.append(
-            Recording(subject, story, repeat, (scan,), listed[word_files[0]] if word_files else None, confounds=table)
-        )
-    return _name_stories_by_run(_joined(recordings), read)
+            recordings.append(_by_own_name(scan, by_name))
+    if len(listed) == 1 and not any(each.words for each in recordings):
+        recordings = _sharing(recordings, *listed.values())
+    return _name_stories_by_run(_joined(_with_twins_as_repeats(recordings, read)), read)
 
 
-def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None) -> list[Recording]:
+def pair_by_table(table: InputFile, roots: Sequence[str], encoding: str | None) -> list[Recording]:
     """Return a recording for each row of `table`.
 
-    Paths are relative to the table, or else to one of `folders`.
+    Paths are relative to the table, or else to one of `roots`.
     """
     rows = read_table(table, encoding)
     columns = {role: rows.find(usual) for role, usual in _TABLE.items()}
@@ -120,8 +108,8 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
         raise InputError(f"{table.location} has no column {absent[0]}.\nGive it {', '.join(_TABLE)}, or some of them.")
 
     def path(text: str) -> InputFile:
-        roots = [table.location.parent, *map(Location.parse, folders)]
-        places = [Location.parse(text)] if re.match(r"[/~]|\w+://", text) else [root / text for root in roots]
+        tried = [table.location.parent, *map(Location.parse, roots)]
+        places = [Location.parse(text)] if re.match(r"[/~]|\w+://", text) else [root / text for root in tried]
         if not (existing := next((place for place in places if place.is_file()), None)):
             raise ValueError(f"{places[0]} does not exist")
         return find_files([existing.uri])[0]
@@ -140,7 +128,7 @@ def pair_by_table(table: InputFile, folders: Sequence[str], encoding: str | None
 
 
 def find_masks(recordings: Sequence[Recording]) -> list[Location]:
-    """Return the masks of one subject's NIfTI files: those of the table, of BIDS, or the one in their folder."""
+    """Return the masks of one subject's NIfTI files: those of the table, of BIDS, or the one that lies near them."""
     masks = []
     for recording in (each for each in recordings if names.is_nifti(each.files[0])):
         near = [
@@ -152,8 +140,130 @@ def find_masks(recordings: Sequence[Recording]) -> list[Location]:
         elif len(near) > 1:
             raise InputError(f"{near[0]} and {near[1]} could each be the mask.\nPass one as --mask.")
         else:
-            masks += near
+            masks += near or filter(None, [recording.home and folders.brain_mask(recording.home)])
     return sorted(set(masks))
+
+
+def _story_of(words: Location) -> str:
+    return _ROLE.sub("", names.stem(words)).casefold()
+
+
+def _images(responses: Sequence[InputFile], words: Sequence[Location]) -> list[InputFile]:
+    scans = [file for file in responses if file.suffix in SCAN_SUFFIXES]
+    scans = [file for file in scans if not any(map(folders.holds_no_runs, file.name.split("/")[:-1]))]
+    # A story may be called "cloud_atlas", but an atlas's own table of names is no story.
+    with_scans = {file.location.parent for file in scans}
+    stories = {_story_of(file) for file in words if file.parent not in with_scans or not file.name.endswith(".tsv")}
+    scans = [
+        f for f in scans if not _NOT_A_RESPONSE.search(f.location.name) or names.stem(f.location).casefold() in stories
+    ]
+    return _in_bids_only(scans, "_bold")
+
+
+def _time_courses(responses: Sequence[InputFile], encoding: str | None) -> list[InputFile]:
+    def may_be_one(file: Location) -> bool:
+        is_atlas = _NOT_A_RESPONSE.search(file.name) and "time" not in file.name
+        return not (is_atlas or names.is_motion(file) or _NOT_A_TIME_COURSE.search(file.name))
+
+    texts = [file for file in responses if file.suffix in TEXT_SUFFIXES and may_be_one(file.location)]
+    return [file for file in _in_bids_only(texts, "_bold", "_timeseries") if holds_numbers(file, encoding)]
+
+
+def _in_bids_only(files: list[InputFile], *endings: str) -> list[InputFile]:
+    """Among files with BIDS names, only those with one of `endings` are responses."""
+    if any(names.is_bids(file.location) for file in files):
+        return [file for file in files if names.stem(file.location).endswith(endings)]
+    return files
+
+
+def _in_bids(scan: InputFile, listed: Mapping[Location, InputFile], by_name: _ByName) -> Recording:
+    given = names.entities(scan.location)
+    story = given["task"]
+    repeat = "_".join(f"{key}-{given[key]}" for key in ("ses", "acq", "run") if key in given)
+    events = [listed[file] for file in names.applying(scan.location, listed, "events")[:1]]
+    words = _one(events or by_name[story.casefold()], story)
+    confounds = names.applying(scan.location, names.beside(scan.location), "desc-confounds_(timeseries|regressors)")
+    return Recording(given["sub"], story, repeat, (scan,), words, confounds=_table_among(confounds))
+
+
+def _by_own_name(scan: InputFile, by_name: _ByName) -> Recording:
+    name = _ROLE.sub("", names.without_hemisphere(scan))
+    story = name if by_name[name.casefold()] else _REPEAT.sub("", name)
+    words = _one(by_name[story.casefold()], story)
+    beside = names.beside(scan.location)
+    confounds = [file for file in beside if names.stem(file) == f"{name}_confounds"]
+    whole = names.stem(scan.location)
+    confounds += [
+        file for file in beside if names.is_motion(file) and whole in re.split(r"^rp_|[_.]mo|\.par", file.name)
+    ]
+    about = scan.location.parent.name, story, name.removeprefix(story)
+    return Recording(*about, (scan,), words, confounds=_table_among(confounds))
+
+
+def _in_own_folder(
+    scan: InputFile, home: Location, listed: Mapping[Location, InputFile], by_name: _ByName
+) -> Recording:
+    """Its words are in that folder, or are named after the folder or after the scan."""
+    folder = scan.location.parent
+    run = folders.run_name(folder, home)
+    name = _ROLE.sub("", names.without_hemisphere(scan))
+    beside = names.beside(scan.location)
+    confounds = [file for file in beside if "confounds" in file.name] + list(filter(names.is_motion, beside))
+    near = [listed[file] for file in beside if file in listed and file not in confounds]
+    near = [file for file in near if re.search(r"events|words|\.textgrid", file.location.name, re.IGNORECASE)] or near
+    recording = Recording(home.name, run or name, "", (scan,), None, confounds=_table_among(confounds), home=home)
+    if words := near or by_name[folder.name.casefold()]:
+        return replace(recording, words=_one(words, recording.story))
+    elsewhere = [file for file in by_name[name.casefold()] if file.location.parent.parent != folder.parent]
+    return replace(recording, story=name, repeat=run, words=_one(elsewhere, name)) if elsewhere else recording
+
+
+def _one(words: Sequence[InputFile], story: str) -> InputFile | None:
+    if len(words) > 1:
+        raise InputError(
+            f"{words[0].location} and {words[1].location} could each be the words of {story}.\n"
+            "Pass --words only one of them."
+        )
+    return words[0] if words else None
+
+
+def _table_among(confounds: Sequence[Location]) -> Location | None:
+    return next((file for file in confounds if not file.name.endswith(".json")), None)
+
+
+def _sharing(recordings: Sequence[Recording], words: InputFile) -> list[Recording]:
+    """Give all the same words. Files that share a folder are different people's, unless they are numbered as runs."""
+    if any(names.is_bids(each.location) for each in recordings):
+        is_one_task = len({each.story for each in recordings}) == 1
+        return [replace(each, words=words) if is_one_task else each for each in recordings]
+    in_one_folder = len({each.location.parent for each in recordings}) == 1
+    stories = Counter(subject for subject, _ in {(each.subject, each.story) for each in recordings})
+    shared = []
+    for each in recordings:
+        if each.home or (folders.is_run(each.story) and not folders.person_in(each.story)):
+            subject, repeat = each.subject, each.story + each.repeat
+        elif person := folders.person_in(each.story):
+            subject, repeat = person, each.repeat
+        elif stories[each.subject] == 1 or in_one_folder:
+            subject, repeat = each.subject if stories[each.subject] == 1 else each.story, each.repeat
+        else:
+            return list(recordings)
+        shared.append(replace(each, subject=subject, story=names.stem(words.location), repeat=repeat, words=words))
+    return shared
+
+
+def _with_twins_as_repeats(recordings: Sequence[Recording], read: Callable[[InputFile], Words]) -> list[Recording]:
+    """A run in a folder of its own that has the words and the times of an earlier one is a repeat of that."""
+    firsts = defaultdict[str, dict[str, Words]](dict)
+    merged = list(recordings)
+    for number, each in enumerate(recordings):
+        if each.home and each.words and not each.repeat:
+            words = read(each.words)
+            known = firsts[each.subject]
+            story = next((name for name, other in known.items() if other.repeats(words)), each.story)
+            known.setdefault(story, words)
+            merged[number] = replace(each, story=story, repeat="" if story == each.story else each.story)
+    return merged
 
 
 def _joined(recordings: Sequence[Recording]) -> list[Recording]:

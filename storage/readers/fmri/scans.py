@@ -1,4 +1,4 @@
-"""Decoding NIfTI, CIFTI, GIFTI, HDF5 and NumPy files to (volumes, voxels). Each is read once, from start to end."""
+"""Decoding NIfTI, CIFTI, GIFTI, HDF5, NumPy and text to (volumes, voxels). Each is read once, from start to end."""
 
 import io
 import math
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Vectors
-from spanwise.storage.readers.fmri.spaces import Channels, Grayordinates, Space, Surface, Volume, describe_grid
+from spanwise.storage.readers.fmri.spaces import Channels, Grayordinates, Regions, Space, Surface, Volume, describe_grid
+from spanwise.storage.readers.fmri.time_courses import TEXT_SUFFIXES, read_columns
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.streams import open_plain
 
@@ -36,13 +37,18 @@ class Scan:
     names: dict[int, str] = field(default_factory=dict)  # Of the values, if the file is an atlas that names them.
 
 
-def read_scan(files: Sequence[InputFile], mask: Volume | None = None, mask_name: str = "") -> Scan:
+def read_scan(
+    files: Sequence[InputFile], mask: Volume | None = None, mask_name: str = "", encoding: str | None = None
+) -> Scan:
     """Return the values in a scan, with the space that they lie in.
 
     files: one, or a GIFTI for each hemisphere. A NIfTI file is cut down to `mask`, which must share its grid.
     """
     if files[0].suffix == ".gii":
         return _gifti(files)
+    if files[0].suffix in TEXT_SUFFIXES:
+        names, values = read_columns(files[0], encoding, "region")
+        return Scan([values.astype(np.float32)], Regions(names))
     with _decoding(files[0]) as stream:
         if files[0].suffix == ".nii":
             return _nifti(stream, files[0], mask, mask_name)

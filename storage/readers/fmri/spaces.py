@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import gzip
 import io
 from abc import ABC, abstractmethod
@@ -36,6 +37,15 @@ class Space(ABC):
         """Return those columns of `voxel_scores` that say where each voxel is."""
         return {}
 
+    def shared_places(self) -> NDArray[np.int64]:
+        """Return a rising number for each column, which is the same place for all people with this `frame`."""
+        return np.arange(self.count)
+
+    @property
+    def frame(self) -> str | None:
+        """A text that people share if their columns can be compared, or None if that cannot be known."""
+        return self.describe()
+
     def template(self) -> dict[str, bytes]:
         """Return the files from which `load_space` makes this space again."""
         return self.encode(np.ones(self.count, np.float32))
@@ -57,6 +67,10 @@ class Channels(Space):
         """Return the number of columns, as text."""
         return f"{self.columns:,} columns"
 
+    @property
+    def frame(self) -> None:
+        """None, since such columns are usually each person's own voxels or components."""
+
     def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
         """Return a map as a NumPy or an HDF5 file."""
         import h5py
@@ -68,6 +82,33 @@ class Channels(Space):
             with h5py.File(buffer, "w") as file:
                 file["data"] = values
         return {self.suffix: buffer.getvalue()}
+
+
+@dataclass(frozen=True)
+class Regions(Space):
+    """Columns that are each the time course of a named region."""
+
+    names: Sequence[str]
+
+    @property
+    def count(self) -> int:
+        """The number of regions."""
+        return len(self.names)
+
+    def describe(self) -> str:
+        """Return the number of regions with the first names and a checksum of all, as text."""
+        listed = ", ".join(self.names[:3]) + ", ..." * (self.count > 3)
+        return f"{self.count:,} regions ({listed}; {checksum(repr(list(self.names)).encode())[:8]})"
+
+    def coordinates(self) -> dict[str, Any]:
+        """Return each column's region."""
+        return {"region": list(self.names)}
+
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map as a table, with the names above one row."""
+        text = io.StringIO()
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows([self.names, map(str, values)])
+        return {".tsv": text.getvalue().encode()}
 
 
 @dataclass(frozen=True)
@@ -96,8 +137,17 @@ class Volume(Space):
         """Return each voxel's indices, and its place in millimetres."""
         return _voxel_columns(np.argwhere(self.mask), self.affine)
 
-    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
-        """Return a map as a NIfTI file, with `outside` beyond the mask."""
+    def shared_places(self) -> NDArray[np.int64]:
+        """Return each voxel's number in the whole grid."""
+        return np.flatnonzero(self.mask)
+
+    @property
+    def frame(self) -> str:
+        """The grid, whatever the mask."""
+        return describe_grid(self.mask.shape, self.affine)
+
+    def image(self, values: Vectors, outside: float = 0) -> Any:
+        """Return a map as nibabel's image, with `outside` beyond the mask."""
         import nibabel
 
         filled = np.full(self.mask.shape, outside, np.float32)
@@ -106,7 +156,11 @@ class Volume(Space):
         image.set_sform(*self.header.get_sform(coded=True))
         image.set_qform(*self.header.get_qform(coded=True))
         image.header.set_xyzt_units(self.header.get_xyzt_units()[0])
-        return {".nii.gz": gzip.compress(image.to_bytes(), 1, mtime=0)}
+        return image
+
+    def encode(self, values: Vectors, outside: float = 0) -> dict[str, bytes]:
+        """Return a map as a NIfTI file, with `outside` beyond the mask."""
+        return {".nii.gz": gzip.compress(self.image(values, outside).to_bytes(), 1, mtime=0)}
 
 
 @dataclass(frozen=True)
@@ -195,6 +249,8 @@ def load_space(files: Mapping[str, bytes]) -> Space:
     import nibabel
 
     ending, data = min(files.items())
+    if ending == ".tsv":
+        return Regions(next(csv.reader(io.StringIO(data.decode()), delimiter="\t")))
     if ending.endswith(".gii"):
         return Surface.of([nibabel.GiftiImage.from_bytes(files[name]) for name in sorted(files)])
     if ending.endswith("scalar.nii"):

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
+from typing import Literal
 
 import numpy as np
 
@@ -26,6 +28,10 @@ _TEXTS = ("word", "words", "text", "token", "transcript", "value", "trialtype")
 _ONSETS = ("onset", "start", "starttime", "wordonset", "xmin")
 _ENDS = ("offset", "end", "endtime", "wordoffset", "xmax")
 _ROWS = ("row", "volume", "tr", "trindex")
+# Nobody takes longer to say a word.
+_LONGEST_WORD = 2.0
+
+Durations = Literal["auto", "use", "ignore"]
 
 
 @dataclass(frozen=True)
@@ -40,19 +46,19 @@ class Words:
     audio_onset: float | None = None
     from_scan: bool = False  # Whether the times count from the first volume, as those of BIDS events do.
     place: str = field(default="", compare=False)
+    durations: tuple[float, ...] | None = None  # In seconds, if these are events that last, such as blocks.
 
     @cached_property
     def key(self) -> str:
         """Identifies the words and their times."""
-        return content_key(self.texts, self.seconds, self.rows)
+        return content_key(self.texts, self.seconds, self.rows, *filter(None, [self.durations]))
 
     def repeats(self, other: Words) -> bool:
         """Whether both have the same words, in the same volumes or within half a second."""
         if (self.texts, self.rows) != (other.texts, other.rows):
             return False
-        return all(
-            abs(first - second) <= 0.5 for first, second in zip(self.seconds or (), other.seconds or (), strict=True)
-        )
+        times = ((*(each.seconds or ()), *(each.durations or ())) for each in (self, other))
+        return all(abs(first - second) <= 0.5 for first, second in zip_longest(*times, fillvalue=0.0))
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class WordReading:
     column: str | None = None
     milliseconds: bool = False
     skip_bad_records: bool = False
+    durations: Durations = "ignore"
 
 
 def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) -> Words:
@@ -70,7 +77,7 @@ def read_words(file: InputFile, reading: WordReading, left_out: Counter[str]) ->
         words = _read_table(file, reading, Tally(reading.skip_bad_records, left_out))
     else:
         intervals = read_word_tier(read_text(file, reading.encoding), file.location, reading.tier)
-        words = _timed(file, intervals, 1, from_scan=False)
+        words = _timed(file, intervals, 1, reading.durations == "use", from_scan=False)
     if not words.texts:
         raise InputError(
             f"{file.location} holds no words.\nCheck that it is the right file, and --tier or --word-column."
@@ -84,8 +91,21 @@ def spoken(label: str) -> list[str]:
     return [word for word in text.split() if not _NOT_SPEECH.fullmatch(word)]
 
 
-def _timed(file: InputFile, intervals: Sequence[Interval], unit: float, from_scan: bool) -> Words:
-    """Several words in one interval share it evenly."""
+def _are_blocks(intervals: Sequence[Interval], unit: float) -> bool:
+    """Return whether most of the time goes to events that are too long to be speech."""
+    lengths = [((end - start) * unit, len(spoken(label))) for start, end, label in intervals]
+    in_blocks = sum(length for length, words in lengths if length > _LONGEST_WORD * words)
+    return in_blocks > sum(length for length, _ in lengths if length > 0) / 2
+
+
+def _timed(file: InputFile, intervals: Sequence[Interval], unit: float, lasting: bool, from_scan: bool) -> Words:
+    """Several words in one interval share it evenly. If it is an event that is `lasting`, they are its one name."""
+    if lasting:
+        events = sorted((each for each in intervals if spoken(each[2])), key=lambda each: each[0] + each[1])
+        names = tuple(" ".join(spoken(label)) for *_, label in events)
+        middles = tuple(round((start + end) / 2 * unit, 6) for start, end, _ in events)
+        durations = tuple(round(max(0, end - start) * unit, 6) for start, end, _ in events)
+        return Words(names, middles, from_scan=from_scan, place=str(file.location), durations=durations)
     timed = [
         ((start + (end - start) * (number + 0.5) / len(words)) * unit, word)
         for start, end, label in intervals
@@ -122,7 +142,9 @@ def _read_table(file: InputFile, reading: WordReading, tally: Tally) -> Words:
     placed = {(record.cell(row), record.cell(onset)) for record in table.records}
     if not row or len(placed) > len(dict(placed)):
         with_words = [record for record in table.records if spoken(record.cell(text))]
-        return _timed(file, convert(file, with_words, interval, tally), unit, "_events." in file.name.lower())
+        intervals = convert(file, with_words, interval, tally)
+        lasting = reading.durations == "use" or (reading.durations == "auto" and _are_blocks(intervals, unit))
+        return _timed(file, intervals, unit, lasting, from_scan="events." in file.name.lower())
     lines = table.convert(lambda record: (int(number(record, row)), number(record, onset, np.nan), record.cell(text)))
     lines.sort(key=lambda line: line[0])
     pairs = [(at, word) for at, _, words in lines for word in spoken(words)]
