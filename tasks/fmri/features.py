@@ -15,7 +15,7 @@ from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.fmri.companions import read_array, read_vectors
 from spanwise.storage.readers.fmri.words import Words
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.workspace.commits import Attempt
+from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import Model, tokenizer_of
@@ -59,8 +59,7 @@ class Feature(ABC):
 
     def write(self, story: Story, attempt: Attempt) -> FeatureSummary:
         """Write a story's values, and return how many rows they have."""
-        attempt.write_array(VALUES, values := self.values(story))
-        return FeatureSummary(len(values), int((~values.any(axis=1)).sum()))
+        return _write_values(self.values(story), attempt)
 
 
 class Rate(Feature):
@@ -127,20 +126,34 @@ class HiddenState(Feature):
 
     def values(self, story: Story) -> Vectors:
         """Return (words, the model's width)."""
+        return self.by_layer(story, [self.layer])[self.layer]
+
+    def write_layers(self, story: Story, layers: Sequence[int], attempt: Attempt) -> None:
+        """Write a story's values at each of `layers`, for `copy_layer`."""
+        for layer, values in self.by_layer(story, layers).items():
+            attempt.write_array(f"{layer}.npy", values)
+
+    def copy_layer(self, layers: Output, attempt: Attempt) -> FeatureSummary:
+        """Write what `write` would, from the output of `write_layers`."""
+        return _write_values(layers.read_array(f"{self.layer}.npy"), attempt)
+
+    def by_layer(self, story: Story, layers: Sequence[int]) -> dict[int, Vectors]:
+        """Return the values at each of `layers`, from one pass of the model."""
         from spanwise.tasks.gim.matcher.matcher import with_start
         from spanwise.tasks.models.blocks import Blocks
 
         ids, firsts = spell(tokenizer_of(self.model), story.words.texts)
         network = _network(self.model)
         blocks = Blocks(network)
-        states = []
+        states: dict[int, list[Vectors]] = {layer: [] for layer in layers}
         overlap = self.context // 4
         for start in range(0, max(1, len(ids) - overlap), self.context - overlap):
             window = torch.from_numpy(with_start(ids[None, start : start + self.context], self.model.tokenizer))
             with torch.inference_mode():
-                by_layer = blocks.states({"input_ids": window.to(network.device), "use_cache": False}, [self.layer])
-            states.append(by_layer[self.layer][0, 1 + overlap * (start > 0) :].float().cpu().numpy())
-        return np.asarray(np.concatenate(states)[firsts[1:] - 1])
+                by_layer = blocks.states({"input_ids": window.to(network.device), "use_cache": False}, layers)
+            for layer, state in by_layer.items():
+                states[layer].append(state[0, 1 + overlap * (start > 0) :].float().cpu().numpy())
+        return {layer: np.concatenate(windows)[firsts[1:] - 1] for layer, windows in states.items()}
 
 
 @dataclass(frozen=True)
@@ -197,6 +210,11 @@ def spell(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[Ints, Ints]:
     """Return the tokens of the words, each after a space, and where each word starts and the last one ends."""
     known = {word: tokenizer.encode(f" {word}").ids.tolist() or [tokenizer.end_of_text] for word in set(words)}
     return np.array([token for word in words for token in known[word]]), np.cumsum([0, *(len(known[w]) for w in words)])
+
+
+def _write_values(values: Vectors, attempt: Attempt) -> FeatureSummary:
+    attempt.write_array(VALUES, values)
+    return FeatureSummary(len(values), int((~values.any(axis=1)).sum()))
 
 
 @lru_cache(maxsize=1)

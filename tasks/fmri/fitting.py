@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -9,14 +11,15 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from spanwise.storage.filesystem.arrays import Floats, read_rows
+from spanwise.storage.filesystem.arrays import Floats, Ints, read_rows
 from spanwise.storage.keys import keyed
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.fmri import statistics
 from spanwise.tasks.fmri.groups import ROWS, GroupSummary, delayed
 from spanwise.tasks.fmri.plan import Groups, Models, Split, weightings
+from spanwise.tasks.fmri.products import product
 from spanwise.tasks.fmri.responses import VALID, Responses, read_voxels
-from spanwise.tasks.fmri.ridge import Basis, FoldedDesign, cross_validate
+from spanwise.tasks.fmri.ridge import GramRidge, KernelRidge, decompose, is_wide
 from spanwise.tasks.models.devices import device
 
 SCORES = "scores.safetensors"
@@ -42,18 +45,26 @@ class Design:
         features = sum(map(self.width, self.models.groups))
         rows = len(self.split.row_folds())
         folds = int(self.split.row_folds().max()) + 1
-        decomposing = 12 * rows * features + 8 * (folds + 4) * min(rows, features) ** 2
-        return max(decomposing, 4 * (2 * folds + 6) * features * voxels)
+        decomposing = 8 * rows * features + 8 * (3 * folds + 4) * min(rows, features) ** 2
+        return decomposing + 4 * (2 * folds + 6) * features * voxels
+
+    def is_wide(self, groups: Sequence[str]) -> bool:
+        """Return whether a model has more features than training volumes."""
+        return is_wide(len(self.split.row_folds()), sum(map(self.width, groups)))
 
     def story(self, number: int, groups: Sequence[str]) -> Tensor:
         """Return (volumes, features) of `groups` for one story of the split."""
         rows = range(*self.split.starts[number : number + 2])
         by_group = [delayed(read_rows(self.groups[group].folder / ROWS, rows), self.delays) for group in groups]
-        return torch.from_numpy(np.hstack(by_group)).to(device())
+        return torch.from_numpy(np.hstack(by_group)[self.split.used(number)]).to(device())
+
+    def training(self, groups: Sequence[str]) -> Tensor:
+        """Return (volumes, features) of `groups` for all the training stories."""
+        return torch.cat([self.story(number, groups) for number in range(len(self.split.train))])
 
     def observed(self, number: int, voxels: range) -> Tensor:
         """Return (volumes, voxels) of the responses to one story of the split."""
-        return torch.from_numpy(read_voxels(self.responses[number], voxels)).to(device())
+        return torch.from_numpy(read_voxels(self.responses[number], voxels)[self.split.used(number)]).to(device())
 
     def columns(self, groups: Sequence[str], among: Sequence[str]) -> Tensor:
         """Return where the columns of `groups` lie among those of `among`."""
@@ -85,20 +96,53 @@ class Scoring:
 class _Fit:
     """Each voxel's best fit of one set of groups."""
 
-    error: Tensor  # (voxels,) as `cross_validate` gives it.
+    error: Tensor  # (voxels,) as `GramRidge.errors` gives it.
     weights: Tensor  # (features, voxels)
     penalties: Tensor  # (groups, voxels)
 
 
+class _Training:
+    """One block of voxels over the training stories: as X'y for the tall models, and as it is for the wide ones."""
+
+    def __init__(self, design: Design, voxels: range) -> None:
+        self.design = design
+        self._voxels = voxels
+        tall = (model for model in design.models.fitted if not design.is_wide(model))
+        self._groups = list(dict.fromkeys(group for model in tall for group in model))
+        folds = design.split.row_folds()
+        shape = folds.max() + 1, sum(map(design.width, self._groups)), len(voxels)
+        self._products = torch.zeros(shape, device=device())
+        self.power = torch.zeros(len(voxels), device=device())  # y'y
+        start = 0
+        for number in range(len(design.split.train)):  # One story at a time.
+            observed = design.observed(number, voxels)
+            self.power += observed.square().sum(0)
+            if self._groups:
+                self._add(design.story(number, self._groups), observed, folds[start : start + len(observed)])
+            start += len(observed)
+
+    def products(self, groups: Groups) -> Tensor:
+        """Return each fold's X'y, as (folds, features, voxels)."""
+        return self._products[:, self.design.columns(groups, self._groups)]
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """(volumes, voxels)"""
+        return torch.cat([self.design.observed(number, self._voxels) for number in range(len(self.design.split.train))])
+
+    def _add(self, features: Tensor, observed: Tensor, folds: Ints) -> None:
+        for fold in np.unique(folds):
+            rows = slice(*np.searchsorted(folds, [fold, fold + 1]))
+            self._products[fold] += product(features[rows].T, observed[rows])
+
+
 def write_bases(design: Design, groups: Groups, search: Search, attempt: Attempt) -> None:
-    """Write the decomposition of one model's design, for each weighting and each fold."""
-    features = torch.cat([design.story(number, groups) for number in range(len(design.split.train))])
-    folded = FoldedDesign(features, torch.from_numpy(design.split.row_folds()).to(device()))
-    for number, weighting in enumerate(search.of(groups)):
-        scales = torch.from_numpy(np.repeat(np.sqrt(weighting), list(map(design.width, groups))))
-        for fold, basis in enumerate(folded.bases(scales)):
-            tensors = {name: torch.as_tensor(value).cpu().contiguous() for name, value in vars(basis).items()}
-            attempt.write(f"{number}-{fold}.safetensors", save(tensors))
+    """Write the decomposition of one model's design, for each weighting."""
+    folds = torch.from_numpy(design.split.row_folds()).to(device())
+    tried = torch.from_numpy(search.of(groups)), torch.tensor(search.penalties)
+    for number, ridge in enumerate(decompose(design.training(groups), folds, [*map(design.width, groups)], *tried)):
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in vars(ridge).items()}
+        attempt.write(f"{number}.safetensors", save(tensors))
 
 
 def fit_block(
@@ -108,11 +152,8 @@ def fit_block(
     split = design.split
     models = design.models
     all_groups = models.groups
-    products, power = _products(design, voxels)
-    fits = {
-        groups: _fit(bases[groups], products[:, design.columns(groups, all_groups)], groups, search)
-        for groups in models.fitted
-    }
+    training = _Training(design, voxels)
+    fits = {groups: _fit(bases[groups], training, groups, search) for groups in models.fitted}
     valid = np.all([story.read_array(VALID)[voxels.start : voxels.stop] for story in design.responses], axis=0)
     test_stories = range(len(split.train), len(split.stories))
     tested = [(n, design.story(n, all_groups), design.observed(n, voxels)) for n in test_stories]
@@ -122,10 +163,10 @@ def fit_block(
         if model == models.main:
             attempt.write_array(WEIGHTS, (weights.cpu().numpy() * valid).T)
             chosen = penalties
-        by_score["cv_r2"].append(-error / power.clamp_min(1e-30))
+        by_score["cv_r2"].append(-error / training.power.clamp_min(1e-30))
         for number, features, observed in tested:
-            predicted = features[:, design.columns(model, all_groups)] @ weights
-            seed = scoring.seed ^ crc32(split.stories[number].name.encode())
+            predicted = product(features[:, design.columns(model, all_groups)], weights)
+            seed = scoring.seed ^ crc32(split.test_names[number - len(split.train)].encode())
             length = statistics.block_length(len(observed), scoring.block)
             by_score["r"].append(statistics.correlation(predicted, observed))
             resampled = statistics.resampled_correlations(predicted, observed, length, seed)
@@ -138,41 +179,27 @@ def fit_block(
     attempt.write(SCORES, save({name: tensor.cpu().contiguous() for name, tensor in scores.items()}))
 
 
-def _products(design: Design, voxels: range) -> tuple[Tensor, Tensor]:
-    """Return each fold's X'y as (folds, features, voxels), and y'y, holding one story at a time."""
-    folds = design.split.row_folds()
-    starts = design.split.starts
-    products = torch.zeros(folds.max() + 1, sum(map(design.width, design.models.groups)), len(voxels), device=device())
-    power = torch.zeros(len(voxels), device=device())
-    for number in range(len(design.split.train)):
-        features = design.story(number, design.models.groups)
-        observed = design.observed(number, voxels)
-        of_story = folds[starts[number] : starts[number + 1]]
-        for fold in np.unique(of_story):
-            rows = slice(*np.searchsorted(of_story, [fold, fold + 1]))
-            products[fold].addmm_(features[rows].T, observed[rows])
-        power += observed.square().sum(0)
-    return products, power
+def _fit(bases: Output, training: _Training, groups: Groups, search: Search) -> _Fit:
+    """Give each voxel its best weighting and penalty, and the weights there."""
+    design = training.design
+    kind = KernelRidge if design.is_wide(groups) else GramRidge
+    responses = training.targets if kind is KernelRidge else training.products(groups)
 
-
-def _fit(bases: Output, products: Tensor, groups: Groups, search: Search) -> _Fit:
-    def basis(number: int, fold: int) -> Basis:
-        tensors = load((bases.folder / f"{number}-{fold}.safetensors").read_bytes())
-        return Basis(**{name: bool(each) if name == "is_gram" else each.to(device()) for name, each in tensors.items()})
+    def ridge(number: int) -> Any:
+        tensors = load((bases.folder / f"{number}.safetensors").read_bytes())
+        return kind(**{name: tensor.to(device()) for name, tensor in tensors.items()})
 
     tried = search.of(groups)
-    penalties = products.new_tensor(search.penalties)
-    total = products.sum(0)
-    folds = len(products)
-    errors = [cross_validate((basis(n, fold) for fold in range(folds)), products, penalties) for n in range(len(tried))]
-    error, best = torch.cat(errors).min(0)
+    penalties = responses.new_tensor(search.penalties)
+    error, best = torch.cat([ridge(number).errors(responses) for number in range(len(tried))]).min(0)
     weighting = best // len(penalties)
     penalty = penalties[best % len(penalties)]
-    weights = torch.empty_like(total)
+    weights = responses.new_empty(sum(map(design.width, groups)), len(error))
+    features = [design.training(groups)] if kind is KernelRidge else []
     for number in weighting.unique().tolist():
         chosen = weighting == number
-        weights[:, chosen] = basis(number, folds).weights(total[:, chosen], penalty[chosen])
-    return _Fit(error, weights, penalty / products.new_tensor(tried)[weighting].T)
+        weights[:, chosen] = ridge(number).weights(*features, responses[..., chosen], penalty[chosen])
+    return _Fit(error, weights, penalty / responses.new_tensor(tried)[weighting].T)
 
 
 def _best(design: Design, model: Groups, fits: Mapping[Groups, _Fit]) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Ints, Vectors, map_array
 from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.fmri.drift import drift_regressors
 from spanwise.tasks.fmri.features import VALUES, Story
 from spanwise.tasks.fmri.matching import FOLLOWING, moments_file
 from spanwise.tasks.fmri.plan import AUTOREGRESSION, Split
@@ -59,12 +60,14 @@ def write_word_group(split: Split, values: Sequence[Output], dimensions: int, at
 def word_rows(story: Story, values: Vectors, projection: Vectors | None) -> Vectors:
     """Return (volumes, columns) from a story's values by word, or by volume.
 
-    Project, resample to volumes, and z-score within the story. The projection's last row is its offset.
+    Project, resample to volumes, take out the timing's drifts, and z-score within the story. The
+    projection's last row is its offset.
     """
     values = values if projection is None else values @ projection[:-1] + projection[-1]
     by_word = len(values) == len(story.words.texts)
     rows = np.array(story.timing.resampler(story.words) @ values if by_word else values, np.float32)
-    standardise(rows)
+    timing = story.timing
+    standardise(rows, drift_regressors(timing.rows, timing.tr, timing.detrend, timing.high_pass))
     return rows
 
 

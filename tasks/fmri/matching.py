@@ -22,7 +22,7 @@ SIMILARITIES = "similarities.npy"
 # The responses that follow a moment: this many volumes. The gap keeps them all in the past.
 FOLLOWING = 3
 GAP = 4
-_WEAKEST = 0.2
+WEAKEST = 0.2
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def match_training_stories(
         own_fold = folds[start] if start < len(folds) else -1
         parts.append(nearest(of_story, memory, usable & (folds != own_fold), neighbours))
     write_sparse(memory, attempt)
-    _write(Matches.join(parts), {}, attempt)
+    write_matches(Matches.join(parts), {}, attempt)
     return MatchesSummary()
 
 
@@ -114,7 +114,7 @@ def match_earlier_moments(split: Split, expected: Sequence[Output], seed: int, a
     def strongest(by_word: Sequence[sparse.csr_array]) -> tuple[Matches, float]:
         of_story = [earlier(volume_keys(story, each)) for story, each in zip(split.stories, by_word, strict=True)]
         trained = np.concatenate([each.similarities[GAP:] for each in of_story[: len(split.train)]])
-        cutoff = float(np.quantile(trained, _WEAKEST))
+        cutoff = float(np.quantile(trained, WEAKEST))
         placed = [each.from_row(start) for each, start in zip(of_story, split.starts, strict=False)]
         return Matches.join(placed).above(cutoff), cutoff
 
@@ -137,8 +137,16 @@ def match_earlier_moments(split: Split, expected: Sequence[Output], seed: int, a
         "uniform": np.where(matched, rows - uniform, -1),
         "ngram": strongest([_ngrams(story.words.texts) for story in split.stories])[0].moments[:, 0],
     }
-    _write(real, controls, attempt)
+    write_matches(real, controls, attempt)
     return MatchesSummary(cutoff)
+
+
+def write_matches(real: Matches, controls: Mapping[str, Ints], attempt: Attempt) -> None:
+    """Write induction's matches, and each control's one moment for every row."""
+    attempt.write_array(moments_file(INDUCTION), real.moments)
+    attempt.write_array(SIMILARITIES, real.similarities)
+    for name, moments in controls.items():
+        attempt.write_array(moments_file(name), moments[:, None])
 
 
 def _ngrams(words: Sequence[str]) -> sparse.csr_array:
@@ -146,10 +154,3 @@ def _ngrams(words: Sequence[str]) -> sparse.csr_array:
     grams = [(at, " ".join(words[at - back : at + 1])) for at in range(len(words)) for back in range(min(3, at + 1))]
     _, columns = np.unique([gram for _, gram in grams], return_inverse=True)
     return sparse.csr_array((np.ones(len(grams), np.float32), ([at for at, _ in grams], columns)))
-
-
-def _write(real: Matches, controls: Mapping[str, Ints], attempt: Attempt) -> None:
-    attempt.write_array(moments_file(INDUCTION), real.moments)
-    attempt.write_array(SIMILARITIES, real.similarities)
-    for name, moments in controls.items():
-        attempt.write_array(moments_file(name), moments[:, None])

@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats, Vectors, read_rows
-from spanwise.storage.keys import Algorithm
-from spanwise.storage.readers.fmri.companions import read_confounds
+from spanwise.storage.keys import Algorithm, key_fields, keyed
+from spanwise.storage.readers.fmri.companions import description_of, read_confounds, read_strategy
 from spanwise.storage.readers.fmri.pairing import Recording
 from spanwise.storage.readers.fmri.scans import read_mask, read_scan
-from spanwise.storage.readers.fmri.spaces import Space, Volume, load_space
+from spanwise.storage.readers.fmri.spaces import Channels, Regions, Space, Volume, load_space
 from spanwise.storage.readers.formats.files import InputFile, find_files
 from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.fmri.drift import drift_regressors
+from spanwise.tasks.fmri.timing import agreed_tr
 from spanwise.tasks.rows import Row
 
 CLEANING = Algorithm("cleaning responses", 1)
@@ -52,6 +54,28 @@ class ResponsesSummary:
     files: list[Row]  # Of `input_files`.
 
 
+@keyed("", added="denoise detrend high_pass tr regions encoding", ignored="trim confounds")
+@dataclass(frozen=True)
+class Cleaning:
+    """What is done to a scan as it is decoded."""
+
+    trim: tuple[int, int] = (0, 0)
+    confounds: Sequence[str] = ()  # Names or patterns.
+    denoise: str | None = None  # One of nilearn's strategies for fMRIPrep's confounds.
+    detrend: bool = False
+    high_pass: float | None = None
+    tr: float | None = None  # For the high-pass, in place of the header's.
+    regions: tuple[str, ...] = ()  # A name for each column.
+    encoding: str | None = None  # Of a text file.
+
+    def key_for(self, recordings: Sequence[Recording]) -> tuple[object, ...]:
+        """Return all that it adds to the key of these recordings' unit."""
+        tables = [each.confounds for each in recordings if each.confounds and (self.confounds or self.denoise)]
+        tables += [file for file in map(description_of, tables) if self.denoise and file.is_file()]
+        versions = [(table.uri, table.fingerprint()) for table in tables]
+        return self.trim, self.confounds, versions, *filter(None, [key_fields(self)])
+
+
 Mask = Output[MaskSummary]
 Responses = Output[ResponsesSummary]
 
@@ -63,13 +87,14 @@ def write_mask(files: Sequence[InputFile], attempt: Attempt) -> MaskSummary:
 
 
 def write_responses(
-    recordings: Sequence[Recording], mask: Mask | None, trim: tuple[int, int], confounds: list[str], attempt: Attempt
+    recordings: Sequence[Recording], mask: Mask | None, cleaning: Cleaning, attempt: Attempt
 ) -> ResponsesSummary:
     """Write one story's cleaned responses, and return what the files say of them.
 
-    Trim each repeat, regress out its confounds and z-score it; then average the repeats, and z-score that.
+    Trim each repeat, regress out its confounds and drifts at once, and z-score it. Then z-score the repeats' mean.
     """
     brain = read_space(mask) if mask else None
+    trim = cleaning.trim
     total = None
     count = 0
     assert brain is None or isinstance(brain, Volume)
@@ -77,11 +102,12 @@ def write_responses(
     trs = {}
     valid = np.array(True)
     for recording in recordings:
-        scan = read_scan(recording.files, brain, mask.summary.name if mask else "")
+        scan = read_scan(recording.files, brain, mask.summary.name if mask else "", cleaning.encoding)
         name = recording.location.uri
+        space = _named(scan.space, cleaning.regions, name)
         volumes = len(scan.repeats[0])
         trs[name] = scan.tr
-        shapes[name] = f"{volumes} volumes of {scan.space.describe()}"
+        shapes[name] = f"{volumes} volumes of {space.describe()}"
         if shapes[name] != (first := shapes[recordings[0].location.uri]):
             raise InputError(
                 f"{recordings[0].location} has {first}, but its repeat {name} has {shapes[name]}.\n"
@@ -90,9 +116,11 @@ def write_responses(
         if volumes - sum(trim) < _FEWEST_ROWS:
             raise InputError(f"{name} has {volumes} volumes, too few after trimming {trim}.\nPass whole time series.")
         kept = slice(trim[0], volumes - trim[1])
-        nuisance = _nuisance(recording, confounds, volumes)
+        tr = cleaning.tr or (agreed_tr({f"the header of {name}": scan.tr}) if cleaning.high_pass else None)
+        drifts = drift_regressors(volumes - sum(trim), tr, cleaning.detrend, cleaning.high_pass)
+        nuisance = np.hstack([_confounds(recording, cleaning, volumes)[kept], drifts])
         for repeat in scan.repeats:
-            valid = valid & standardise(repeat[kept], nuisance[kept])
+            valid = valid & standardise(repeat[kept], nuisance)
             total = repeat[kept] if total is None else np.add(total, repeat[kept], out=total)
             count += 1
     assert total is not None
@@ -103,10 +131,9 @@ def write_responses(
     total[:, ~valid] = 0
     attempt.write_array(RESPONSES, total.T)
     attempt.write_array(VALID, valid)
-    write_space(scan.space, attempt)
+    write_space(space, attempt)
     files = [file for recording in recordings for file in recording.files]
     inputs = [{"path": file.location.uri, "bytes": file.size, "sha256": file.location.checksum()} for file in files]
-    space = scan.space
     return ResponsesSummary(space.describe(), space.count, isinstance(space, Volume), volumes, count, trs, inputs)
 
 
@@ -152,13 +179,27 @@ def read_space(output: Output) -> Space:
     return load_space({name.removeprefix(SPACE): (output.folder / name).read_bytes() for name in names})
 
 
-def _nuisance(recording: Recording, patterns: Sequence[str], volumes: int) -> Floats:
-    if not patterns or not recording.confounds:
-        return np.zeros((volumes, 0))
-    values = read_confounds(find_files([recording.confounds.uri])[0], patterns)
-    if len(values) != volumes:
+def _named(space: Space, regions: Sequence[str], file: str) -> Space:
+    if not regions:
+        return space
+    if not isinstance(space, Channels | Regions):
+        raise InputError(f"{file} holds no columns that --regions could name.\nPass its regions as --atlas.")
+    if len(regions) != space.count:
         raise InputError(
-            f"{recording.confounds} has {len(values)} rows, but {recording.location} has {volumes} volumes.\n"
+            f"{file} has {space.count:,} columns, but --regions has {len(regions):,} names.\nGive one for each column."
+        )
+    return Regions(regions)
+
+
+def _confounds(recording: Recording, cleaning: Cleaning, volumes: int) -> Floats:
+    parts = [np.zeros((volumes, 0))]
+    if recording.confounds and cleaning.confounds:
+        parts.append(read_confounds(find_files([recording.confounds.uri])[0], cleaning.confounds))
+    if recording.confounds and cleaning.denoise:
+        parts.append(read_strategy(recording.confounds, cleaning.denoise))
+    if len(parts[-1]) != volumes:
+        raise InputError(
+            f"{recording.confounds} has {len(parts[-1])} rows, but {recording.location} has {volumes} volumes.\n"
             "Pass the confounds of that very run."
         )
-    return values
+    return np.hstack(parts)

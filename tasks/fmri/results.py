@@ -9,7 +9,6 @@ import pyarrow as pa
 from safetensors.numpy import load
 from scipy.stats import false_discovery_control
 
-from spanwise.storage.errors import InputError
 from spanwise.storage.readers.fmri.companions import read_regions
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.workspace.commits import Attempt, Output
@@ -49,9 +48,6 @@ def write_results(
     read = [load((block.folder / SCORES).read_bytes()) for block in blocks]
     valid = np.concatenate([each["valid"] for each in read])
     space = read_space(tested[0])
-    if not valid.any():
-        subject = about["subject"]
-        raise InputError(f"every voxel of {subject} is NaN or constant in some story.\nCheck the files and --mask.")
     measures = "r", "p", "cv_r2", "penalties"
     joined = {name: np.concatenate([each[name] for each in read], -1)[..., valid] for name in measures}
     q = false_discovery_control(joined["p"].clip(0, 1), axis=-1)
@@ -71,8 +67,8 @@ def write_results(
             maps.append({"story": story, "model": model, "measure": measure, "file": f"{len(maps)}{ending}"})
             attempt.write(maps[-1]["file"], data)
 
-    for number, (story, responses) in enumerate(zip(split.test, tested, strict=True)):
-        of_story = {**about, "story": story.name}
+    for number, (story, responses) in enumerate(zip(split.test_names, tested, strict=True)):
+        of_story = {**about, "story": story}
         main = model_name(models.main)
         r = dict(zip(models.fitted, joined["r"][:, number], strict=True))
         ceiling = {"ceiling": responses.read_array(CEILING)[valid]} if CEILING in responses.files else {}
@@ -86,20 +82,20 @@ def write_results(
                 means[-1]["significant"] = int((q[at, number] <= FALSE_DISCOVERY_RATE).sum())
                 significance = {"p": joined["p"][at, number], "q": q[at, number]}
                 voxels.append(_table(named, places | scores | ceiling | significance))
-                add_map(story.name, model_name(model), "r", r[model])
-        add_map(story.name, main, "q", q[0, number], 1)
+                add_map(story, model_name(model), "r", r[model])
+        add_map(story, main, "q", q[0, number], 1)
         for name, values in ceiling.items():
-            add_map(story.name, main, name, values)
+            add_map(story, main, name, values)
         for group, penalty in zip(models.main, joined["penalties"], strict=True):
             unique = _signed_square(r[models.main]) - _signed_square(r.get(models.without(group), 0))
             by_voxel = {"voxel": places["voxel"], "unique_r2": unique, "penalty": penalty}
             shares.append(_table(of_story | {"feature": group}, by_voxel))
-            add_map(story.name, main, f"unique-{group}", unique)
+            add_map(story, main, f"unique-{group}", unique)
 
     attempt.write_table(VOXELS, table := pa.concat_tables(voxels, promote_options="default"))
     attempt.write_table(SHARES, pa.concat_tables(shares))
     attempt.write_array(RESAMPLED, sum(each["resampled"].astype(np.float64) for each in read) / valid.sum())
-    if atlas:
+    if "region" in places:
         in_regions = table.filter(table["region"].is_valid())
         grouped = in_regions.group_by([*about, "story", "model", "region"], use_threads=False)
         averaged = grouped.aggregate([("r", "mean"), ("r", "count")])

@@ -1,107 +1,163 @@
-"""Cross-validated ridge for many voxels, with a scale for each feature so that groups can have penalties of their own.
+"""Cross-validated ridge for many voxels, with a weighting of the groups of features so that each has its own penalty.
 
-With X the features and s their scales, the weights minimise |y - X w|^2 + penalty |w / s|^2. The design is
-decomposed once for each fold. After that a voxel needs only its products with the features, X'y, and a penalty's
-held-out error is a quadratic form in the weights, so no prediction is ever formed.
+With X the features and s their groups' weightings, the weights minimise |y - X w|^2 + penalty sum(w^2 / s). A design is
+decomposed once for each weighting, and the result serves any number of voxels. `GramRidge` is for a tall design,
+with no more features than rows, and `KernelRidge` for a wide one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from spanwise.tasks.fmri.products import product
+
 # An axis with less than this share of the largest variance is rounding, as a repeated or an empty column leaves.
 _NEGLIGIBLE = 1e-8
-_BANDS = 8
+# Equal variances are moved this share apart. It is the root of float64's precision, so a gap is safe to divide by.
+_LEAST_GAP = 1e-8
 _ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
-class Basis:
-    """The principal axes of some rows of the scaled design, with the scales folded in.
+class GramRidge:
+    """The principal axes of a tall design without each fold in turn, and last of all its rows.
 
-    held_out: for the other rows Z = X @ axes, either Z itself or, if `is_gram`, Z'Z.
+    A voxel needs only its products with the features, X'y, and no prediction is ever formed. With a its products along
+    the axes, v their variances and G the held-out rows' Gram matrix there, the prediction's squared length is
+
+        the sum over i and j of  a_i a_j G_ij / ((v_i + penalty) (v_j + penalty)).
+
+    In partial fractions, the terms with i != j add up to twice the sum of a_i (C a)_i / (v_i + penalty), where
+    C_ij = G_ij / (v_j - v_i). So one product with C serves every penalty.
     """
 
-    axes: Tensor  # (features, rank)
-    variances: Tensor  # (rank,)
-    held_out: Tensor
-    is_gram: bool
+    penalties: Tensor
+    axes: Tensor  # (folds + 1, features, features), with the weighting folded in. A negligible axis is zeros.
+    variances: Tensor  # (folds + 1, features) float64, rising.
+    held_out: Tensor  # (folds, features, features) G
+
+    def errors(self, products: Tensor) -> Tensor:
+        """Return (penalties, voxels): the held-out squared error over all folds, less that of predicting zero.
+
+        products: (folds, features, voxels), each fold's X'y.
+        """
+        total = products.sum(0)
+        errors = total.new_zeros(len(self.penalties), total.shape[1], dtype=torch.float64)
+        for axes, variances, gram, of_fold in zip(self.axes, self.variances, self.held_out, products, strict=False):
+            along = product(axes.T, total - of_fold).double()
+            coupling = (gram / (variances - variances[:, None])).fill_diagonal_(0)
+            linear = (coupling @ along).sub_(product(axes.T, of_fold)).mul_(along)
+            shrinks = 1 / (variances + self.penalties[:, None])
+            errors += 2 * shrinks @ linear + (shrinks.square() * gram.diagonal()) @ along.square_()
+        return errors.float()
 
     def weights(self, products: Tensor, penalties: Tensor) -> Tensor:
-        """Return the ridge weights of each voxel at its penalty.
+        """Return (features, voxels) at each voxel's penalty. products: as for `errors`; penalties: (voxels,)."""
+        along = product(self.axes[-1].T, products.sum(0))
+        return product(self.axes[-1], along.div_(self.variances[-1, :, None].float() + penalties))
 
-        products: (features, voxels) X'y; penalties: (voxels,) -> (features, voxels)
-        """
-        return self.axes @ ((self.axes.T @ products) / (self.variances[:, None] + penalties))
 
-    def errors(self, fitted: Tensor, held_out: Tensor, penalties: Tensor) -> Tensor:
-        """Return (penalties, voxels): the held-out squared error, less that of predicting zero.
+@dataclass(frozen=True)
+class KernelRidge:
+    """The eigenvectors of a wide design's kernel K, over all its rows. No fold needs a decomposition of its own.
 
-        fitted, held_out: (features, voxels), X'y over the rows that were decomposed, and over the others.
-        """
-        along = self.axes.T @ fitted
-        shrinks = 1 / (self.variances + penalties[:, None])
-        errors = -2 * shrinks @ (along * (self.axes.T @ held_out))
-        if not self.is_gram:
-            return errors + torch.stack([((self.held_out * shrink) @ along).square_().sum(0) for shrink in shrinks])
-        # By symmetry only the upper triangle is needed, which in bands is little over half of the work.
-        upper = self.held_out.triu() + self.held_out.triu(1)
-        for first, last in pairwise(torch.linspace(0, len(along), _BANDS + 1).long().tolist()):
-            for error, shrink in zip(errors, shrinks, strict=True):
-                band = (upper[first:last, first:] * shrink[first:]) @ along[first:]
-                error += shrink[first:last] @ band.mul_(along[first:last])
+    With H the inverse of K + penalty, a fold's held-out residuals r solve H[fold, fold] r = (H y)[fold].
+    """
+
+    penalties: Tensor
+    vectors: Tensor  # (rows, rows)
+    variances: Tensor  # (rows,)
+    folds: Tensor  # (rows,)
+    inverses: Tensor  # (penalties, rows, the largest fold's rows): of H[fold, fold], in that fold's rows.
+    weighting: Tensor  # (features,)
+
+    def errors(self, targets: Tensor) -> Tensor:
+        """Return (penalties, voxels), as `GramRidge.errors` does. targets: (rows, voxels)."""
+        along = product(self.vectors.T, targets)
+        errors = targets.new_zeros(len(self.penalties), targets.shape[1])
+        held_out = [(rows, targets[rows]) for rows in _fold_rows(self.folds)]
+        for error, penalty, inverses in zip(errors, self.penalties, self.inverses, strict=True):
+            duals = product(self.vectors / (self.variances + penalty), along)
+            for rows, observed in held_out:
+                residuals = product(inverses[rows, : len(rows)], duals[rows])
+                error += (residuals - observed).mul_(residuals.add_(observed)).sum(0)
         return errors
 
-
-class FoldedDesign:
-    def __init__(self, features: Tensor, folds: Tensor) -> None:
-        """features: (rows, features); folds: (rows,) numbered from 0."""
-        self._features = features
-        self._folds = folds
-
-    def bases(self, scales: Tensor) -> Iterator[Basis]:
-        """Yield a basis without each fold in turn, and last one of all the rows."""
-        scales = scales.to(self._features.device, torch.float64)
-        for fold in range(int(self._folds.max()) + 2):
-            left_out = self._folds == fold
-            tall = len(scales) <= int((~left_out).sum())
-            variances, axes = self._from_column_gram(fold, scales) if tall else self._from_row_gram(~left_out, scales)
-            axes = (scales[:, None] * axes).float()
-            is_gram = tall and 2 * int(left_out.sum()) > len(variances)
-            held_out = axes.T @ self._grams[fold].float() @ axes if is_gram else self._features[left_out] @ axes
-            yield Basis(axes, variances.float(), held_out, is_gram)
-
-    @cached_property
-    def _grams(self) -> list[Tensor]:
-        """Each fold's own. That of the rest is the total less this."""
-        grams = []
-        for fold in range(int(self._folds.max()) + 1):
-            chunks = (self._features[rows] for rows in (self._folds == fold).nonzero()[:, 0].split(_ROWS_AT_ONCE))
-            grams.append(torch.stack([chunk.T @ chunk for chunk in chunks]).sum(0, dtype=torch.float64))
-        return grams
-
-    def _from_column_gram(self, fold: int, scales: Tensor) -> tuple[Tensor, Tensor]:
-        gram = sum(of_fold for number, of_fold in enumerate(self._grams) if number != fold)
-        return _significant(scales[:, None] * gram * scales)
-
-    def _from_row_gram(self, rows: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = self._features[rows] * scales
-        variances, vectors = _significant(scaled @ scaled.T)
-        return variances, scaled.T @ vectors / variances.sqrt()
+    def weights(self, features: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
+        """Return (features, voxels) at each voxel's penalty. features: (rows, features), as they were decomposed."""
+        along = product(self.vectors.T, targets).div_(self.variances[:, None] + penalties)
+        return product(features.T, product(self.vectors, along)).mul_(self.weighting[:, None])
 
 
-def cross_validate(bases: Iterable[Basis], products: Tensor, penalties: Tensor) -> Tensor:
-    """Return (penalties, voxels): `Basis.errors`, summed. `products` is each fold's X'y: (folds, features, voxels)."""
-    total = products.sum(0)
-    folds = zip(bases, products, strict=False)
-    return torch.stack([basis.errors(total - held_out, held_out, penalties) for basis, held_out in folds]).sum(0)
+def is_wide(rows: int, features: int) -> bool:
+    """Return whether a design of this shape is solved through its kernel."""
+    return features > rows
 
 
-def _significant(symmetric: Tensor) -> tuple[Tensor, Tensor]:
-    values, vectors = torch.linalg.eigh(symmetric)
-    kept = values > _NEGLIGIBLE * values[-1].clamp_min(0)
-    return values[kept], vectors[:, kept]
+def decompose(
+    features: Tensor, folds: Tensor, widths: Sequence[int], weightings: Tensor, penalties: Tensor
+) -> Iterator[GramRidge] | Iterator[KernelRidge]:
+    """Yield the design's decomposition under each weighting.
+
+    features: (rows, features), in groups of `widths`; folds: (rows,), from 0; weightings: (weightings, groups).
+    """
+    solver = _kernel_ridges if is_wide(*features.shape) else _gram_ridges
+    return solver(features, folds, widths, weightings.to(features.device), penalties.to(features))
+
+
+def _gram_ridges(
+    features: Tensor, folds: Tensor, widths: Sequence[int], weightings: Tensor, penalties: Tensor
+) -> Iterator[GramRidge]:
+    grams = [_gram(features, rows) for rows in _fold_rows(folds)]
+    total = sum(grams[1:], grams[0])
+    for weighting in weightings:
+        scales = _by_feature(weighting, widths).double().sqrt()
+        axes = features.new_empty(len(grams) + 1, len(scales), len(scales))
+        variances = scales.new_empty(len(grams) + 1, len(scales))
+        for fold, left_out in enumerate([*grams, 0]):
+            values, vectors = torch.linalg.eigh(scales[:, None] * (total - left_out) * scales)
+            least = (_NEGLIGIBLE * values[-1]).clamp_min(1e-30)
+            axes[fold] = scales[:, None] * vectors * (values > least)
+            variances[fold] = _distinct(values.clamp_min(least))
+        held_out = [product(each.T, product(gram.float(), each)) for each, gram in zip(axes, grams, strict=False)]
+        # The partial fractions cancel only if G is symmetric to the last bit.
+        yield GramRidge(penalties, axes, variances, torch.stack([(gram + gram.T) / 2 for gram in held_out]))
+
+
+def _kernel_ridges(
+    features: Tensor, folds: Tensor, widths: Sequence[int], weightings: Tensor, penalties: Tensor
+) -> Iterator[KernelRidge]:
+    kernels = [product(group, group.T) for group in features.split(list(widths), dim=1)]
+    fold_rows = _fold_rows(folds)
+    for weighting in weightings:
+        kernel = sum(share * of_group for share, of_group in zip(weighting.tolist(), kernels, strict=True))
+        variances, vectors = torch.linalg.eigh(kernel)
+        variances.clamp_min_(0)
+        inverses = features.new_zeros(len(penalties), len(features), max(map(len, fold_rows)))
+        for rows in fold_rows:
+            of_fold = vectors[rows]
+            for inverse, penalty in zip(inverses, penalties, strict=True):
+                block = product(of_fold / (variances + penalty), of_fold.T)
+                inverse[rows, : len(rows)] = torch.linalg.inv(block.double()).float()
+        yield KernelRidge(penalties, vectors, variances, folds, inverses, _by_feature(weighting, widths).float())
+
+
+def _fold_rows(folds: Tensor) -> list[Tensor]:
+    return [(folds == fold).nonzero()[:, 0] for fold in range(int(folds.max()) + 1)]
+
+
+def _by_feature(weighting: Tensor, widths: Sequence[int]) -> Tensor:
+    return weighting.repeat_interleave(torch.tensor(widths, device=weighting.device))
+
+
+def _gram(features: Tensor, rows: Tensor) -> Tensor:
+    chunks = (features[some] for some in rows.split(_ROWS_AT_ONCE))
+    return torch.stack([product(chunk.T, chunk) for chunk in chunks]).sum(0, dtype=torch.float64)
+
+
+def _distinct(rising: Tensor) -> Tensor:
+    """Raise each positive value, as little as will put it `_LEAST_GAP` of itself above the one before."""
+    steps = (1 + _LEAST_GAP) ** torch.arange(len(rising)).to(rising)
+    return (rising / steps).cummax(0).values * steps

@@ -162,8 +162,10 @@ class EncodingModel:
         if read.seconds and not self.tr:
             raise InputError(f"{self.reference} does not know its TR.\nPass words by volume, as it was fitted on.")
         onset = details["audio_onset"] if audio_onset is None else audio_onset
-        timing = Timing(self.tr, onset, 0, start_time=details.get("start_time"))
-        last = max(int(timing.positions(read).max()), read.last_row or 0)
+        stated = {name: details[name] for name in ("start_time", "detrend", "high_pass") if name in details}
+        timing = Timing(self.tr, onset, 0, **stated)
+        beyond = np.array(read.durations or 0) / 2 / (self.tr or 1)
+        last = max(int((timing.positions(read) + beyond).max()), read.last_row or 0)
         timing = replace(timing, volumes=volumes or (last + 1 if responses is None else len(responses)))
         if not 0 <= last < min(timing.volumes + details["slack"] / (self.tr or 2), _MOST_VOLUMES):
             raise InputError(

@@ -12,18 +12,21 @@ from spanwise.storage.keys import keyed
 from spanwise.storage.readers.fmri.words import Words
 
 _LOBES = 3
+# An event that lasts is summed from this many instants in each volume.
+_INSTANTS = 8
 # A header's TR above this is in milliseconds, whatever unit it names.
 _LONGEST_TR = 50
 # Words by volume need no TR, except to turn the slack into volumes.
 _USUAL_TR = 2
 
 
-@keyed("tr audio_onset volumes trim", added="start_time")
+@keyed("tr audio_onset volumes trim", added="start_time detrend high_pass")
 @dataclass(frozen=True)
 class Timing:
     """The audio starts `audio_onset` seconds after the file's first volume does. `trim` volumes go from each end.
 
     start_time: how many seconds after its start a volume was sampled. Default: half a TR.
+    detrend, high_pass: the drifts to take out of the features, as they are taken out of the responses.
     """
 
     tr: float | None
@@ -31,6 +34,8 @@ class Timing:
     volumes: int
     trim: tuple[int, int] = (0, 0)
     start_time: float | None = None
+    detrend: bool = False
+    high_pass: float | None = None
 
     @property
     def rows(self) -> int:
@@ -46,13 +51,20 @@ class Timing:
         return np.asarray((np.array(words.seconds) + self.audio_onset + early) / tr - self.trim[0])
 
     def resampler(self, words: Words) -> csr_array:
-        """Return (rows, words): a Lanczos window around each word's midpoint, or a 1 where only its volume is known."""
+        """Return (rows, words): a Lanczos window around each word's midpoint, or a 1 where only its volume is known.
+
+        An event that lasts has the window all along it, and so is about 1 in each row that it covers.
+        """
         at = self.positions(words)
-        rows = np.floor(at).astype(int)[:, None] + (0 if words.rows is not None else np.arange(-_LOBES, _LOBES + 1))
-        x = rows + 0.5 - at[:, None]
-        word, near = np.nonzero((np.abs(x) < _LOBES) & (rows >= 0) & (rows < self.rows))
-        weights = (np.sinc(x) * np.sinc(x / _LOBES))[word, near].astype(np.float32)
-        return csr_array((weights, (rows[word, near], word)), (self.rows, len(at)))
+        if words.durations is None:
+            return self._windows(at, 0 if words.rows is not None else _LOBES)
+        lengths = np.array(words.durations) / (self.tr or math.nan)
+        counts = np.ceil(lengths * _INSTANTS).clip(1).astype(int)
+        event = np.repeat(np.arange(len(at)), counts)
+        offsets = np.concatenate([(np.arange(count) + 0.5) / count - 0.5 for count in counts])
+        shares = (lengths.clip(1) / counts).astype(np.float32)[event]
+        instants = csr_array((shares, (np.arange(len(event)), event)))
+        return self._windows(at[event] + offsets * lengths[event], _LOBES) @ instants
 
     def passages(self, words: Words) -> list[str]:
         """Return the words of each row."""
@@ -76,8 +88,9 @@ class Timing:
             return
         if not (words.seconds and self.tr):
             raise InputError(f"{scan} does not give its TR.\nPass --tr and --audio-onset, or a --preset.")
-        first = words.seconds[0] + self.audio_onset
-        last = words.seconds[-1] + self.audio_onset
+        halves = np.array(words.durations or 0) / 2
+        first = (words.seconds - halves).min() + self.audio_onset
+        last = (words.seconds + halves).max() + self.audio_onset
         length = self.volumes * self.tr
         if first < -slack or abs(last - length) > slack:
             remedy = "Check that they belong together, and --tr and --audio-onset. --slack allows a wider gap."
@@ -87,6 +100,13 @@ class Timing:
                 f"the words of {words.place} run from {first:,.1f} s to {last:,.1f} s of the scan, but {scan} lasts "
                 f"{length:,.1f} s ({self.volumes} volumes of {self.tr:g} s).\n{remedy}"
             )
+
+    def _windows(self, at: np.ndarray, reach: int) -> csr_array:
+        rows = np.floor(at).astype(int)[:, None] + np.arange(-reach, reach + 1)
+        x = rows + 0.5 - at[:, None]
+        word, near = np.nonzero((np.abs(x) < _LOBES) & (rows >= 0) & (rows < self.rows))
+        weights = (np.sinc(x) * np.sinc(x / _LOBES))[word, near].astype(np.float32)
+        return csr_array((weights, (rows[word, near], word)), (self.rows, len(at)))
 
 
 def agreed_tr(sources: Mapping[str, float | None]) -> float | None:

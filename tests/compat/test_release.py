@@ -31,6 +31,7 @@ INCIDENTAL |= {"shards_reused", "parts_reused", "trials_reused"}
 RETUNED = {
     ("index", "shard_tokens"): "keyword-only, default None",
     ("embed", "matcher"): "keyword-only, default None",
+    ("encode", "test"): "keyword-only, default []",
     ("generate", "model"): "keyword-only, default None",
 }
 

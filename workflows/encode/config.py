@@ -3,9 +3,20 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, field_validator, model_validator
 
-from spanwise.workflows.config import WITHOUT_REPEATS, Amount, DataPath, Distinct, Listed, Names, PathText, Rates, Text
+from spanwise.workflows.config import (
+    ADDED,
+    WITHOUT_REPEATS,
+    Amount,
+    DataPath,
+    Distinct,
+    Listed,
+    Names,
+    PathText,
+    Rates,
+    Text,
+)
 from spanwise.workflows.settings import (
     DEFAULT_THRESHOLD,
     ENCODING,
@@ -31,25 +42,41 @@ class FeaturesConfig(PrecisionConfig):
     )
     embeddings: PathText = Field(GPT2, description="For embedding: a model, or a table of vectors such as Eng1000.")
     llm: PathText = Field(GPT2, description=f"For llm: a causal model, as {MODEL}.")
-    layer: int | None = Field(None, ge=0, description="The block whose output llm takes. Default: two thirds up.")
+    layer: Annotated[Counts, Field(min_length=1)] | int | None = Field(
+        None, description="The block whose output llm takes, or several for a curve. Default: two thirds up."
+    )
     context: int = Field(256, ge=4, description="The most tokens that llm reads at once.")
     matcher: PathText | None = Field(None, description="For induction: a matcher or a model. Default: exact matches.")
     threshold: int = Field(DEFAULT_THRESHOLD, ge=0, description="The shortest exact match that is preferred to fuzzy.")
     detector: Text | None = Field(None, description="For concepts: a saved detector of texts.")
 
+    @field_validator("layer", mode="plain")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> list[int] | int | None:
+        if value is None:
+            return None
+        layers = sorted(set(TypeAdapter(Counts).validate_python(value)))
+        return layers if len(layers) > 1 else next(iter(layers), None)
+
+    @property
+    def layers(self) -> list[int | None]:
+        """The layers to fit, each in models of its own. None is the default one."""
+        return [*self.layer] if isinstance(self.layer, list) else [self.layer]
+
 
 class EncodeConfig(FeaturesConfig, DeviceConfig):
     """Predict each voxel's response from the words that were heard, and score that on held-out stories."""
 
-    responses: DataPath | None = Field(None, description="NIfTI, CIFTI, GIFTI or HDF5 files: a folder or a glob.")
+    responses: DataPath | None = Field(None, description="NIfTI, CIFTI, GIFTI, HDF5 or text: a folder or a glob.")
     words: DataPath | None = Field(None, description="TextGrids, BIDS events or words by volume. Default: --responses.")
-    test: Annotated[Names, Field(min_length=1)] = Field(description="The stories to hold out, or each.")
+    test: Names = Field([], description="The stories to hold out, or each. Default: cross-validate.")
     pairs: PathText | None = Field(None, description="A table that pairs the files, in place of their names.")
     subjects: Names = Field([], description="The subjects to fit. Default: all.")
     train: Names = Field([], description="The stories to train on. Default: all the others.")
     exclude: Names = Field([], description="Stories to leave out.")
-    setting: Literal["text", "forecast"] = Field(
-        "text", description="forecast also reads a story's own past responses."
+    setting: Literal["text", "forecast", "released"] = Field(
+        "text",
+        description="forecast also reads a story's own past responses, and released does so as the paper's code.",
     )
     arrays: Names = Field([], description="Your own features, each as NAME=FOLDER with a STORY.npy for every story.")
     dimensions: int = Field(100, ge=0, description="The principal components kept of embedding and llm. 0 keeps all.")
@@ -66,12 +93,32 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
     milliseconds: bool = Field(False, description="The times in the tables of words are milliseconds.")
     tier: Text | None = Field(None, description="The TextGrid tier with the words. Default: found.")
     word_column: Text | None = Field(None, description="The column with the words. Default: found.")
+    durations: Annotated[Literal["auto", "use", "ignore"], ADDED] = Field(
+        "auto",
+        description="Whether an event lasts, or is an instant at its middle. auto: it lasts in a table of blocks.",
+    )
+    regions: Annotated[Names, ADDED] = Field(
+        [], description="A name for each column of the responses, or a file of them."
+    )
     mask: DataPath | None = Field(None, description="A NIfTI mask; {subject} stands for each. Default: found.")
     atlas: DataPath | None = Field(None, description="A region for each voxel, in the responses' format; likewise.")
+    anatomy: Annotated[DataPath | None, ADDED] = Field(
+        None, description="A NIfTI to draw maps over; likewise. Default: found."
+    )
     confounds: Names = Field([], description="The confounds to regress out, by name or pattern, such as 'trans_*'.")
+    denoise: Annotated[Literal["simple", "scrubbing", "compcor"] | None, ADDED] = Field(
+        None, description="One of nilearn's strategies for fMRIPrep's confounds."
+    )
+    detrend: Annotated[bool, ADDED] = Field(False, description="Take a straight line out of each run.")
+    high_pass: Annotated[float | None, ADDED] = Field(
+        None, gt=0, description="Take drifts slower than this out of each run, in hertz, such as 0.008."
+    )
     penalties: Rates = Field([10 ** (n / 2) for n in range(13)], description="Ridge's. Default: 13, from 1 to 1e6.")
     weightings: int = Field(10, gt=0, le=1000, description="How many ratios between the groups' penalties to try.")
-    folds: int = Field(5, ge=2, description="The folds of whole training stories that choose the penalties.")
+    folds: int = Field(5, ge=2, description="The folds that choose the penalties, and that are tested without --test.")
+    gap: Annotated[int, ADDED] = Field(
+        10, ge=0, description="The volumes beside a held-out block of a single run that do not train."
+    )
     block_volumes: int = Field(10, gt=0, description="The volumes that stay together in a permutation or a resample.")
     permutations: Amount = Field(5000, description="For each voxel's p, which cannot be less than one over this.")
     block_voxels: Amount = Field(2048, description="The voxels in one task.")
@@ -88,6 +135,12 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
             raise ValueError("there are no features.\nPass --features or --arrays.")
         if "concepts" in self.features and not self.detector:
             raise ValueError("concepts needs a detector.\nPass --detector.")
+        if len(self.layers) > 1 and "llm" not in self.features:
+            raise ValueError("--layer lists layers of llm, which is not among the features.\nAdd it to --features.")
+        if (self.high_pass or 0) >= 1:
+            raise ValueError(
+                f"--high-pass is in hertz.\nFor a period of {self.high_pass:g} s, pass {1 / (self.high_pass or 1):.3g}."
+            )
         if self.forecast and 0 in self.delays:
             raise ValueError("a forecast with no delay would read its own answer.\nStart --delays at 1.")
         if len(self.user_arrays) < len(self.arrays):
@@ -97,14 +150,23 @@ class EncodeConfig(FeaturesConfig, DeviceConfig):
         return self
 
     def relocated(self, place: Callable[[str, bool], str]) -> dict[str, Any]:
-        """Return the settings with their paths replaced, those in `arrays` too."""
+        """Return the settings with their paths replaced, those in `arrays` and `regions` too."""
         arrays = [f"{name}={place(folder, True)}" for name, folder in self.user_arrays.items()]
-        return super().relocated(place) | ({"arrays": arrays} if arrays else {})
+        regions = [place(self.regions_file, True)] if self.regions_file else []
+        return super().relocated(place) | {
+            key: paths for key, paths in (("arrays", arrays), ("regions", regions)) if paths
+        }
+
+    @property
+    def regions_file(self) -> str | None:
+        """The file that names the regions, if they are not listed."""
+        is_file = len(self.regions) == 1 and self.regions[0].lower().endswith((".txt", ".tsv", ".csv"))
+        return self.regions[0] if is_file else None
 
     @property
     def forecast(self) -> bool:
         """Whether the models read a story's own past responses."""
-        return self.setting == "forecast"
+        return self.setting != "text"
 
     @property
     def user_arrays(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.fmri import features
 from spanwise.tasks.fmri.expectations import Expectations
 from spanwise.tasks.fmri.features import Feature, Story
-from spanwise.tasks.fmri.plan import CONTROLS, INDUCTION
+from spanwise.tasks.fmri.plan import CONTROLS, INDUCTION, RELEASED_CONTROLS, SHUFFLED_WORDS
 from spanwise.tasks.fmri.saved import EncodingModel
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.tasks.models.causal import resolve_model
@@ -29,6 +29,8 @@ from spanwise.workflows.encode import ENCODING_MODEL
 from spanwise.workflows.encode.config import EncodeConfig, FeaturesConfig
 from spanwise.workflows.settings import SourcesConfig
 from spanwise.workflows.sources import resolve_sources, tuning_of
+
+Source = Feature | Expectations
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +42,26 @@ class Opened:
     features: dict[str, Feature]
     expectations: Expectations | None
     pinned: dict[str, Any]  # The settings that open exactly these again.
+    shuffled: Expectations | None = None  # For the control of the released matcher.
+
+    def as_released(self, seed: int) -> "Opened":
+        """Return the same, with the expectations that the paper's released code has, and those of shuffled words."""
+        assert self.expectations
+        expectations = replace(self.expectations, as_released=True)
+        return replace(self, expectations=expectations, shuffled=replace(expectations, shuffle=seed))
+
+    def at_layer(self, layer: int) -> "Opened":
+        """Return the same, with `llm` read at one of the layers that were asked for."""
+        state = self.features["llm"]
+        assert isinstance(state, features.HiddenState)
+        changed = self.features | {"llm": replace(state, layer=layer)}
+        return replace(self, features=changed, pinned=self.pinned | {"layer": layer})
 
     @property
-    def sources(self) -> dict[str, Feature | Expectations]:
+    def sources(self) -> dict[str, Source]:
         """Each feature, and last what induction matches by."""
-        return {**self.features, INDUCTION: self.expectations} if self.expectations else {**self.features}
+        matched_by = {INDUCTION: self.expectations, SHUFFLED_WORDS: self.shuffled}
+        return {**self.features, **{name: source for name, source in matched_by.items() if source}}
 
     @property
     def versions(self) -> dict[str, str]:
@@ -70,7 +87,7 @@ def open_features(
         pinned["embeddings"] = model.locator
     if "llm" in groups:
         model = resolve_model(config.llm, config.dtype)[0]
-        layer = round(model.layers * 2 / 3) if config.layer is None else config.layer
+        layer = round(model.layers * 2 / 3) if (last := config.layers[-1]) is None else last
         if layer > model.layers:
             raise InputError(f"{config.llm!r} has no layer {layer}.\nChoose from 0 to {model.layers}.")
         by_name["llm"] = features.HiddenState(model, layer, min(config.context, model.max_positions - 1))
@@ -94,7 +111,7 @@ def open_arrays(config: EncodeConfig, stories: Collection[str]) -> Mapping[str, 
     """Return the user's features by name, each with a file for every one of `stories`."""
     by_name = {}
     for name, folder in config.user_arrays.items():
-        if name in ("rate", "embedding", "llm", "concepts", INDUCTION, *CONTROLS) or "+" in name:
+        if name in ("rate", "embedding", "llm", "concepts", INDUCTION, *CONTROLS, *RELEASED_CONTROLS) or "+" in name:
             raise InputError(f"your own feature cannot be called {name!r}.\nChoose another name, with no plus sign.")
         arrays = [file for file in find_files([folder]) if file.suffix in (".npy", *HDF5_SUFFIXES)]
         files = {stem(file.location).casefold(): file for file in arrays}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 from statistics import fmean
@@ -10,8 +10,9 @@ from typing import Any
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.keys import unit_key
-from spanwise.storage.readers.fmri import names
+from spanwise.storage.readers.fmri import folders, names
 from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
+from spanwise.storage.readers.fmri.time_courses import TEXT_SUFFIXES, read_names
 from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
 from spanwise.storage.readers.formats.contents import describe_file
 from spanwise.storage.readers.formats.files import InputFile, find_files
@@ -19,15 +20,18 @@ from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.tasks.fmri import responses
 from spanwise.tasks.fmri.features import Story
-from spanwise.tasks.fmri.plan import Split
+from spanwise.tasks.fmri.plan import Block, Split
 from spanwise.tasks.fmri.timing import Timing, agreed_tr
 from spanwise.tasks.rows import Row, grouped_by
+from spanwise.workflows.encode.checks import is_usable, warn_of_drift
 from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.encode.tables import STORY_TIMINGS, TimingSummary
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 
 _EACH = ["each"]
+# Of a single run: the fewest volumes in a held-out block, and for each fold of the rest.
+_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,10 @@ class Inputs:
     name: str
     repeats: Mapping[str, Sequence[Recording]]  # By story.
     words: Mapping[str, Words]
-    tests: Sequence[Sequence[str]]  # The stories that each fit holds out.
+    tests: Sequence[Sequence[str]]  # The stories that each fit holds out. None are, of a single run.
     masks: Sequence[InputFile]
     atlas: list[InputFile]
+    anatomy: list[InputFile]
 
 
 @dataclass(frozen=True)
@@ -49,18 +54,20 @@ class Subject:
     responses: Mapping[str, responses.Responses]
     splits: Sequence[Split]
     atlas: list[InputFile]
+    anatomy: list[InputFile]
     timing: TimingSummary
 
 
 def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[Inputs]:
     """Return each subject's files, paired with their words."""
-    read = cache(partial(read_words, reading=WordReading(**config.word_reading), left_out=left_out))
+    reading = WordReading(**config.word_reading, durations=config.durations)
+    read = cache(partial(read_words, reading=reading, left_out=left_out))
     if config.pairs:
-        folders = [*filter(None, (config.responses, config.words))]
-        recordings = pair_by_table(find_files([config.pairs])[0], folders, config.encoding)
+        roots = [*filter(None, (config.responses, config.words))]
+        recordings = pair_by_table(find_files([config.pairs])[0], roots, config.encoding)
     else:
         scans, texts = (job.find_files([str(path)]) for path in (config.responses, config.words or config.responses))
-        recordings = pair_by_name(scans, texts, read)
+        recordings = pair_by_name(scans, texts, read, config.encoding)
     by_subject = grouped_by(recordings, lambda each: each.subject)
     wanted = [name if name in by_subject else name.removeprefix("sub-") for name in config.subjects]
     chosen = _known(wanted, list(by_subject), "subject") or list(by_subject)
@@ -70,11 +77,10 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
     left = set(train + test if train else stories) - set(_known(config.exclude, stories, "story"))
 
     inputs = []
+    said = set()
     for name in chosen:
         kept = grouped_by((each for each in by_subject[name] if each.story in left), lambda each: each.story)
-        tests = [_known(test, list(kept), f"story of {name}")] if test else [[story] for story in kept]
-        if len(kept) - len(tests[0] if tests else ()) < 1 + ("induction" in config.groups and not config.forecast):
-            raise InputError(f"{name} has too few stories left to train on.\nPass more: induction in `text` needs two.")
+        tests = _tests(config, name, list(kept), test)
         used = [recording for repeats in kept.values() for recording in repeats]
         _require_companions(used, config)
         masks = _for_subject(config.mask, name) or find_files([mask.uri for mask in find_masks(used)])
@@ -82,18 +88,32 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
         _require_distinct_test_stories(words, tests)
         job.report_input(InputSummary.of([each.files[0] for each in used], f"the responses of {name}"))
         spoken = sum(len(of_story.texts) for of_story in words.values())
-        job.report_input(InputSummary.of([*dict.fromkeys(each.words for each in used if each.words)], "words", spoken))
-        inputs.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name)))
+        if (heard := (*dict.fromkeys(each.words for each in used if each.words),)) not in said:
+            lasting = any(of_story.durations for of_story in words.values())
+            job.report_input(InputSummary.of(heard, "events that last" if lasting else "words", spoken))
+            said.add(heard)
+        anatomy = _for_subject(config.anatomy, name) or _anatomy_near(used[0])
+        inputs.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name), anatomy))
     return inputs
 
 
 def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs]) -> list[Subject]:
-    """Decode and clean each subject's scans, and return the subjects with their stories timed and split."""
+    """Decode and clean each subject's scans, and return the subjects with their stories timed and split.
+
+    One of several whose responses are all unusable is left out, with a warning.
+    """
+    regions = (
+        read_names(find_files([config.regions_file])[0], config.encoding) if config.regions_file else config.regions
+    )
     masked = {subject.name: subject.masks for subject in inputs if subject.masks}
     masks = dict(zip(masked, job.compute("masks", list(map(_mask_unit, masked.values()))), strict=True))
-    recorded = [(repeats, masks.get(subject.name)) for subject in inputs for repeats in subject.repeats.values()]
-    outputs = job.compute("responses", [_response_unit(config, repeats, mask) for repeats, mask in recorded])
-    texts = {recording.words for repeats, _ in recorded for recording in repeats}
+    units = [
+        _response_unit(_cleaning(config, subject, regions), repeats, masks.get(subject.name))
+        for subject in inputs
+        for repeats in subject.repeats.values()
+    ]
+    outputs = job.compute("responses", units)
+    texts = {recording.words for subject in inputs for recording in chain(*subject.repeats.values())}
     described = [describe_file(file, config.encoding) for file in texts if file]
     job.publish(INPUT_FILES, [*(file for output in outputs for file in output.summary.files), *described])
 
@@ -102,13 +122,60 @@ def prepare(job: Job, config: EncodeConfig, inputs: Sequence[Inputs]) -> list[Su
     for subject in inputs:
         decoded = {story: next(remaining) for story in subject.repeats}
         _check_space(job, subject, decoded)
-        stories, timing = _timed(job, config, subject, decoded)
-        splits = []
-        for test in subject.tests:
-            train = [story for name, story in stories.items() if name not in test]
-            splits.append(Split(train, [stories[name] for name in test], config.folds))
-        subjects.append(Subject(subject.name, stories, decoded, splits, subject.atlas, timing))
+        if is_usable(job, subject.name, decoded):
+            stories, timing = _timed(job, config, subject, decoded)
+            splits = _splits(config, subject, stories)
+            subjects.append(Subject(subject.name, stories, decoded, splits, subject.atlas, subject.anatomy, timing))
+    if not subjects:
+        who = inputs[0].name if len(inputs) == 1 else "every subject"
+        raise InputError(f"every voxel of {who} is NaN or constant in some story.\nCheck the files and --mask.")
+    if not (config.detrend or config.high_pass or config.denoise):
+        warn_of_drift(job, {subject.name: (subject.responses, subject.timing.tr) for subject in subjects})
     return subjects
+
+
+def _tests(config: EncodeConfig, subject: str, stories: list[str], test: Sequence[str]) -> list[list[str]]:
+    """Return the stories that each fit holds out. Without --test they are dealt out to the folds in turn."""
+    if not config.test and len(stories) == 1:
+        if "induction" in config.groups:
+            raise InputError(f"{subject} has one story, and induction needs others to train on.\nLeave it out.")
+        return []
+    folds = len(stories) if config.test else min(config.folds, len(stories))
+    tests = [_known(test, stories, f"story of {subject}")] if test else [stories[fold::folds] for fold in range(folds)]
+    if len(stories) - len(tests[0] if tests else ()) < 1 + ("induction" in config.groups and not config.forecast):
+        remedy = (
+            "Leave out --test to cross-validate within it."
+            if len(stories) == 1
+            else "Pass more: induction in `text` needs two."
+        )
+        raise InputError(f"{subject} has too few stories left to train on.\n{remedy}")
+    return tests
+
+
+def _splits(config: EncodeConfig, inputs: Inputs, stories: Mapping[str, Story]) -> list[Split]:
+    if inputs.tests:
+        return [
+            Split(
+                [each for name, each in stories.items() if name not in test],
+                [*map(stories.__getitem__, test)],
+                config.folds,
+            )
+            for test in inputs.tests
+        ]
+    (story,) = stories.values()
+    rows = story.timing.rows
+    blocks = [Block(number, config.folds, config.gap) for number in range(config.folds)]
+    if min(rows, *(len(block.trained(rows)) for block in blocks)) < _FEWEST_ROWS * config.folds:
+        raise InputError(
+            f"the {rows} volumes of {inputs.name} are too few for {config.folds} blocks with a gap of {config.gap}.\n"
+            "Pass fewer --folds, or a smaller --gap."
+        )
+    return [Split([story], [story], config.folds, block) for block in blocks]
+
+
+def _anatomy_near(recording: Recording) -> list[InputFile]:
+    found = names.is_nifti(recording.files[0]) and folders.anatomy(recording.location, recording.home)
+    return find_files([found.uri]) if found else []
 
 
 def _known(wanted: Sequence[str], known: Sequence[str], kind: str) -> list[str]:
@@ -130,7 +197,7 @@ def _require_companions(recordings: Sequence[Recording], config: EncodeConfig) -
             f"Stories without words: {len({each.story for each in lone})}.\n"
             "Add them, pair the files with --pairs, or choose stories with --exclude or --train."
         )
-    if config.confounds and (lone := [each for each in recordings if not each.confounds]):
+    if (config.confounds or config.denoise) and (lone := [each for each in recordings if not each.confounds]):
         raise InputError(f"{lone[0].location} has no table of confounds.\nPut one beside it, or name it in --pairs.")
 
 
@@ -159,10 +226,19 @@ def _mask_unit(files: Sequence[InputFile]) -> Unit[responses.MaskSummary]:
     return Unit(unit_key(responses.MASKING, _versions(files)), partial(responses.write_mask, files))
 
 
-def _response_unit(config: EncodeConfig, repeats: Sequence[Recording], mask: responses.Mask | None) -> Unit[Any]:
-    tables = [(r.confounds.uri, r.confounds.fingerprint()) for r in repeats if r.confounds and config.confounds]
-    settings = responses.CLEANING, mask, config.trimmed, config.confounds, tables
-    work = partial(responses.write_responses, repeats, mask, config.trimmed, config.confounds)
+def _cleaning(config: EncodeConfig, inputs: Inputs, regions: Sequence[str]) -> responses.Cleaning:
+    """A setting that does not bear on these files is left out, so that it is not in their keys."""
+    tr = (config.stated_timing[0] or agreed_tr(_trs_beside(inputs))) if config.high_pass else None
+    is_text = any(each.files[0].suffix in TEXT_SUFFIXES for each in chain(*inputs.repeats.values()))
+    encoding = config.encoding if is_text else None
+    return config.fill(responses.Cleaning, trim=config.trimmed, tr=tr, regions=tuple(regions), encoding=encoding)
+
+
+def _response_unit(
+    cleaning: responses.Cleaning, repeats: Sequence[Recording], mask: responses.Mask | None
+) -> Unit[Any]:
+    settings = responses.CLEANING, mask, *cleaning.key_for(repeats)
+    work = partial(responses.write_responses, repeats, mask, cleaning)
     return Unit(unit_key(settings, [_versions(recording.files) for recording in repeats]), work)
 
 
@@ -187,9 +263,7 @@ def _timed(
     if not tr:
         headers = {file: stated for output in decoded.values() for file, stated in output.summary.trs.items()}
         sources = {f"the header of {file}": stated for file, stated in headers.items()}
-        sources |= {words.place: words.tr for words in inputs.words.values()}
-        sidecars = (names.sidecar_number(each.location, "RepetitionTime") for each in chain(*inputs.repeats.values()))
-        tr = agreed_tr(sources | {file: stated for stated, file in filter(None, sidecars)})
+        tr = agreed_tr(sources | _trs_beside(inputs))
     stories = {}
     rows: list[Row] = []
     for name, repeats in inputs.repeats.items():
@@ -206,6 +280,9 @@ def _timed(
             job.warn("words by volume stay in the rows that their tables give, whatever the audio onset.")
         onset = (words.audio_onset if words.rows else onset) or 0.0
         timing = Timing(tr, onset, summary.volumes, config.trimmed, None if words.rows else _start_time(repeats))
+        # One filter over both features and responses makes the blocks of a run alike, which scores r = 0.02 on nothing.
+        if inputs.tests:
+            timing = replace(timing, detrend=config.detrend, high_pass=config.high_pass)
         timing.check(words, repeats[0].location.uri, config.slack)
         at = timing.positions(words)
         counts = {"words": len(at), "words_before": int((at < 0).sum()), "words_after": int((at >= timing.rows).sum())}
@@ -216,6 +293,13 @@ def _timed(
     totals = {name: sum(row[name] for row in rows) for name in ("rows", "words", "words_before", "words_after")}
     onsets = sorted({row["audio_onset"] for row in rows})
     return stories, TimingSummary(inputs.name, len(rows), tr, config.trimmed, [onsets[0], onsets[-1]], **totals)
+
+
+def _trs_beside(inputs: Inputs) -> dict[str, float | None]:
+    """Return the TR that each table of words and each sidecar gives."""
+    sidecars = (names.sidecar_number(each.location, "RepetitionTime") for each in chain(*inputs.repeats.values()))
+    of_words = {words.place: words.tr for words in inputs.words.values()}
+    return of_words | {file: stated for stated, file in filter(None, sidecars)}
 
 
 def _start_time(repeats: Sequence[Recording]) -> float | None:

@@ -7,6 +7,8 @@ from spanwise.tasks.rows import Row
 
 _HEARD = {"subject": TEXT, "setting": TEXT, "story": TEXT}
 _MODEL = {**_HEARD, "model": TEXT}
+_PLACE = {**dict.fromkeys("ijk", INT), **dict.fromkeys("xyz", FLOAT), "structure": TEXT, "vertex": INT, "region": TEXT}
+_TEST = {**INTERVAL, "t": FLOAT, "p": FLOAT, "q": FLOAT}
 
 VOXEL_SCORES = Table(
     "voxel_scores",
@@ -18,11 +20,39 @@ VOXEL_SCORES = Table(
     ceiling=FLOAT,
     r_normalised=FLOAT,
     cv_r2=FLOAT,
-    **dict.fromkeys("ijk", INT),
-    **dict.fromkeys("xyz", FLOAT),
-    structure=TEXT,
-    vertex=INT,
+    **_PLACE,
+)
+
+POOLED_SCORES = Table(
+    "pooled_scores", subject=TEXT, setting=TEXT, model=TEXT, voxel=INT, stories=INT, r=FLOAT, p=FLOAT, q=FLOAT, **_PLACE
+)
+
+GROUP_SCORES = Table(
+    "group_scores",
+    setting=TEXT,
+    model=TEXT,
     region=TEXT,
+    subjects=INT,
+    r=FLOAT,
+    **_TEST,
+    ceiling=FLOAT,
+    ceiling_upper=FLOAT,
+)
+
+GROUP_DIFFERENCES = Table(
+    "group_differences",
+    setting=TEXT,
+    model=TEXT,
+    against=TEXT,
+    subjects=INT,
+    difference=FLOAT,
+    **INTERVAL,
+    t=FLOAT,
+    p=FLOAT,
+)
+
+LAYER_SCORES = Table(
+    "layer_scores", subject=TEXT, setting=TEXT, layer=INT, r=FLOAT, **INTERVAL, cv_r2=FLOAT, chosen=INT
 )
 
 ENCODING_SCORES = Table(
@@ -83,3 +113,8 @@ class EncodeSummary:
     differences: list[Row]
     voxels_left_out: dict[str, int]
     saved: list[str] | None = None
+    cross_validation: str | None = None  # How it was done, if no --test was given.
+    subjects_left_out: list[str] | None = None
+    group: list[Row] | None = None
+    group_differences: list[Row] | None = None
+    layers: list[Row] | None = None

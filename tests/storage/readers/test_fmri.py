@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from collections import Counter
 
 import h5py
@@ -9,19 +10,22 @@ import nibabel
 import numpy as np
 import pytest
 from nibabel import cifti2, gifti
+from nilearn.signal import clean
 from praatio import textgrid
 
 from spanwise import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.readers.fmri import names
+from spanwise.storage.readers.fmri import folders, names
 from spanwise.storage.readers.fmri.companions import read_confounds, read_regions, read_vectors
 from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
 from spanwise.storage.readers.fmri.scans import read_mask, read_scan
 from spanwise.storage.readers.fmri.spaces import load_space
 from spanwise.storage.readers.fmri.textgrid import read_word_tier
+from spanwise.storage.readers.fmri.time_courses import read_names
 from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.tasks.fmri import responses
+from spanwise.tasks.fmri.drift import slow_share
 from spanwise.tasks.fmri.timing import Timing, agreed_tr
 from tests.support.files import saved
 from tests.support.planted import attempt_in
@@ -39,11 +43,13 @@ def words_in(path, **settings):
     return read_words(found(path)[0], WordReading(**settings), Counter())
 
 
-def stored(folder, *paths, mask=None, confounds=None, trim=(0, 0)):
+def stored(folder, *paths, mask=None, confounds=None, **cleaning):
     table = confounds and Location.parse(confounds)
     recordings = [Recording("s", "story", "", tuple(found(path)), None, confounds=table) for path in paths]
     attempt = attempt_in(folder / "units")
-    return attempt.commit(responses.write_responses(recordings, mask, trim, ["*"] if confounds else [], attempt))
+    patterns = ["*"] if confounds and "denoise" not in cleaning else []
+    cleaning = responses.Cleaning(confounds=patterns, **cleaning)
+    return attempt.commit(responses.write_responses(recordings, mask, cleaning, attempt))
 
 
 def test_one_textgrid_in_three_forms_and_two_encodings(tmp_path):
@@ -183,20 +189,20 @@ def test_every_format_gives_the_same_values_and_takes_its_own_maps_as_atlases(tm
 
 
 def test_bad_voxels_whole_numbers_and_confounds(tmp_path):
-    clean = responses.read_voxels(stored(tmp_path, write_nifti(tmp_path / "whole.nii", VALUES)))
+    plain = responses.read_voxels(stored(tmp_path, write_nifti(tmp_path / "whole.nii", VALUES)))
     spoiled = VALUES.astype(np.float32)
     spoiled[0, 0, 0, 3] = np.nan
     spoiled[0, 0, 1] = 0.1
     output = stored(tmp_path, write_nifti(tmp_path / "spoiled.nii", spoiled))
     assert np.flatnonzero(~np.load(output.local(responses.VALID))).tolist() == [0, 1]
-    assert np.array_equal(responses.read_voxels(output, range(2, 24)), clean[:, 2:])
+    assert np.array_equal(responses.read_voxels(output, range(2, 24)), plain[:, 2:])
 
     drift = np.arange(12.0) ** 2
     (tmp_path / "c.tsv").write_text("a\tb\nn/a\t0\n" + "".join(f"{value}\t0\n" for value in drift[1:]))
     drift[0] = drift[1:].mean()
     assert read_confounds(found(tmp_path / "c.tsv")[0], ["a"])[:, 0] == pytest.approx(drift)
     design = np.c_[np.ones(12), drift][1:]
-    residuals = clean[1:] - design @ np.linalg.lstsq(design, clean[1:])[0]
+    residuals = plain[1:] - design @ np.linalg.lstsq(design, plain[1:])[0]
     cleaned = responses.read_voxels(stored(tmp_path, tmp_path / "whole.nii", confounds=tmp_path / "c.tsv", trim=(1, 0)))
     assert cleaned == pytest.approx(residuals / residuals.std(0), abs=1e-5)
 
@@ -228,7 +234,8 @@ def test_tables_of_vectors(tmp_path):
 def paired(folder, listed):
     for name in listed:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"onset\tword\n1\t{'other' if 'read_run-2' in name else 'word'}\n")
+        words = f"onset\tword\n1\t{'other' if re.search('read_run-2|run002', name) else 'word'}\n"
+        (folder / name).write_text("1.5 2\n3 4\n" if name.endswith((".txt", "timeseries.tsv")) else words)
     return pair_by_name(found(folder), found(folder), lambda file: words_in(file.location))
 
 
@@ -324,3 +331,149 @@ def test_a_brain_mask_beside_cifti_is_not_its_mask(tmp_path):
     saved(tmp_path / "sub-1_task-a_desc-brain_mask.nii.gz", b"")
     scan = saved(tmp_path / "sub-1_task-a_space-fsLR_den-91k_bold.dtseries.nii", b"")
     assert find_masks([Recording("1", "a", "", (scan,), None)]) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "regions"),
+    [
+        ("a.txt", "   1.5e+00   2.0\n   NaN   -4.25\n\n", ["region_1", "region_2"]),
+        ("a.1D", "# AFNI\n1.5 2\nnan -4.25\n", ["region_1", "region_2"]),
+        ("a.tsv", "1.5\t2\t\nn/a\t-4.25\t\n", ["region_1", "region_2"]),
+        ("a.txt", 'LIFG "left ATL"\r\n1.5 2\r\nNA -4.25\r\n', ["LIFG", "left ATL"]),
+        ("a.tsv", "time\tL.IFG\tleft ATL\n0\t1.5\t2\n2\tn/a\t-4.25\n", ["L.IFG", "left ATL"]),
+        ("a.csv", ",LIFG,LATL\n0,1.5,2\n1,,-4.25\n", ["LIFG", "LATL"]),
+        ("a.csv", "LIFG;LATL\n1,5;2\n;-4,25\n", ["LIFG", "LATL"]),
+        ("a.txt", "1,5 2\nNaN -4,25\n", ["region_1", "region_2"]),
+        ("a.tsv", "1001\t1002\n1.5\t2\nn/a\t-4.25\n", ["1001", "1002"]),
+    ],
+)
+def test_time_courses_in_text(tmp_path, name, text, regions):
+    scan = read_scan([saved(tmp_path / name, text)])
+    assert scan.repeats[0] == pytest.approx(np.array([[1.5, 2], [np.nan, -4.25]]), nan_ok=True)
+    assert scan.space.coordinates() == load_space(scan.space.template()).coordinates() == {"region": regions}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 2\n3\n4 5\n", "line 2: 1 fields, but the header has 2"),
+        ("1 2\n\n3 x\n4 5\n", "line 3: the field 'region_2' is 'x', not a number"),
+        ("a\tb\n1\t2\n\t\n3\t4\n", "line 3: a volume has no values"),
+        ("a a\n1 2\n", "the header has 'a' twice"),
+        ("a b\n", "has no numbers"),
+        ("\n", "is empty"),
+    ],
+)
+def test_bad_time_courses_are_placed(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read_scan([saved(tmp_path / "a.txt", text)])
+
+
+def test_regions_are_named_by_a_list_or_a_table(tmp_path):
+    for text in ("left ATL\nLIFG\n\n", "index\tname\n1\tleft ATL\n2\tLIFG\n"):
+        assert read_names(saved(tmp_path / "names.tsv", text), None) == ["left ATL", "LIFG"]
+    scan = write_hdf5(tmp_path / "a.hf5", VALUES[0, 0].T)
+    assert responses.read_space(stored(tmp_path, scan, regions=("a", "b"))).names == ["a", "b"]
+    with pytest.raises(InputError, match="has 2 columns, but --regions has 3 names"):
+        stored(tmp_path, scan, regions=("a", "b", "c"))
+
+
+def test_blocks_last_and_speech_does_not(tmp_path):
+    blocks = write_events(tmp_path / "a.tsv", [(15, 37.5, "Scrambled Pictures"), (40, 40, "press"), (41, 41, "press")])
+    words = words_in(blocks, durations="auto")
+    assert (words.texts[0], words.seconds, words.durations) == ("scrambled pictures", (26.25, 40, 41), (22.5, 0, 0))
+    assert words_in(blocks, durations="ignore").durations is None
+    speech = write_events(
+        tmp_path / "b.tsv", [*story_words(0, 20), (41, 44, "well"), (45, 50, "a whole long sentence")]
+    )
+    assert words_in(speech, durations="auto") == words_in(speech, durations="ignore")
+    assert words_in(speech, durations="use").key != words_in(speech).key
+    Timing(2, 0, 50).check(Words(("a",), (50,), durations=(80,)), "the scan", 30)
+
+
+def test_drifts_and_motion_go_as_in_nilearn(tmp_path):
+    random = np.random.default_rng(0)
+    values = (random.normal(size=(2, 2, 1, 120)).cumsum(axis=-1) + 500).astype(np.float32)
+    motion = random.normal(size=(120, 6))
+    np.savetxt(tmp_path / "rp_a.txt", motion)
+    scan = write_nifti(tmp_path / "a.nii", values, 2500, "msec")
+    raw = values.reshape(4, -1).T.astype(float)
+    cleaned = responses.read_voxels(
+        stored(tmp_path, scan, confounds=tmp_path / "rp_a.txt", detrend=True, high_pass=0.01)
+    )
+    expected = clean(raw, confounds=motion, detrend=True, filter="cosine", high_pass=0.01, t_r=2.5, standardize=None)
+    assert cleaned == pytest.approx(expected / expected.std(axis=0), abs=1e-3)
+    assert slow_share(raw, 2.5)[0] > 0.5 > 0.001 > slow_share(cleaned, 2.5)[0]
+    assert slow_share(random.normal(size=(400, 99)), 2) == pytest.approx((0.03, 0.03), abs=0.005)
+    with pytest.raises(InputError, match="over half of all frequencies"):
+        stored(tmp_path, scan, high_pass=0.128)
+    with pytest.raises(InputError, match="needs the TR"):
+        stored(tmp_path, write_hdf5(tmp_path / "a.hf5", raw), high_pass=0.01)
+
+
+def test_each_strategy_takes_out_its_own_confounds(tmp_path):
+    random = np.random.default_rng(0)
+    motion = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
+    endings = ("", "_derivative1", "_power2", "_derivative1_power2")
+    listed = [name + ending for name in (*motion, "csf", "white_matter") for ending in endings]
+    columns = {name: random.normal(size=90) for name in (*listed, "cosine00", "a_comp_cor_00", "global_signal")}
+    columns |= {
+        "framewise_displacement": np.eye(90)[40],
+        "std_dvars": np.ones(90),
+        "non_steady_state_outlier00": np.eye(90)[0],
+    }
+    table = tmp_path / "sub-1_task-a_desc-confounds_timeseries.tsv"
+    np.savetxt(table, np.column_stack([*columns.values()]), delimiter="\t", header="\t".join(columns), comments="")
+    scan = write_hdf5(tmp_path / "a.hf5", random.normal(size=(90, 1)))
+    with pytest.raises(InputError, match="does not serve --denoise compcor"):
+        stored(tmp_path, scan, confounds=table, denoise="compcor")
+    saved(table.with_suffix(".json"), json.dumps({"a_comp_cor_00": {"Mask": "combined", "Method": "aCompCor"}}))
+    probes = ("rot_z_power2", "cosine00", "csf", "csf_power2", "a_comp_cor_00", "global_signal")
+    for strategy, removed, censored in (
+        ("simple", {"csf"}, [0]),
+        ("scrubbing", {"csf", "csf_power2"}, [0, 40]),
+        ("compcor", {"a_comp_cor_00"}, [0]),
+    ):
+        cleaned = responses.read_voxels(stored(tmp_path, scan, confounds=table, denoise=strategy))[:, 0]
+        assert {name for name in probes if abs(cleaned @ columns[name]) < 1e-3} == {*probes[:2], *removed}
+        assert np.flatnonzero(np.abs(cleaned) < 1e-6).tolist() == censored
+
+
+def test_runs_in_folders_of_their_own_are_one_subjects(tmp_path):
+    files = ("bold_25mm.nii.gz", "bold_events.tsv", "bold_moest.txt")
+    listed = [f"sub{n}/BOLD/task1_run00{run}/{file}" for n in (1, 2) for run in (1, 2, 3) for file in files]
+    others = ["sub1/anatomy/lowres.nii.gz", "sub1/masks/25mm/brain.nii.gz", "sub1/masks/25mm/gray.nii.gz"]
+    recordings = paired(tmp_path, [*listed, *others])
+    runs = [("task1_run001", ""), ("task1_run001", "task1_run003"), ("task1_run002", "")]
+    assert [(r.subject, r.story, r.repeat) for r in recordings] == [
+        (who, *run) for who in ("sub1", "sub2") for run in runs
+    ]
+    assert all(each.words.location.parent == each.confounds.parent == each.location.parent for each in recordings)
+    assert [mask.name for mask in find_masks(recordings)] == ["brain.nii.gz"]
+    assert folders.anatomy(recordings[0].location, recordings[0].home).name == "lowres.nii.gz"
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        (["r/s18-timecourses.txt", "r/s23-timecourses.txt", "r/README.md"], [("s18", "tale"), ("s23", "tale")]),
+        (["r/ann.txt", "r/bob_rep1.txt", "r/bob_rep2.txt"], [("ann", "tale"), ("bob", "tale"), ("bob", "tale")]),
+        (["ann/bold.nii", "bob/bold.nii"], [("ann", "tale"), ("bob", "tale")]),
+        (["ann/run1.nii", "ann/run2.nii"], [("ann", "tale"), ("ann", "tale")]),
+        (["ann/tale/bold.nii", "bob/tale/bold.nii"], [("ann", "tale"), ("bob", "tale")]),
+        (["ann/run1/tale.nii", "ann/run2/x.nii"], [("ann", "run2"), ("ann", "tale")]),
+        ([f"sub-{n}_task-a_atlas-B_timeseries.tsv" for n in (1, 2)], [("1", "a"), ("2", "a")]),
+    ],
+)
+def test_one_file_of_words_serves_everybody(tmp_path, listed, expected):
+    recordings = paired(tmp_path, [*listed, "words/tale.tsv"])
+    assert [(each.subject, each.story) for each in recordings] == expected
+    assert all(bool(each.words) == (each.story != "run2") for each in recordings)
+
+
+def test_the_anatomy_of_bids_is_in_the_scans_space(tmp_path):
+    for name in ("desc-preproc_T1w", "space-MNI_desc-preproc_T1w", "space-MNI_dseg"):
+        saved(tmp_path / f"sub-1/anat/sub-1_{name}.nii.gz", b"")
+    scans = [tmp_path / f"sub-1/ses-1/func/sub-1_task-a_space-{space}_bold.nii" for space in ("T1w", "MNI", "other")]
+    images = [folders.anatomy(saved(scan, b"").location, None) for scan in scans]
+    assert [image and image.name[6:-7] for image in images] == ["desc-preproc_T1w", "space-MNI_desc-preproc_T1w", None]

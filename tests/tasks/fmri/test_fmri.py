@@ -1,7 +1,8 @@
 """Ridge, its statistics, and the features of words and of matches, against slow oracles."""
 
 from collections import Counter
-from itertools import permutations
+from dataclasses import replace
+from itertools import permutations, product
 
 import numpy as np
 import pytest
@@ -9,14 +10,17 @@ import torch
 import transformers as hf
 from himalaya.ridge import RidgeCV, solve_group_ridge_random_search
 from scipy import sparse
+from scipy.spatial.distance import cosine
+from sklearn.decomposition import PCA
 from sklearn.model_selection import PredefinedSplit
 
 from spanwise.storage.readers.fmri.words import Words
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.tasks.fmri import groups, matching, responses, statistics
+from spanwise.tasks.fmri import groups, matching, products, released, responses, statistics
+from spanwise.tasks.fmri.expectations import unit_rows
 from spanwise.tasks.fmri.features import Story
-from spanwise.tasks.fmri.plan import CONTROLS, Models, Split, weightings
-from spanwise.tasks.fmri.ridge import FoldedDesign, cross_validate
+from spanwise.tasks.fmri.plan import CONTROLS, Block, Models, Split, weightings
+from spanwise.tasks.fmri.ridge import GramRidge, decompose
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.workflows.encode.config import FeaturesConfig
 from spanwise.workflows.encode.sources import open_features
@@ -32,14 +36,23 @@ def story(seed, volumes=40, onset=0.0):
     return Story(f"story{seed}", heard, Timing(2, onset, volumes))
 
 
-def solve(features, targets, folds, scales):
+def solve(features, targets, folds, weighting=(1.0,), widths=None):
     """Return each voxel's errors by penalty, and a function from penalties to weights."""
-    features = torch.tensor(features).float()
-    targets = torch.tensor(targets).float()
-    *bases, last = FoldedDesign(features, torch.tensor(folds)).bases(torch.tensor(scales))
-    products = torch.stack([features[folds == fold].T @ targets[folds == fold] for fold in range(len(bases))])
-    errors = cross_validate(bases, products, torch.tensor(PENALTIES).float()).numpy()
-    return errors, lambda penalties: last.weights(products.sum(0), torch.tensor(penalties).float()).numpy()
+    x, y, penalties = (torch.tensor(each).float() for each in (features, targets, PENALTIES))
+    (ridge,) = decompose(x, torch.tensor(folds), widths or [x.shape[1]], torch.tensor([[*weighting]]), penalties)
+    products = torch.stack([x[folds == fold].T @ y[folds == fold] for fold in np.unique(folds)])
+    given = [products] if isinstance(ridge, GramRidge) else [x, y]
+    return ridge.errors(given[-1]).numpy(), lambda best: ridge.weights(*given, torch.tensor(best).float()).numpy()
+
+
+def refitted_errors(features, targets, folds):
+    """Fit each fold at each penalty anew, in float64."""
+    errors = np.zeros((len(PENALTIES), targets.shape[1]))
+    for (number, penalty), fold in product(enumerate(PENALTIES), np.unique(folds)):
+        x, y = features[folds != fold], targets[folds != fold]
+        weights = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T @ y)
+        errors[number] += ((targets[folds == fold] - features[folds == fold] @ weights) ** 2).sum(0)
+    return errors - (targets**2).sum(0)
 
 
 def problem(rows, columns, folds=4):
@@ -52,17 +65,41 @@ def problem(rows, columns, folds=4):
 @pytest.mark.parametrize(("rows", "columns"), [(200, 20), (120, 80), (60, 50), (40, 90)])
 def test_ridge_agrees_with_himalaya_tall_and_wide(rows, columns):
     features, targets, folds = problem(rows, columns)
-    errors, weights = solve(features, targets, folds, np.ones(columns))
+    errors, weights = solve(features, targets, folds)
     oracle = RidgeCV(PENALTIES, cv=PredefinedSplit(folds), solver_params={"warn": False}).fit(features, targets)
     assert PENALTIES[errors.argmin(0)] == pytest.approx(oracle.best_alphas_)
     assert errors.min(0) + (targets**2).sum(0) == pytest.approx(-rows * oracle.cv_scores_, rel=1e-3)
     assert weights(oracle.best_alphas_) == pytest.approx(oracle.coef_, abs=1e-3)
 
 
-def test_banded_ridge_agrees_with_himalaya():
-    features, targets, folds = problem(160, 30)
+@pytest.mark.parametrize("kind", ["equal variances", "few directions, tall", "few directions, wide", "steep, wide"])
+def test_held_out_errors_are_those_of_refitting_awkward_designs(kind):
+    random = np.random.default_rng(0)
+    normal = random.normal
+    features = {
+        "equal variances": np.tile(np.eye(6), (15, 1)),
+        "few directions, tall": normal(size=(90, 4)) @ normal(size=(4, 30)),
+        "few directions, wide": normal(size=(90, 4)) @ normal(size=(4, 120)),
+        "steep, wide": normal(size=(90, 120)) * np.geomspace(10, 0.01, 120),
+    }[kind]
+    targets = features @ normal(size=(features.shape[1], 5)) / features.std() / 9 + normal(size=(90, 5))
+    folds = np.repeat([1, 0, 2, 0], [18, 12, 30, 30])
+    assert solve(features, targets, folds)[0] == pytest.approx(
+        refitted_errors(features, targets, folds), abs=0.05, rel=1e-3
+    )
+
+
+def test_large_products_are_torchs_own():
+    left, right = torch.randn(2, 600, 600, generator=torch.Generator().manual_seed(0))
+    assert torch.allclose(products.product(left.T, right[:, :500]), left.T @ right[:, :500], atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Solving banded ridge is slower")
+@pytest.mark.parametrize("rows", [160, 24])
+def test_banded_ridge_agrees_with_himalaya(rows):
+    features, targets, folds = problem(rows, 30)
     tried = weightings(("first", "second"), 6, 0)
-    fits = [solve(features, targets, folds, np.repeat(np.sqrt(weighting), [10, 20])) for weighting in tried]
+    fits = [solve(features, targets, folds, weighting, [10, 20]) for weighting in tried]
     weighting, penalty = np.divmod(np.vstack([errors for errors, _ in fits]).argmin(0), len(PENALTIES))
     ours = np.array([weights(PENALTIES[penalty]) for _, weights in fits])[weighting, :, np.arange(12)].T
     options = {"cv": PredefinedSplit(folds), "return_weights": True, "progress_bar": False}
@@ -77,7 +114,7 @@ def test_a_repeated_and_an_empty_column_in_float32():
     features, targets, folds = problem(3000, 20)
     features = np.c_[features, features[:, 3], np.zeros(3000)].astype(np.float32).astype(np.float64)
     exact = np.linalg.solve(features.T @ features + np.eye(22), features.T @ targets)
-    assert solve(features, targets, folds, np.ones(22))[1](np.ones(12)) == pytest.approx(exact, abs=1e-3)
+    assert solve(features, targets, folds)[1](np.ones(12)) == pytest.approx(exact, abs=1e-3)
 
 
 def test_permutations_match_a_count_over_every_order():
@@ -124,6 +161,24 @@ def test_folds_are_whole_stories_or_long_blocks():
     assert Split(split.train[:1], split.test, 5).row_folds().tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
 
 
+def test_the_blocks_of_one_run_cover_it_and_train_beyond_the_gap():
+    splits = [Split([story(0, 53)], [story(0, 53)], 3, Block(number, 5, 4)) for number in range(5)]
+    assert np.concatenate([split.used(1) for split in splits]).tolist() == list(range(53))
+    for split in splits:
+        far = [row for row in range(53) if np.abs(row - split.used(1)).min() > 4]
+        assert (split.used(0).tolist(), len(split.row_folds())) == (far, len(far))
+
+
+@pytest.mark.parametrize("duration", [0, 0.7, 2, 22.5])
+def test_an_event_that_lasts_is_the_mean_of_its_instants(duration):
+    timing = Timing(2.5, -3, 30, (2, 0))
+    found = timing.resampler(Words(("a", "b"), (30, 60), durations=(duration, 1))).toarray()[:, 0]
+    instants = 30 + np.linspace(-0.5, 0.5, 2001) * duration
+    expected = timing.resampler(Words(("a",) * 2001, tuple(instants))).toarray().mean(axis=1) * max(1, duration / 2.5)
+    assert found == pytest.approx(expected, abs=0.01)
+    assert duration < 20 or found[6:11] == pytest.approx(1, abs=0.03)
+
+
 def test_induction_and_its_controls_search_on_equal_terms():
     models = Models(("rate", "embedding", "induction"), forecast=True)
     for control in ((*models.words, name) for name in CONTROLS):
@@ -144,6 +199,9 @@ def test_a_words_state_reads_no_later_word_and_its_embedding_is_the_models(tmp_p
     ids = [int(word[1:]) for word in heard.words.texts]
     assert opened["embedding"].values(heard) == pytest.approx(network.wte.weight[ids].detach().numpy())
     states = opened["llm"].values(heard)
+    by_layer = opened["llm"].by_layer(heard, [0, 1])
+    assert np.array_equal(by_layer[1], states)
+    assert np.array_equal(by_layer[0], replace(opened["llm"], layer=0).values(heard))
     end = opened["llm"].model.tokenizer.end_of_text
     for word, first in ((0, 0), (15, 0), (16, 12), (28, 24), (len(ids) - 1, (len(ids) - 5) // 12 * 12)):
         expected = network(torch.tensor([[end, *ids[first : word + 1]]]), output_hidden_states=True).hidden_states[1]
@@ -166,6 +224,48 @@ def test_expectations_are_gims_own_distributions(tmp_path, tiny_teacher, fuzzy):
             weights[ids[at]] += np.exp((vectors[end - 1] @ vectors[at - 1] - 1) / 0.1)
         expected = np.array(list(weights.values()))
         assert found[end - 1, list(weights)] == pytest.approx(expected / np.linalg.norm(expected), abs=1e-3)
+
+
+def test_released_expectations_forget_every_64_words_and_shuffle_only_their_order(tmp_path):
+    plain = opened_in(tmp_path, FeaturesConfig.parse({}), ["induction"])
+    opened = plain.as_released(0)
+    texts = tuple(np.random.default_rng(0).choice(["a", "cat", "sat", "on"], 129).tolist())
+
+    def values(source, words):
+        return source.values(Story("", Words(words), Timing(2, 0, 9))).toarray()
+
+    is_repeat = np.array([word in texts[64:at] for at, word in enumerate(texts[64:128], 64)])
+    expected = values(plain.expectations, texts[64:128]) * is_repeat[:, None]
+    assert np.array_equal(values(opened.expectations, texts)[64:128], expected)
+    shuffled = opened.shuffled.key(Story("", Words(texts), Timing(2, 0, 9)))[2]
+    assert Counter(shuffled) == Counter(texts)
+    assert tuple(shuffled) != texts
+    assert np.array_equal(values(opened.shuffled, texts), values(opened.expectations, tuple(shuffled)))
+
+
+def test_the_released_matcher_word_by_word_and_its_pull_to_the_recent_past():
+    heard = story(0, 60)
+    volumes = [int(second // 2) for second in heard.words.seconds]
+    vectors = np.random.default_rng(0).normal(size=(len(volumes), 5))
+    similar = np.zeros((len(volumes), len(volumes)))
+    for word, volume in enumerate(volumes):
+        for earlier in range(volumes.index(volume - 3) if volume - 3 in volumes else 0):
+            similar[word, earlier] = 1 - cosine(vectors[word], vectors[earlier])
+    x = np.arange(60)[:, None] + 0.5 - np.array(heard.words.seconds) / 2
+    by_volume = (np.sinc(x) * np.sinc(x / 3) * (np.abs(x) < 3) @ similar).round(5)
+    strong = by_volume.max(axis=1) >= np.percentile(by_volume.max(axis=1), 20)
+    expected = np.where(strong, np.array(volumes)[by_volume.argmax(axis=1)], -1)
+    assert released.best_earlier_words(heard, vectors).moments[:, 0].tolist() == expected.tolist()
+
+    moments = released.best_earlier_words(heard, np.ones((len(volumes), 1))).moments[:, 0]
+    assert np.mean(np.isin((np.arange(60) - moments)[moments >= 0], [4, 5, 6])) > 0.6
+
+
+def test_the_released_vectors_have_the_cosines_of_principal_components():
+    shares = np.random.default_rng(0).dirichlet(np.ones(8), 30)
+    found = released.centred(unit_rows(sparse.csr_array(shares)))
+    expected = PCA().fit_transform(shares)
+    assert found @ found.T == pytest.approx(expected @ expected.T, abs=1e-5)
 
 
 def matched(tmp_path, work, *settings):
