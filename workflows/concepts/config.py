@@ -65,6 +65,15 @@ class ConceptsConfig(DeviceConfig):
     offset_unit: Annotated[OffsetUnit | None, ADDED] = Field(
         None, description="What the offsets of spans count. Default: code-points, unless the spans then cut words."
     )
+    span_label: Annotated[Text | None, ADDED] = Field(
+        None, description="The concept of the spans that have no label, such as lists of offsets. Default: span."
+    )
+    background: Annotated[Names, ADDED] = Field(
+        [], description="The masks' values or classes that are no concept, or none. Default: 0, unless it is named."
+    )
+    ignore: Annotated[Names, ADDED] = Field(
+        [], description="The masks' values or classes that are unlabelled, beside 255 and one called void."
+    )
     seed: Seed = Field(0, description="Seeds the splits that are made, the clusters, the explainers and the intervals.")
 
     @model_validator(mode="after")

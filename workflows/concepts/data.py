@@ -22,7 +22,7 @@ from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 
 STAGE = "activations"
-INSPECTION = Algorithm("inspecting images", 0)
+INSPECTION = Algorithm("inspecting images", 1)
 
 _IMAGES_TO_INSPECT = 256
 
@@ -61,9 +61,14 @@ def inspect_images(job: Job, dataset: Dataset, reading: Reading) -> Files:
     for batch in batches(samples, _IMAGES_TO_INSPECT):
         key = unit_key(INSPECTION, reading.skip_bad_records, list(map(_file_versions, batch)))
         units.append(Unit(key, partial(_inspect, batch, reading.skip_bad_records)))
-    results = iter(each for output in job.compute("images", units) for each in output.summary.images)
-    names = dataset.mask_names
-    files = [[inspected(each, read, names) for each in file if (read := next(results))] for file in dataset.files]
+    inspections = [each for output in job.compute("images", units) for each in output.summary.images]
+    values = {value for each in inspections if each for mask in each["masks"] for value in mask["values"]}
+    classes = dataset.mask_classes
+    classes.require_known(values, set[str]().union(*(sample.concepts for sample in samples)))
+    if doubt := classes.doubt(values if any(mask.concept is None for each in samples for mask in each.masks) else ()):
+        job.warn(doubt)
+    results = iter(inspections)
+    files = [[inspected(each, read, classes) for each in file if (read := next(results))] for file in dataset.files]
     reading.left_out.update(["bad"] * (len(samples) - sum(map(len, files))))
     return files
 

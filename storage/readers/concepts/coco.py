@@ -14,13 +14,30 @@ from spanwise.storage.readers.formats.values import as_text
 
 Item = TypeVar("Item")
 
-_OTHER_TASK = re.compile(r"(captions|person_keypoints|image_info|stuff|panoptic)_.*\.json")
+_OTHER_TASK = re.compile(r".*/((captions|person_keypoints|image_info|stuff|panoptic)_[^/]*\.json|deprecated-[^/]*/.*)")
+_YEAR = re.compile(r"20\d\d")  # Every official folder of images has one in its name.
+_OFFICIAL = re.compile(r"instances_((?:train|val)20\d\d)\.json")
 
 
 def without_other_tasks(files: Sequence[InputFile]) -> list[InputFile]:
     """Return `files` without COCO's captions, keypoints and the like, where its instances are among them."""
     has_instances = any(file.location.name.startswith("instances_") for file in files)
-    return [file for file in files if not (has_instances and _OTHER_TASK.match(file.location.name))]
+    return [file for file in files if not (has_instances and _OTHER_TASK.fullmatch(file.location.uri))]
+
+
+def without_absent_images(files: Sequence[InputFile], images: Sequence[InputFile], reading: Reading) -> list[InputFile]:
+    """Return `files` without the official ones whose folder of images is not there, if that of another is.
+
+    The annotations of all the splits come in one archive, and the images of each in its own.
+    """
+    folders = {image.location.parent.name for image in images}
+    wanted = {file: match[1] for file in files if (match := _OFFICIAL.fullmatch(file.location.name))}
+    absent = [file for file, folder in wanted.items() if folder not in folders]
+    if len(absent) == len(wanted) or not all(map(_YEAR.search, folders)):
+        return list(files)
+    for file in absent:
+        reading.warn(f"{file.location} is left out, since there are no images in a folder {wanted[file]}.")
+    return [file for file in files if file not in absent]
 
 
 def is_coco(fields: dict[str, Any]) -> bool:

@@ -8,11 +8,12 @@ from itertools import chain
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
-from spanwise.storage.readers.concepts import conll
-from spanwise.storage.readers.concepts.coco import is_coco, read_coco, without_other_tasks
+from spanwise.storage.readers.concepts import coco, conll
 from spanwise.storage.readers.concepts.folders import read_folders
 from spanwise.storage.readers.concepts.images import IMAGE_SUFFIXES, ImageFinder
+from spanwise.storage.readers.concepts.mask_classes import MaskClasses
 from spanwise.storage.readers.concepts.sample import Reading, Sample, count_concepts, split_of
+from spanwise.storage.readers.concepts.segmentation_sets import find_layout
 from spanwise.storage.readers.concepts.semeval import read_semeval
 from spanwise.storage.readers.concepts.tabular import read_sample_table, table_samples
 from spanwise.storage.readers.formats.contents import read_head, read_text
@@ -24,6 +25,7 @@ from spanwise.storage.readers.summary import InputSummary, warn_of_idle
 _COCO = "COCO"
 _READERS = {"SemEval XML": read_semeval, "CoNLL": conll.read_conll}
 _NAMES = re.compile(r"(labels|classes|class_names|emotions)\.txt", re.IGNORECASE)
+_TRIAL = re.compile(r"(?<![a-z])trial(?![a-z])", re.IGNORECASE)
 _NOTES = re.compile(r"(readme|licen[cs]e|dataset_infos?|citation)(\.\w+)?|.*\.md", re.IGNORECASE)
 
 
@@ -31,7 +33,7 @@ _NOTES = re.compile(r"(readme|licen[cs]e|dataset_infos?|citation)(\.\w+)?|.*\.md
 class Dataset:
     files: list[list[Sample]]  # Each file's samples. A folder of images counts as one.
     sources: list[InputFile]  # The files that hold the labels, masks aside.
-    mask_names: list[str]
+    mask_classes: MaskClasses
 
     @property
     def has_images(self) -> bool:
@@ -47,18 +49,22 @@ def is_note(file: InputFile) -> bool:
 
 def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Location | None = None) -> Dataset:
     """Return the samples in `files`, each with an id of its own. No image is taken from `workspace`."""
-    pictures = [file for file in files if file.suffix in IMAGE_SUFFIXES]
-    sources = without_other_tasks([file for file in files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)])
+    layout = find_layout(files, reading.encoding)
+    pictures = [file for file in layout.files if file.suffix in IMAGE_SUFFIXES]
+    sources = [file for file in layout.files if file.suffix not in IMAGE_SUFFIXES and not is_note(file)]
+    sources = coco.without_absent_images(coco.without_other_tasks(sources), pictures, reading)
     finder = ImageFinder(pictures, workspace)
     summaries: list[InputSummary] = []
     noting = replace(reading, report=summaries.append)
-    groups = [read_samples(file, noting, finder) for file in sources] or [read_folders(pictures) if pictures else []]
+    groups = [read_samples(file, noting, finder) for file in sources]
     if any(reading.named_classes & (group[0].judged or set()) for group in groups if group):
         # An earlier file had only the classes 0 and 1, which looked like a yes and a no.
         reading.left_out.clear()
         summaries.clear()
         groups = [read_samples(file, noting, finder) for file in sources]
-    groups = [group for group in groups if group]
+    if pictures and not sources:
+        groups = [read_folders(pictures, layout, reading)]
+    groups = [group for group in _with_trial(sources, groups) if group]
     if not groups:
         raise InputError(f"{files[0].location} holds no samples.\nCheck that it is the right file.")
     if len({sample.image is None for group in groups for sample in group}) > 1:
@@ -71,21 +77,25 @@ def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Locati
         "--id-column": reading.id_column and not has_columns,
         "--label-columns": reading.label_columns and not has_columns,
         "--supercategories": reading.supercategories and all(summary.format != _COCO for summary in summaries),
+        "--span-label": reading.span_label and all("spans" not in summary.columns for summary in summaries),
+        "--background": reading.background and not any(sample.masks for sample in chain(*groups)),
+        "--ignore": reading.ignore and not any(sample.masks for sample in chain(*groups)),
     }
     warn_of_idle(idle, (sources or pictures)[0], reading.warn)
     usual = usual_spellings(count_concepts(chain.from_iterable(groups)), reading.warn)
     seen = Counter[str]()
     groups = [[replace(_respelled(each, usual), id=numbered(each.id, seen)) for each in group] for group in groups]
     beside = [file for file in files if _NAMES.fullmatch(file.location.name)]
-    return Dataset(groups, sources, _lines(beside[0], reading) if beside else [])
+    names = dict(enumerate(_lines(beside[0], reading))) if beside else layout.names
+    return Dataset(groups, sources, MaskClasses(names, reading.background, reading.ignore, layout.is_voc))
 
 
 def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list[Sample]:
     """Read one file, whose name gives its split. Samples with no text are counted and left out."""
     if file.suffix in TABLE_SUFFIXES:
         table = read_sample_table(file, reading)
-        if len(table.records) == 1 and is_coco(table.records[0].fields):
-            samples = _reported(file, _COCO, read_coco(file, table.records[0].fields, reading, images), reading)
+        if len(table.records) == 1 and coco.is_coco(table.records[0].fields):
+            samples = _reported(file, _COCO, coco.read_coco(file, table.records[0].fields, reading, images), reading)
         else:
             samples = table_samples(table, reading, _label_names(file, reading), images) if table.records else []
     elif name := _text_format(file, reading):
@@ -97,6 +107,18 @@ def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list
         )
     split = split_of(file)
     return [replace(sample, split=sample.split or split) for sample in samples]
+
+
+def _with_trial(sources: Sequence[InputFile], groups: list[list[Sample]]) -> list[list[Sample]]:
+    """SemEval calls its calibration file `trial`. Without a train and a test split beside it, that is just a word."""
+    if not sources or {sample.split for sample in chain(*groups)} != {"train", "test", None}:
+        return groups
+    return [
+        [replace(sample, split=sample.split or "calibration") for sample in group]
+        if _TRIAL.search(file.location.name)
+        else group
+        for file, group in zip(sources, groups, strict=True)
+    ]
 
 
 def _reported(file: InputFile, name: str, samples: list[Sample], reading: Reading) -> list[Sample]:

@@ -9,41 +9,45 @@ from typing import Any
 import numpy as np
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.readers.concepts.images import COLOUR, mask_values, open_image, require_size
-from spanwise.storage.readers.concepts.sample import Mask, Sample, Split, split_of
+from spanwise.storage.readers.concepts.images import mask_values, open_image, require_size
+from spanwise.storage.readers.concepts.mask_classes import MaskClasses
+from spanwise.storage.readers.concepts.sample import Mask, Reading, Sample, Split, split_of
+from spanwise.storage.readers.concepts.segmentation_sets import Layout
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.streams import UnreadableFileError
 
-_MASK_FOLDER = re.compile(r"masks?|segmentations?|segmentationclass|annotations", re.IGNORECASE)
+_MASK_FOLDER = re.compile(r"masks?|segmentations?|segmentationclass(aug)?|annotations", re.IGNORECASE)
+# Such as `trainannot` and `val_labels`. A class could be called so too, so the files must also be named after images.
+_SIBLING_FOLDER = re.compile(r"annot(ation)?s?|(?<![a-z])(labels?|masks?|gt|segs?)(?![a-z])", re.IGNORECASE)
 _MASK_ENDING = re.compile(r"[._-]mask$", re.IGNORECASE)
+_SIBLING_ENDING = re.compile(r"[._-](l|gt|seg|labels?)$", re.IGNORECASE)
 _LAST_WORD = re.compile(r"[._-]")
-# In a mask with a value for each concept, this one marks the borders that Pascal VOC leaves unlabelled.
-_VOID = 255
 
 
-def is_mask(file: InputFile) -> bool:
-    """Return whether an image's name, or its folder's, says that it is a mask."""
-    return bool(_MASK_ENDING.search(_stem(file))) or any(map(_MASK_FOLDER.fullmatch, _folders(file)))
-
-
-def read_folders(files: Sequence[InputFile]) -> list[Sample]:
+def read_folders(files: Sequence[InputFile], layout: Layout, reading: Reading) -> list[Sample]:
     """Return a sample for each image: with its masks, or else labelled with its folder's name."""
-    images = [file for file in files if not is_mask(file)]
-    if len(images) == len(files):
+    mask_files = _find_masks(files)
+    images = [file for file in files if file not in mask_files]
+    if not mask_files:
         if len({image.location.parent.name for image in images}) < 2:
             raise InputError(
                 f"the images in {images[0].location.parent} have no labels.\n"
-                "Add a COCO file, a table, a folder masks/CONCEPT/ for each concept, or sort them into folders."
+                "Pass the folder that also holds their masks, add a COCO file or a table, or sort them into folders."
             )
         return [Sample(f.name, image=f, labels=frozenset([f.location.parent.name]), split=_split(f)) for f in images]
     by_stem = defaultdict(list)
     masks = defaultdict(list)
     for image in images:
         by_stem[_stem(image)].append(image)
-    for file in filter(is_mask, files):
+    for file in (file for file in files if file in mask_files):
         image, concept = _owner(file, by_stem)
         masks[image].append(Mask(concept, file=file))
-    return [Sample(image.name, image=image, masks=tuple(masks[image]), split=_split(image)) for image in images]
+    # An image without a mask is a negative, unless its whole split has none, as a benchmark's test split.
+    splits = {image: layout.splits.get(_stem(image)) or _split(image) for image in images}
+    with_masks = {None, *(splits[image] for image in masks)}
+    labelled = [image for image in images if image in masks or (splits[image] in with_masks and not layout.is_voc)]
+    reading.left_out.update(["unlabelled"] * (len(images) - len(labelled)))
+    return [Sample(image.name, image=image, masks=tuple(masks[image]), split=splits[image]) for image in labelled]
 
 
 def inspect_image(sample: Sample, skip_bad: bool) -> dict[str, Any] | None:
@@ -56,7 +60,7 @@ def inspect_image(sample: Sample, skip_bad: bool) -> dict[str, Any] | None:
         for file in (mask.file.location for mask in sample.masks if mask.file):
             values = mask_values(file)
             require_size(sample.image.location, size, (values.shape[1], values.shape[0]), file)
-            masks.append({"digest": file.checksum(), "values": np.unique(values[values != 0]).tolist()})
+            masks.append({"digest": file.checksum(), "values": np.unique(values).tolist()})
     except UnreadableFileError:
         if skip_bad:
             return None
@@ -64,35 +68,25 @@ def inspect_image(sample: Sample, skip_bad: bool) -> dict[str, Any] | None:
     return {"digest": sample.image.location.checksum(), "size": size, "masks": masks}
 
 
-def inspected(sample: Sample, inspection: dict[str, Any], names: Sequence[str]) -> Sample:
-    """Complete a sample with what `inspect_image` found. `names` are those of the values 0, 1, ... in a mask."""
-    masks = [mask for mask in sample.masks if not mask.file]
-    for mask, read in zip((mask for mask in sample.masks if mask.file), inspection["masks"], strict=True):
-        mask = replace(mask, digest=read["digest"])
-        values = read["values"]
-        if mask.concept:
-            masks += [mask] * bool(values)
-        elif values == [_VOID] and not names:
-            masks.append(replace(mask, concept="mask"))
-        elif _VOID in values and not names and mask.file:
-            raise InputError(
-                f"{mask.file.location} has {_VOID} and other values, which may be classes or soft edges.\n"
-                "Name the classes in labels.txt, or put the masks of one concept in masks/CONCEPT/."
-            )
-        else:
-            masks += [replace(mask, concept=_name(mask, v, names), value=v) for v in values if v != _VOID]
-    return replace(sample, masks=tuple(masks), digest=inspection["digest"], size=tuple(inspection["size"]))
+def inspected(sample: Sample, inspection: dict[str, Any], classes: MaskClasses) -> Sample:
+    """Return a sample completed with what `inspect_image` found."""
+    digests = (read["digest"] for read in inspection["masks"])
+    masks = tuple(replace(mask, digest=next(digests)) if mask.file else mask for mask in sample.masks)
+    sample = replace(sample, masks=masks, digest=inspection["digest"], size=tuple(inspection["size"]))
+    return classes.complete(sample, [read["values"] for read in inspection["masks"]])
 
 
-def _name(mask: Mask, value: int, names: Sequence[str]) -> str:
-    if value >= COLOUR:
-        return f"#{value - COLOUR:06x}"
-    if names and value >= len(names) and mask.file:
-        raise InputError(
-            f"{mask.file.location} has the value {value}, but the list of names has {len(names)} lines.\n"
-            "Give each value a line in labels.txt, starting with 0, the background."
-        )
-    return names[value] if names else str(value)
+def _find_masks(files: Sequence[InputFile]) -> set[InputFile]:
+    """Return the images whose names, or whose folders' names, say that they are masks."""
+    named = {f for f in files if _MASK_ENDING.search(_stem(f)) or any(map(_MASK_FOLDER.fullmatch, _folders(f)))}
+    if named:
+        return named
+    # The folder that all of them share says nothing, whatever it is called.
+    shared = set(_folders(files[0])).intersection(*map(_folders, files))
+    siblings = {file for file in files if any(map(_SIBLING_FOLDER.search, set(_folders(file)) - shared))}
+    stems = {_stem(file) for file in files if file not in siblings}
+    paired = sum(not stems.isdisjoint([_stem(file), _SIBLING_ENDING.sub("", _stem(file))]) for file in siblings)
+    return siblings if 2 * paired > len(siblings) else set()
 
 
 def _owner(mask: InputFile, images: dict[str, list[InputFile]]) -> tuple[InputFile, str | None]:
@@ -102,6 +96,8 @@ def _owner(mask: InputFile, images: dict[str, list[InputFile]]) -> tuple[InputFi
     inside = any(map(_MASK_FOLDER.fullmatch, _folders(mask)[:-1]))
     is_split = split_of(replace(mask, name="", dataset=folder))
     readings = [(stem, folder if inside and not is_split else None)]
+    if not any(map(_MASK_FOLDER.fullmatch, _folders(mask))):
+        readings.append((_SIBLING_ENDING.sub("", stem), None))
     readings += [(stem[: gap.start()], stem[gap.end() :]) for gap in reversed(list(_LAST_WORD.finditer(stem)))]
     for name, concept in readings:
         candidates = images.get(name, [])
@@ -116,7 +112,8 @@ def _owner(mask: InputFile, images: dict[str, list[InputFile]]) -> tuple[InputFi
 
 
 def _split(file: InputFile) -> Split | None:
-    return split_of(replace(file, name=file.name.rpartition("/")[0]))
+    folder = _SIBLING_FOLDER.sub("", file.name.rpartition("/")[0])
+    return split_of(replace(file, name=folder, dataset=_SIBLING_FOLDER.sub("", file.dataset).strip("_- ")))
 
 
 def _stem(file: InputFile) -> str:

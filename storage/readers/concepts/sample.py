@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -60,6 +60,7 @@ class Sample:
     judged: frozenset[str] | None = None  # The only concepts that its file has a column for.
     size: tuple[int, int] | None = None  # An image's width and height.
     digest: str = ""  # Of an image's bytes.
+    ignored: tuple[Mask, ...] = ()  # The pixels that nobody has labelled.
 
     @property
     def located(self) -> set[str]:
@@ -94,6 +95,9 @@ class Reading:
     labelled: bool = True  # False where only the texts are wanted.
     offset_unit: OffsetUnit | None = None
     minus_one: MinusOne = "auto"
+    span_label: str | None = None  # The concept of the spans that have no label.
+    background: Sequence[str] = ()  # Classes of masks, as `MaskClasses` takes them.
+    ignore: Sequence[str] = ()
     warn: Callable[[str], None] = logging.getLogger(__name__).warning
     report: Callable[[InputSummary], None] = lambda _: None
     left_out: Counter[str] = field(default_factory=Counter)

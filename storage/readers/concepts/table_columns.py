@@ -1,14 +1,13 @@
 """Telling which of a table's columns hold the text, the spans and the labels."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from spanwise.storage.readers.concepts.sample import Reading
+from spanwise.storage.readers.concepts.span_cells import listed_spans
 from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table
 from spanwise.storage.readers.formats.values import as_label
 from spanwise.storage.readers.labels import minus_one_is_missing
@@ -16,6 +15,7 @@ from spanwise.storage.readers.labels import minus_one_is_missing
 _TEXTS = (*TEXT_NAMES, "sentence", "tweet", "review", "comment", "commenttext", "utterance")
 _IMAGES = ("image", "imagepath", "filename", "file", "path")
 _SPANS = ("spans", "entities")
+_OTHER_SPANS = ("span", "offsets", "toxicspans", "annotations")  # Only in a table that has no other labels.
 _LABELS = ("labels", "label", "concepts", "concept", "tags", "classes", "class", "categories", "category", "emotion")
 FLAG_VALUES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 UNKNOWN_VALUES = {"na", "n/a", "nan"}
@@ -72,6 +72,7 @@ def find_columns(table: Table, reading: Reading, known: Sequence[str]) -> Sample
     elif not chosen and not spans:
         others = table.others(content, identifier)
         chosen = list(filter(is_flag, others))
+        spans = None if chosen else table.find(_OTHER_SPANS) or next(filter(holds_spans, others), None)
         for name in others:
             odd = [cell for cell in cells(name) if cell not in FLAG_VALUES]
             if name not in chosen and 0 < 2 * len(odd) < len(cells(name)):
@@ -101,10 +102,3 @@ def _has_several(column: str, cells: set[str]) -> bool:
 def plain_cell(value: Any) -> str:
     """Return a cell in lower case, with a whole number in one spelling."""
     return "" if value is None else as_label(str(value).strip().lower())
-
-
-def listed_spans(value: Any) -> Any:
-    """Return the list of spans that a cell of a CSV file holds as JSON, or else the value itself."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(value or "[]") if isinstance(value, str) else value
-    return value

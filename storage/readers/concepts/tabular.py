@@ -11,12 +11,12 @@ from spanwise.storage.readers.concepts.images import ImageFinder
 from spanwise.storage.readers.concepts.label_studio import flat_record, is_label_studio
 from spanwise.storage.readers.concepts.offsets import GivenSpan, require_code_points
 from spanwise.storage.readers.concepts.sample import Reading, Sample, count_concepts, split_named
+from spanwise.storage.readers.concepts.span_cells import given_spans
 from spanwise.storage.readers.concepts.table_columns import (
     FLAG_VALUES,
     UNKNOWN_VALUES,
     SampleColumns,
     find_columns,
-    listed_spans,
     plain_cell,
 )
 from spanwise.storage.readers.formats.contents import read_head, read_table
@@ -73,7 +73,7 @@ def _sample(
         column for column in columns.flags if cells[column] not in UNKNOWN_VALUES and column not in missing
     )
     unnamed = content if columns.is_image else f"{file.name}:{record.number}"
-    spans = _spans(record.value(columns.spans), content, names)
+    spans = _spans(record.value(columns.spans), content, names, reading.span_label)
     return Sample(
         record.cell(columns.id) or unnamed,
         # Without spans no offset counts the line ends, and a table may have been saved with either kind.
@@ -98,27 +98,13 @@ def _names(value: Any, known: Sequence[str], separators: str = ",") -> list[str]
     return [known[int(label)] if known and label.isdecimal() else label for label in labels]
 
 
-def _spans(value: Any, text: str, known: Sequence[str]) -> Iterator[GivenSpan]:
-    """Read objects with `start`, `end` and `label`, or `[start, end, label]`, as labelling tools write them."""
-    value = listed_spans(value)
-    if value is not None and not isinstance(value, list):
-        raise ValueError(f"the spans are {str(value)[:40]!r}, not a list")
-    for item in value or ():
-        if isinstance(item, list) and len(item) == 3:
-            item = dict(zip(("start", "end", "label"), item, strict=True))
-        if not isinstance(item, dict):
-            raise ValueError(f'the span {str(item)[:40]} is not like {{"start": 0, "end": 5, "label": "city"}}')
-        given = {key.lower().removesuffix("_offset"): each for key, each in item.items()}
-        labels = next(
-            (given[key] for key in ("label", "concept", "type", "labels") if given.get(key) is not None), None
-        )
-        for label in labels if labels and isinstance(labels, list) else [labels]:
-            concept = _names([label], known)[0] if isinstance(label, int) else label
-            yield GivenSpan(text, concept, given.get("start"), given.get("end"), given.get("text"))
+def _spans(value: Any, text: str, known: Sequence[str], unnamed: str | None) -> Iterator[GivenSpan]:
+    for span in given_spans(value, text, unnamed):
+        yield replace(span, concept=_names([span.concept], known)[0]) if isinstance(span.concept, int) else span
 
 
 def _readable_spans(records: Sequence[Record], columns: SampleColumns) -> Iterator[tuple[Record, GivenSpan]]:
     for record in records:
         with suppress(ValueError):
-            spans = _spans(record.value(columns.spans), record.text(columns.content), ())
+            spans = _spans(record.value(columns.spans), record.text(columns.content), (), "any")
             yield from ((record, span) for span in spans)

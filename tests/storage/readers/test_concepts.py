@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from spanwise import InputError
 from spanwise.storage.readers.concepts.datasets import read_dataset
 from spanwise.storage.readers.concepts.folders import inspect_image, inspected
 from spanwise.storage.readers.concepts.images import as_rgb, mask_pixels, open_image
+from spanwise.storage.readers.concepts.mask_classes import MaskClasses
 from spanwise.storage.readers.concepts.sample import Reading
 from spanwise.storage.readers.formats.files import find_files
 
@@ -43,6 +45,13 @@ FORMATS = {
     "e.jsonl": (JSONL, [["city=Paris", "joy"]]),
     "f.jsonl": ('{"text": "in Rome", "label": [[3, 7, "city"]]}\n{"text": "no", "label": []}\n', [["city=Rome"], []]),
     "g.csv": (',tweet,sarcastic,note,irony\n0,"a\nb",1,x,0\n1,c,0,y,\n2,,0,z,\n', [["sarcastic"], []]),
+    "offsets.csv": (
+        'spans,text\n"[0, 1, 5, 3, 4]",ab cde\n[],fine\n[1 2],x yz\n',
+        [["span=ab", "span=cde"], [], ["span= y"]],
+    ),
+    "pairs.jsonl": ('{"text": "in Rome", "offsets": [[3, 7]]}\n', [["span=Rome"]]),
+    "json.csv": ('text,marks\nin Rome,"[{""start"": 3, ""end"": 7, ""label"": ""city""}]"\nno,\n', [["city=Rome"], []]),
+    "pandas.csv": (",text,spans\n0,in Rome,\"[(3, 7, 'city'), {'start': 0, 'end': 2}]\"\n", [["city=Rome", "span=in"]]),
     "h.tsv": ('"say ""hi"""\t0,2\teeb1\nok\t1\ted2\n', [["0", "2"], ["1"]]),
 }
 
@@ -51,7 +60,7 @@ def read(*paths, **settings):
     dataset = read_dataset(find_files(list(map(str, paths))), Reading(**settings))
     samples = [sample for file in dataset.files for sample in file]
     if dataset.has_images:
-        return [inspected(sample, inspect_image(sample, False), dataset.mask_names) for sample in samples]
+        return [inspected(sample, inspect_image(sample, False), dataset.mask_classes) for sample in samples]
     return samples
 
 
@@ -86,6 +95,7 @@ def test_each_text_format_and_its_variations(tmp_path, name):
         ("a.jsonl", JSONL + '{"text": "x", "split": "spare"}', "line 2: the split 'spare'"),
         ("a.csv", "text,stars\nfine,4\n", "the labels could not be told"),
         ("a.csv", "words,good\nfine,1\n", "--text-column"),
+        ("a.csv", 'spans,text\n"[2, 3]",abc\n', "line 2: the span from 2 to 4"),
         ("a.txt", "Only prose.\n", "none of the formats"),
         ("a.jsonl", "\n", "holds no samples"),
     ],
@@ -220,6 +230,105 @@ def test_each_layout_of_mask_files(tmp_path, mask, value, concept):
     assert np.array_equal(mask_pixels(first.masks, first.size), pixels > 0)
 
 
+def write_files(folder, files):
+    """A text is written as it is, and a list as the pixels of an image's one row."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            (folder / name).write_text(content)
+        else:
+            Image.fromarray(np.uint8([content])).save(folder / name)
+    return folder
+
+
+def painted(sample):
+    """Return the class of each pixel: `?` if it is unlabelled, and `-` for the background."""
+    pixels = np.full(sample.size[0], "-", object)
+    for mask in sample.masks:
+        pixels[mask_pixels([mask], sample.size)[0]] = mask.concept
+    pixels[mask_pixels(sample.ignored, sample.size)[0]] = "?"
+    return " ".join(pixels)
+
+
+PHOTO = [9, 9, 9]
+CAMVID = {"train/a.png": PHOTO, "trainannot/a.png": [0, 1, 11], "val/a.png": PHOTO, "valannot/a.png": [1, 1, 0]}
+CAMVID |= {"test/b.png": PHOTO, "train.txt": "/SegNet/CamVid/train/a.png /SegNet/CamVid/trainannot/a.png\n"}
+VOC = {f"JPEGImages/2007_00000{number}.jpg": PHOTO for number in range(3)} | {
+    "SegmentationClass/2007_000000.png": [0, 255, 15],
+    "SegmentationClass/2007_000001.png": [8, 0, 0],
+    "SegmentationObject/2007_000000.png": [0, 255, 1],
+    "Annotations/2007_000000.xml": "<annotation/>",
+    "ImageSets/Main/cat_train.txt": "2007_000001 1",
+    "ImageSets/Segmentation/train.txt": "2007_000000\n",
+    "ImageSets/Segmentation/val.txt": "2007_000001\n",
+    "ImageSets/Segmentation/trainval.txt": "2007_000000\n2007_000001\n",
+}
+ADE = {
+    "images/training/ADE_train_1.jpg": PHOTO,
+    "annotations/training/ADE_train_1.png": [0, 1, 2],
+    "objectInfo150.txt": "Idx\tRatio\tTrain\tVal\tName\n1\t0.15\t11\t1\twall\n2\t0.1\t6\t1\tbuilding, edifice\n",
+    "sceneCategories.txt": "ADE_train_1 airport_terminal\n",
+}
+COLOURED = {"train/a.png": PHOTO, "train_labels/a_L.png": [[0, 0, 0], [64, 0, 128], [128, 128, 128]]}
+COLOURED |= {"class_dict.csv": "name, r, g, b\nCar, 64, 0, 128\nSky, 128, 128, 128\nVoid, 0, 0, 0\n"}
+NAMED = {"images/a.png": PHOTO, "annotations/a.png": [0, 1, 255], "labels.txt": "sky\nroad\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "expected", "unlabelled"),
+    [
+        (CAMVID, {}, {"train": "- 1 11", "calibration": "1 1 -"}, 1),
+        (CAMVID, {"background": ["none"], "ignore": ["11"]}, {"train": "0 1 ?", "calibration": "1 1 0"}, 1),
+        (CAMVID, {"background": ["11"]}, {"train": "0 1 -", "calibration": "1 1 0"}, 1),
+        (VOC, {}, {"train": "- ? person", "calibration": "cat - -"}, 1),
+        (ADE, {}, {"train": "? wall building/edifice"}, 0),
+        (COLOURED, {}, {"train": "? Car Sky"}, 0),
+        (NAMED, {}, {None: "sky road ?"}, 0),
+        (NAMED, {"background": ["Sky"], "ignore": ["road"]}, {None: "- ? ?"}, 0),
+    ],
+)
+def test_the_layouts_of_public_segmentation_sets(tmp_path, files, settings, expected, unlabelled):
+    left_out = Counter()
+    samples = read(write_files(tmp_path, files), **settings, left_out=left_out)
+    assert {sample.split: painted(sample) for sample in samples} == expected
+    assert left_out["unlabelled"] == unlabelled
+
+
+def test_sibling_folders_may_be_named_one_by_one_and_a_class_may_be_called_labels(tmp_path):
+    write_files(tmp_path, CAMVID | {"shop/labels/1.png": PHOTO, "shop/bottles/2.png": PHOTO})
+    folders = [tmp_path / name for name in ("train", "trainannot", "val", "valannot")]
+    assert list(map(painted, read(*folders))) == ["- 1 11", "1 1 -"]
+    assert [sample.concepts for sample in read(tmp_path / "shop")] == [{"bottles"}, {"labels"}]
+
+
+def test_an_unknown_class_is_refused_and_an_unnamed_zero_is_doubted():
+    with pytest.raises(InputError, match=r"--ignore has 'rood'(.|\n)*road"):
+        MaskClasses({0: "sky", 1: "road"}, ignore=["rood"]).require_known({0, 1}, ())
+    assert "--background none" in MaskClasses().doubt({0, 1, 2})
+    assert not any([MaskClasses().doubt({0, 1, 255}), MaskClasses(background=["0"]).doubt({0, 1, 2})])
+
+
+def test_cocos_own_folder_with_the_images_of_one_split(tmp_path):
+    instances = write_coco(tmp_path, [])
+    names = ("instances_train2017", "instances_val2017", "captions_val2017", "person_keypoints_val2017")
+    write_files(tmp_path, {f"coco/annotations/{name}.json": instances.read_text() for name in names})
+    write_files(tmp_path, {"coco/annotations/deprecated-challenge2017/ids.txt": "9", "coco/test2017/two.png": PHOTO})
+    (tmp_path / "coco/val2017").mkdir()
+    (tmp_path / "one.png").rename(tmp_path / "coco/val2017/one.png")
+    said = []
+    assert [(each.split, each.concepts) for each in read(tmp_path / "coco", warn=said.append)] == [
+        ("calibration", {"cat"})
+    ]
+    assert "instances_train2017.json is left out" in said[0]
+
+
+def test_a_trial_file_calibrates_only_beside_a_train_and_a_test_file(tmp_path):
+    write_files(tmp_path, {f"tsd_{name}.csv": "spans,text\n[0],a\n" for name in ("test", "train", "trial")})
+    found = [(sample.split, *sample.concepts) for sample in read(tmp_path, span_label="toxic")]
+    assert found == [("test", "toxic"), ("train", "toxic"), ("calibration", "toxic")]
+    assert read(tmp_path / "tsd_trial.csv")[0].split is None
+
+
 def test_images_with_labels_by_folder_or_by_table(tmp_path):
     for name in ("train/cat/1.png", "test/dog/1.png"):
         (tmp_path / name).parent.mkdir(parents=True)
@@ -250,6 +359,7 @@ def test_the_public_data_sets(real_data):
         "ud-english-ewt": 4078,
         "goemotions": 54263,
         "isarcasmeval": 6267,
+        "toxic-spans": 1250,
     }
     found = {name: read(real_data / "concepts-text" / name) for name in sizes}
     assert {name: len(samples) for name, samples in found.items()} == sizes
