@@ -24,14 +24,15 @@ from spanwise.storage.readers.concepts.sample import SPLITS, Reading
 from spanwise.storage.readers.formats.files import find_files
 from spanwise.storage.workspace.commits import UnitStore
 from spanwise.tasks.concepts.datasets.stream import Stream
-from spanwise.tasks.concepts.encoders.activations import write_activations
+from spanwise.tasks.concepts.encoders.activations import cut_shards, write_activations
 from spanwise.tasks.concepts.encoders.resolve import resolve_encoder
-from spanwise.tasks.concepts.fitting.fitted import Fitted, bundle
+from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Recipe, best_layers
 from spanwise.tasks.concepts.fitting.selection import fit_layer
 from spanwise.tasks.concepts.fitting.thresholds import conformal_rank, conformal_threshold
 from spanwise.workflows.concepts import data
 from spanwise.workflows.concepts.config import ConceptsConfig
+from spanwise.workflows.concepts.samples import read, split
 from spanwise.workflows.engine.job import Job
 
 TEXT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -49,7 +50,7 @@ def embedding_speed(report, name, samples, model, store):
     prepare = (AutoImageProcessor if images else AutoTokenizer).from_pretrained(model)
 
     def ours(some):
-        for shard in data.cut_shards(some, encoder):
+        for shard in cut_shards(some, encoder):
             write_activations(encoder, shard, encoder.choose_layers([]), store.attempt("states"))
 
     @torch.inference_mode()
@@ -71,16 +72,14 @@ def embedding_speed(report, name, samples, model, store):
 def embedded(path, model, layers, **settings):
     config = ConceptsConfig.parse({"data": path, "model": model, "name": "benchmark", **settings})
     reading = config.fill(Reading, label_columns=tuple(config.label_columns))
-    dataset = read_dataset(find_files(config.data), reading)
     embeddings = []
 
     def embed(job, _):
         job.start(config.name)
-        files = data.inspect_images(job, dataset, reading) if dataset.has_images else dataset.files
-        files = data.make_splits(job, files, 0)
-        concepts, _ = data.find_concepts(files, data.concept_names(files, []), False)
-        encoder = resolve_encoder(model, "bfloat16", dataset.has_images, config.window, False)
-        embeddings.append(data.embed(job, encoder, files, concepts, layers, 0))
+        dataset = read(job, find_files(config.data), reading, [])
+        splits = split(job, dataset, False, [], False, 0)
+        encoder = resolve_encoder(model, "bfloat16", bool(dataset.images), config.window, False)
+        embeddings.append(data.embed(job, encoder, splits.samples, splits.concepts, layers, 0))
 
     Job("concepts", config).run(embed)
     return embeddings[0]
@@ -110,13 +109,15 @@ def fitting_speed(report, name, embedding, layers, store):
     theirs = []
     first = 0
     second = 0
+    recipe = Recipe("linear", ("superactivator",))
+    some = Stream(parts["calibration"], layers[0])
+    fit_layer(some, some, concepts, recipe, store.attempt("warm"))  # Loads the compiled loops.
     for layer in layers:
         attempt = store.attempt(f"fit-{layer}")
-        recipe = Recipe("linear", ("superactivator",))
         arguments = Stream(parts["train"], layer), Stream(parts["calibration"], layer), concepts, recipe, attempt
         first += seconds(lambda: fits.append(attempt.commit(fit_layer(*arguments))))  # noqa: B023
         splits = []  # The loop is given its arrays in memory, and that is not timed.
-        for stream in (Stream(parts[split], layer) for split in SPLITS):
+        for stream in (Stream(parts[name], layer) for name in SPLITS):
             states, labels = (
                 torch.cat(each).numpy() for each in zip(*((b.states, b.labels == 1) for b in stream), strict=True)
             )
@@ -124,8 +125,7 @@ def fitting_speed(report, name, embedding, layers, store):
             splits.append((states, labels, np.cumsum(stream.lengths()) - stream.lengths()))
         second += seconds(lambda: theirs.append(list(scikit_learn_layer(splits))))  # noqa: B023
     choices = best_layers(choice for fit in fits for choice in fit.summary.choices)
-    attempt = store.attempt("detector")
-    fitted = Fitted(attempt.commit(bundle(fits, choices, attempt)), choices)
+    fitted = Fitted(fits[0], choices, concepts, fits[1:])
     truth = Stream(parts["test"], layers[0]).sample_labels() == 1
     chosen = np.array([min(own, key=lambda each: each[:2])[2] for own in zip(*theirs, strict=True)]).T
     f1 = [
@@ -133,7 +133,7 @@ def fitting_speed(report, name, embedding, layers, store):
         for found in (fitted.sample_scores(parts["test"]) >= fitted.cutoffs, chosen)
     ]
     cells = f"{first:.1f} s, F1 {f1[0]:.3f}", f"{second:.1f} s, F1 {f1[1]:.3f}", f"{second / first:.1f}x"
-    report.add(f"Fitting {name}", *cells, "5x, F1 within 0.01", second > 5 * first and abs(f1[0] - f1[1]) <= 0.01)
+    report.add(f"Fitting {name}", *cells, "10x, F1 within 0.01", second > 10 * first and abs(f1[0] - f1[1]) <= 0.01)
 
 
 def memory(report, folder, scratch):

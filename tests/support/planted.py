@@ -64,10 +64,11 @@ def attempt_in(folder, key="unit"):
     return UnitStore(Location.parse(folder)).attempt(key)
 
 
-def stored_part(folder, states, token_labels, lengths, sample_labels=None):
+def stored_part(folder, states, token_labels, lengths, sample_labels=None, cls_states=None):
     """Return a part whose layer 1 is `states`, and those states as float16 has rounded them."""
     starts = np.cumsum([0, *lengths])
-    every = np.vstack([states, np.add.reduceat(states, starts[:-1]) / np.diff(starts)[:, None]])
+    means = np.add.reduceat(states, starts[:-1]) / np.diff(starts)[:, None]
+    every = np.vstack([states, means if cls_states is None else cls_states])
     norms = np.linalg.norm(every, axis=1).astype(np.float32)
     directions = (every / norms[:, None]).astype(np.float16)
     if sample_labels is None:

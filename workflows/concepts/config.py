@@ -11,7 +11,6 @@ from spanwise.workflows.settings import ENCODING, MINUS_ONE_HELP, MODEL, DeviceC
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
-ALPHA_HELP = "The share of negatives on which a conformal threshold may fire."
 _FITTED: list[DetectorName] = ["superactivator", "sweep", "conformal", "max", "mean", "last", "random", "cls"]
 
 
@@ -36,7 +35,7 @@ class ConceptsConfig(DeviceConfig):
     sparsities: Annotated[Distinct[Share], Field(min_length=1)] = Field(
         list(SPARSITIES), description="The shares of in-concept tokens to try. Default: 14, from 0.005 to 0.95."
     )
-    alpha: Share = Field(0.05, description=ALPHA_HELP)
+    alpha: Share = Field(0.05, description="The share of negatives on which a conformal threshold may fire.")
     penalty: float = Field(1.0, gt=0, description="The L2 penalty of linear vectors: 1 / C in scikit-learn.")
     clusters: int = Field(1000, ge=2, le=1 << 16, description="The clusters of tokens, for the two k-means vectors.")
     sae: PathText | None = Field(None, description="A sparse autoencoder's folder, as SAELens saves it.")
@@ -49,6 +48,10 @@ class ConceptsConfig(DeviceConfig):
     explainers: Distinct[Literal[Explainer, "all"]] = Field([], description="Localise the concepts with these.")
     explain_samples: Amount = Field(20, description="The samples to explain for each concept, in each of two splits.")
     perturbations: int = Field(256, ge=4, description="The masks that LIME, KernelSHAP and RISE try on a sample.")
+    faithfulness: Annotated[bool, ADDED] = Field(
+        False,
+        description="Run the model for insertion and deletion, even if no explainer needs it, as cosine does not.",
+    )
     preamble: Text = Field(
         "The train left the station at noon.", description="An unrelated sentence, to test context with. '' skips it."
     )

@@ -1,7 +1,6 @@
 """The diagnostics that need units of their own: every layer's tails, another context or data set, and localisation."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from spanwise.storage.errors import InputError
@@ -11,14 +10,17 @@ from spanwise.tasks.concepts.datasets.labels import Part, describe
 from spanwise.tasks.concepts.diagnostics import localisation, shifts
 from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
 from spanwise.tasks.concepts.diagnostics.tails import TAILS, describe_layer
+from spanwise.tasks.concepts.encoders.encoder import Encoder
 from spanwise.tasks.concepts.encoders.text import TextEncoder
 from spanwise.tasks.concepts.fitting.fitted import Fitted
 from spanwise.tasks.concepts.fitting.recipe import FITTING, Choices, Recipe
 from spanwise.tasks.models.pretrained import Pretrained
 from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.concepts.data import Embedding, embed
+from spanwise.workflows.concepts.samples import Files, Store
 from spanwise.workflows.concepts.tables import CONCEPT_ATTRIBUTIONS
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.units import Unit
 
 
@@ -60,7 +62,7 @@ def measure_shifts(
     if leaders.choices and preamble.strip() and isinstance(embedding.encoder, TextEncoder):
         layers = sorted({choice.layer for choice in leaders.choices})
         encoder = embedding.encoder.behind(preamble)
-        behind = embed(job, encoder, [embedding.samples("test")], concepts, layers, embedding.gpus)
+        behind = embed(job, encoder, embedding.samples, concepts, layers, embedding.gpus, only="test")
         condition("preamble", behind.parts["test"], leaders)
     names = {concept.name for concept in concepts}
     if transferred and (shared := [choice for choice in transferred.choices if choice.concept in names]):
@@ -81,18 +83,30 @@ def localise(
 ) -> ConceptRows:
     """Explain samples of the calibration split, which fix each cut-off, and return the scores on the test split."""
     settings = leaders, most, explainers.seed
-    samples = {sample.id: sample for file in embedding.files for sample in file}
     picks = [partial(localisation.pick_samples, embedding.parts[split], *settings) for split in ("test", "calibration")]
-    units = []
-    for name, choices in (pair for picked in job.map("localisation", picks) for pair in picked.items()):
-        about = samples[name].content, samples[name].split, describe(samples[name]), choices
-        chosen = replace(leaders, choices=choices)
-        work = partial(localisation.explain_sample, embedding.encoder, samples[name], chosen, explainers)
-        units.append(Unit(unit_key(localisation.LOCALISATION, leaders.output, about, explainers), work))
-    memory = embedding.encoder.model.memory()
-    outputs = job.compute("localisation", units, gpus=embedding.gpus, memory=memory, actors=True)
+    picked = {name: each for of_split in job.map("localisation", picks) for name, each in of_split.items()}
+    units = embedding.samples.ask(job, partial(_plan_explanations, embedding.encoder, picked, leaders, explainers))
+    needs = Needs(embedding.gpus, embedding.encoder.model.memory(), actors=True) if explainers.run_model else Needs()
+    outputs = job.compute("localisation", units, **vars(needs))
     job.publish_outputs(CONCEPT_ATTRIBUTIONS, outputs, localisation.ATTRIBUTIONS)
     rows = list(localisation.score_localisation(outputs))
     if not rows:
         job.warn("nothing was localised: no tail detector found its concept in a test sample that has it.")
     return ConceptRows(localisation=rows)
+
+
+def _plan_explanations(
+    encoder: Encoder,
+    picked: Mapping[str, localisation.Picked],
+    leaders: Fitted,
+    explainers: localisation.Explainers,
+    files: Files,
+    store: Store,
+) -> list[Unit[None]]:
+    samples = {sample.id: sample for file in files for sample in file if sample.id in picked}
+    units = []
+    for name, each in picked.items():
+        about = samples[name].content, samples[name].split, describe(samples[name]), each.choices
+        work = partial(localisation.explain_sample, encoder, store([samples[name]]), each, leaders, explainers)
+        units.append(Unit(unit_key(localisation.LOCALISATION, leaders.output, about, explainers), work))
+    return units

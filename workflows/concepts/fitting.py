@@ -9,19 +9,22 @@ import numpy as np
 
 from spanwise.storage.keys import unit_key
 from spanwise.storage.workspace.commits import Output
-from spanwise.tasks.concepts.datasets.labels import Part
+from spanwise.tasks.concepts.datasets.labels import Concept
 from spanwise.tasks.concepts.datasets.stream import Stream
-from spanwise.tasks.concepts.diagnostics.assessment import ASSESSMENT, assess
+from spanwise.tasks.concepts.diagnostics.assessment import ASSESSMENT, assess, score_shard
 from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
-from spanwise.tasks.concepts.fitting.fitted import Fitted, bundle
-from spanwise.tasks.concepts.fitting.recipe import FITTING, Choices, Recipe, Vector, best_layers, leading
-from spanwise.tasks.concepts.fitting.selection import fit_layer
+from spanwise.tasks.concepts.fitting.fitted import Fitted
+from spanwise.tasks.concepts.fitting.recipe import FITTING, Choices, Recipe, Vector, leading
+from spanwise.tasks.concepts.fitting.saved import Saved, save_detector
+from spanwise.tasks.concepts.fitting.selection import fit_layer, layer_rounds, select
 from spanwise.tasks.concepts.inference import scoring
 from spanwise.tasks.rows import Row, batches
 from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.concepts.data import Embedding
+from spanwise.workflows.concepts.rounds import Preparation, compute_in_rounds
 from spanwise.workflows.concepts.tables import CONCEPT_PREDICTIONS, SUPERACTIVATORS
 from spanwise.workflows.engine.job import Job
+from spanwise.workflows.engine.needs import Needs
 from spanwise.workflows.engine.units import Unit
 
 
@@ -32,19 +35,34 @@ def fit(
     fitted = tuple(name for name in detectors if name != "prompt") or ("superactivator",)
     train = embedding.parts["train"]
     calibration = embedding.parts["calibration"]
+    # Where `cls` is not the mean state, the probe of the mean state is fitted beside it. The encoder is in the key.
+    beside = ("pooled",) if "cls" in fitted and "pooled" not in fitted and embedding.encoder.has_cls else ()
     units = []
+    prepared = {}
+    groups = 1
     for vector, of_vector in layers.items():
-        whole = replace(recipe, vector=vector, detectors=fitted)
+        asked = replace(recipe, vector=vector, detectors=fitted)
         for layer in of_vector:
-            work = partial(fit_layer, Stream(train, layer), Stream(calibration, layer), embedding.concepts, whole)
-            units.append(Unit(unit_key(FITTING, train, calibration, layer, whole), work))
-    return job.compute("vectors", units, gpus=embedding.gpus)
+            streams = Stream(train, layer), Stream(calibration, layer)
+            arguments = *streams, embedding.concepts, replace(asked, detectors=fitted + beside)
+            units.append(Unit(unit_key(FITTING, train, calibration, layer, asked), partial(fit_layer, *arguments)))
+            groups = len(streams[0].groups())
+            if groups > 1 and vector in ("linear", "mean"):  # The others are fitted on a draw, or not at all.
+                prepared[units[-1].key] = _prepare(*arguments)
+    return compute_in_rounds(job, "vectors", units, prepared, Needs(embedding.gpus), groups if prepared else 1)
 
 
-def save(job: Job, name: str, embedding: Embedding, fits: Sequence[Output[Choices]], settings: Row) -> Fitted:
+def _prepare(train: Stream, calibration: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Preparation:
+    fitted = yield from layer_rounds(train, concepts, recipe)
+    return partial(select, train, calibration, concepts, recipe, fitted)
+
+
+def save(
+    job: Job, name: str, embedding: Embedding, fits: Sequence[Output[Choices]], alpha: float, settings: Row
+) -> Output[Saved]:
     """Store each detector at its best layer, with the `settings` that applying it takes, and return them."""
-    choices = best_layers(choice for fit in fits for choice in fit.summary.choices)
-    lengths = Stream(embedding.parts["calibration"], choices[0].layer).lengths()
+    calibration = embedding.parts["calibration"]
+    lengths = Stream(calibration, fits[0].summary.choices[0].layer).lengths()
     details = settings | {
         "model": embedding.encoder.model.locator,
         "model_version": embedding.encoder.model.version,
@@ -52,24 +70,31 @@ def save(job: Job, name: str, embedding: Embedding, fits: Sequence[Output[Choice
         "images": embedding.has_images,
         "lengths": {"mean": round(lengths.mean()), "median": float(np.median(lengths)), "longest": int(lengths.max())},
     }
-    unit = Unit(unit_key(FITTING, fits, details), partial(bundle, fits, choices))
+    unit = Unit(unit_key(FITTING, fits, details), partial(save_detector, fits, calibration, embedding.concepts, alpha))
     outputs = job.compute("detector", [unit], job.workspace.artifacts(DETECTOR).parts(name))
     job.save_artifact(DETECTOR, name, outputs, details)
-    return Fitted(outputs[0], choices, embedding.concepts)
+    return outputs[0]
 
 
-def assess_detectors(job: Job, test: Sequence[Part], saved: Fitted, vectors: Sequence[str], seed: int) -> ConceptRows:
+def assess_detectors(
+    job: Job, embedding: Embedding, saved: Fitted, spans: Fitted, vectors: Sequence[str], seed: int
+) -> ConceptRows:
     """Score the test split, publish the predictions, and return the scores with their intervals and errors."""
+    test = embedding.parts["test"]
+    detectors = {vector: (saved.of_vector(vector), spans.of_vector(vector)) for vector in vectors}
     units = []
     for vector, part in product(vectors, test):
         key = unit_key(scoring.SCORING, saved.output, vector, part)
-        units.append(Unit(key, partial(scoring.score_part, part, saved.of_vector(vector), seed)))
+        units.append(Unit(key, partial(score_shard, part, *detectors[vector], seed)))
     scored = job.compute("concept-scores", units)
     job.publish_outputs(CONCEPT_PREDICTIONS, scored, scoring.PREDICTIONS)
     if leading(saved.choices):
         job.publish_outputs(SUPERACTIVATORS, scored, scoring.SUPERACTIVATORS)
     assessments = [
-        Unit(unit_key(ASSESSMENT, outputs), partial(assess, test, outputs, saved.of_vector(vector), seed))
+        Unit(
+            unit_key(ASSESSMENT, outputs),
+            partial(assess, test, outputs, *detectors[vector], embedding.has_images, seed),
+        )
         for vector, outputs in zip(vectors, batches(scored, len(test)), strict=True)
     ]
     return sum((output.summary for output in job.compute("assessment", assessments)), ConceptRows())

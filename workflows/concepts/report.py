@@ -1,9 +1,8 @@
-"""From the stages of `concepts` to its tables, metrics, warnings and figures."""
+"""From the stages of `concepts` to its tables, metrics and figures."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from statistics import fmean
 
 from spanwise.tasks.concepts.diagnostics import figures, gallery
@@ -15,12 +14,13 @@ from spanwise.workflows.concepts import tables
 from spanwise.workflows.concepts.data import Embedding
 from spanwise.workflows.engine.job import Job
 
+_SPAN_MEASURES = "f1", "sample_f1", "token_f1", "iou", "false_positive_rate"
+
 
 def report(
     job: Job, embedding: Embedding, choices: Sequence[Choice], unfit: Mapping[str, str], rows: ConceptRows, vector: str
-) -> tuple[list[Row], list[Row] | None]:
-    """Publish `rows`, draw those of one `vector`, and return the detectors' and the explainers' mean scores."""
-    _warn(job, embedding, choices, unfit, rows.scores)
+) -> tuple[list[Row], list[Row] | None, list[Row] | None]:
+    """Publish `rows`, draw those of one `vector`, and return the mean scores of detectors, explainers and spans."""
     model = {"model": embedding.encoder.model.name}
     notes = [{"concept": name, "note": reason} for name, reason in unfit.items()]
     chosen = {(choice.concept, choice.vector, choice.layer) for choice in leading(choices)}
@@ -41,35 +41,31 @@ def report(
         (tables.CONCEPT_ERRORS, rows.errors),
         (tables.CONCEPT_EXAMPLES, rows.examples),
         (tables.CONCEPT_SHIFTS, rows.shifts),
+        (tables.SPAN_SCORES, rows.spans),
         (tables.LOCALISATION_SCORES, rows.localisation),
     ):
         if of_table:
             job.publish(table, of_table)
 
     for row in rows.averages:
-        job.metric("f1", *filter(None, (row["supervision"], row["vector"], row["detector"])), value=row["f1"])
+        for measure in ("f1", "baseline_f1", "false_positive_rate", "auroc", "average_precision"):
+            name = filter(None, (row["supervision"], row["vector"], row["detector"]))
+            job.metric(measure, *name, value=row.get(measure))
+    spans = _mean_over_concepts(rows.spans, ("vector", "method", "unit"), _SPAN_MEASURES)
+    for row in spans:
+        for measure in _SPAN_MEASURES:
+            job.metric("spans", measure, row["vector"], row["method"], value=row[measure])
     led = {(choice.concept, choice.detector) for choice in leading(choices) if choice.vector == vector}
     for row in rows.scores:
         if row.get("vector") == vector and (row["concept"], row["detector"]) in led:
             job.metric("concept_f1", row["concept"], value=row["f1"])
-    if localisation := _mean_over_concepts(rows.localisation):
+    measures = "f1", "insertion", "deletion", "baseline_f1"
+    if localisation := _mean_over_concepts(rows.localisation, ("explainer", "target"), measures):
         job.figure("localisation", figures.localisation(localisation))
     for row in localisation:
         job.metric("token_f1", row["explainer"], row["target"], value=row["f1"])
     _draw(job, rows, vector, embedding.has_images)
-    return rows.averages, localisation or None
-
-
-def _warn(job: Job, embedding: Embedding, choices: Sequence[Choice], unfit: Mapping[str, str], scores: Rows) -> None:
-    untested = {row["concept"]: row["note"] for row in scores if row["vector"] and "note" in row}
-    if unscored := {**unfit, **untested}:
-        listed = "; ".join(f"{name!r} has {reason}" for name, reason in list(unscored.items())[:5])
-        job.warn(f"concepts not scored: {len(unscored)}. {listed}{'; ...' * (len(unscored) > 5)}.")
-    if silent := sorted({choice.concept for choice in choices if choice.threshold is None}):
-        job.warn(f"conformal never fires for {', '.join(silent[:5])}: too few calibration negatives for --alpha.")
-    if unseen := sum(part.labels.summary.unseen for part in chain(*embedding.parts.values())):
-        cause = " The model's crop leaves them out: try --whole-image." if embedding.has_images else ""
-        job.warn(f"{unseen:,} labels touch no token, and still count for their samples.{cause}")
+    return rows.averages, localisation or None, spans or None
 
 
 def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
@@ -83,6 +79,7 @@ def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
 
     drawings: list[tuple[str, Callable[[Rows], Figure], Rows]] = [
         ("detectors", figures.detectors, [row for row in rows.averages if row["f1"] is not None]),
+        ("spans", figures.spans, shown(rows.spans)),
         ("distributions", partial(figures.distributions, tails=shown(rows.tails)), shown(rows.histograms)),
         ("sparsity", figures.sparsity, shown(rows.curves)),
         ("tails", figures.tails, shown(rows.tails)),
@@ -97,12 +94,12 @@ def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
             job.figure(name, draw(drawn))
 
 
-def _mean_over_concepts(rows: Rows) -> list[Row]:
+def _mean_over_concepts(rows: Rows, keys: Sequence[str], measures: Sequence[str]) -> list[Row]:
     means = []
-    for (explainer, target), of_pair in grouped(rows, "explainer", "target").items():
-        mean: Row = {"explainer": explainer, "target": target}
-        for measure in ("f1", "insertion", "deletion"):
-            known = [row[measure] for row in of_pair if row[measure] is not None]
+    for key, of_key in grouped(rows, *keys).items():
+        mean: Row = dict(zip(keys, key, strict=True))
+        for measure in measures:
+            known = [row[measure] for row in of_key if row.get(measure) is not None]
             mean[measure] = fmean(known) if known else None
         means.append(mean)
     return means

@@ -14,6 +14,12 @@ _F1 = {"f1": FLOAT, **INTERVAL}
 
 _RATES = {"precision": FLOAT, "recall": FLOAT, "false_positive_rate": FLOAT, "positives": INT, "samples": INT}
 
+_BASELINE = {"baseline_f1": FLOAT, "beats_baseline": BOOL}
+
+_RANKING = {"auroc": FLOAT, "average_precision": FLOAT}
+
+_CHECKS = {**_BASELINE, **_RANKING, "prevalence": FLOAT}
+
 _VERDICT = {"score": FLOAT, "threshold": FLOAT}
 
 CONCEPT_SCORES = Table(
@@ -30,10 +36,37 @@ CONCEPT_SCORES = Table(
     supervision=TEXT,
     note=TEXT,
     model=TEXT,
+    **_CHECKS,
+    converged=BOOL,
 )
 
 CONCEPT_AVERAGES = Table(
-    "concept_averages", vector=TEXT, detector=TEXT, supervision=TEXT, **_F1, concepts=INT, positives=INT, model=TEXT
+    "concept_averages",
+    vector=TEXT,
+    detector=TEXT,
+    supervision=TEXT,
+    **_F1,
+    concepts=INT,
+    positives=INT,
+    model=TEXT,
+    false_positive_rate=FLOAT,
+    **_CHECKS,
+)
+
+SPAN_SCORES = Table(
+    "span_scores",
+    **_CONCEPT,
+    method=TEXT,
+    unit=TEXT,
+    layer=INT,
+    threshold=FLOAT,
+    **_F1,
+    sample_f1=FLOAT,
+    token_f1=FLOAT,
+    iou=FLOAT,
+    **_RATES,
+    **_BASELINE,
+    **_RANKING,
 )
 
 CONCEPT_PREDICTIONS = Table(
@@ -80,12 +113,19 @@ CONCEPT_ERRORS = Table(
 
 CONCEPT_EXAMPLES = Table("concept_examples", **_CONCEPT, outcome=TEXT, document=TEXT, **_VERDICT, content=TEXT)
 
-CONCEPT_SHIFTS = Table("concept_shifts", **_CONCEPT, detector=TEXT, condition=TEXT, **_F1, **_RATES)
+CONCEPT_SHIFTS = Table("concept_shifts", **_CONCEPT, detector=TEXT, condition=TEXT, **_F1, **_RATES, **_CHECKS)
 
 _EXPLAINED = {**_CONCEPT, "explainer": TEXT, "target": TEXT}
 
 LOCALISATION_SCORES = Table(
-    "localisation_scores", **_EXPLAINED, f1=FLOAT, insertion=FLOAT, deletion=FLOAT, cutoff=FLOAT, samples=INT
+    "localisation_scores",
+    **_EXPLAINED,
+    f1=FLOAT,
+    insertion=FLOAT,
+    deletion=FLOAT,
+    cutoff=FLOAT,
+    samples=INT,
+    baseline_f1=FLOAT,
 )
 
 CONCEPT_ATTRIBUTIONS = Table(
@@ -109,3 +149,4 @@ class ConceptsSummary:
     version: str
     averages: list[Row]
     localisation: list[Row] | None = None
+    spans: list[Row] | None = None

@@ -6,6 +6,7 @@ import io
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -110,7 +111,7 @@ def mask_pixels(masks: Sequence[Mask], size: tuple[int, int]) -> NDArray[np.bool
     union = np.zeros((height, width), bool)
     for mask in masks:
         if mask.file:
-            values = mask_values(mask.file.location)
+            values = _recent_values(mask.file.location, mask.digest)
             union |= values != 0 if mask.value is None else values == mask.value
         else:
             union |= _decode(mask.segmentation, height, width)
@@ -124,6 +125,12 @@ def require_size(image: Location, size: tuple[int, int], expected: tuple[int, in
             f"{image} is {size[0]} x {size[1]} pixels as it is shown, but {other} is for {expected[0]} x "
             f"{expected[1]}.\nUse the image that was labelled, or scale its labels with it."
         )
+
+
+@lru_cache(maxsize=1)
+def _recent_values(file: Location, _digest: str) -> NDArray[Any]:
+    """One file often holds the masks of all an image's concepts."""
+    return mask_values(file)
 
 
 def _decode(segmentation: Any, height: int, width: int) -> NDArray[np.bool_]:

@@ -30,11 +30,11 @@ from spanwise.storage.readers.summary import InputSummary
 _HEADERLESS = re.compile(r'\s*[^\t\r\n]+\t"?\d+(,\d+)*"?(\t(?=\w*[a-z])"?\w+"?)?[\t ]*(?![^\r\n])')
 
 
-def read_sample_table(file: InputFile, reading: Reading) -> Table:
-    """Return a table's records. One without a header is read as GoEmotions."""
+def read_sample_table(file: InputFile, reading: Reading, *, whole: bool = True) -> Table:
+    """Return a table's records, or its first. One without a header is read as GoEmotions."""
     headerless = _HEADERLESS.match(read_head(file, reading.encoding))
     header = ("text", "labels", "id")[: 2 + bool(headerless[2])] if headerless else None
-    table = read_table(file, reading.encoding, reading.tally, header=header)
+    table = read_table(file, reading.encoding, reading.tally, header=header, whole=whole)
     if is_label_studio(table.records):
         return replace(table, records=table.convert(partial(flat_record, labelled=reading.labelled)))
     return table

@@ -4,6 +4,7 @@ members.npy   (samples,) their numbers in the shard
 samples.npy   (samples, concepts)
 tokens.npy    (their tokens, concepts); for a concept with no spans or masks, each token has its sample's label
 about.parquet each sample's id, and its text or its image's path
+extents-*.npy the characters or pixels of each token, if any concept has spans or masks
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import map_array
 from spanwise.storage.keys import Algorithm, keyed
-from spanwise.storage.readers.concepts.sample import Sample
+from spanwise.storage.readers.concepts.sample import Sample, Split
 from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.concepts.datasets.extents import Extents
 from spanwise.tasks.concepts.encoders.activations import PLACES, STARTS
 from spanwise.tasks.concepts.encoders.encoder import Encoder
 
-LABELLING = Algorithm("labelling tokens", 1)
+LABELLING = Algorithm("labelling tokens", 2)
 
 Labels = NDArray[np.int8]
 
@@ -69,7 +71,8 @@ def describe(sample: Sample) -> object:
     spans = [(span.concept, span.start, span.end) for span in sample.spans]
     path = sample.image and sample.image.location.uri
     judged = None if sample.judged is None else sorted(sample.judged)
-    return sample.id, path, sorted(sample.labels), spans, masks, judged
+    ignored = [(mask.segmentation, mask.digest, mask.value) for mask in sample.ignored]
+    return sample.id, path, sorted(sample.labels), spans, masks, judged, *ignored
 
 
 def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> Labels:
@@ -79,13 +82,21 @@ def sample_labels(samples: Iterable[Sample], concepts: Sequence[Concept]) -> Lab
 
 
 def write_labels(
-    encoder: Encoder, members: Mapping[int, Sample], concepts: Sequence[Concept], shard: Output, attempt: Attempt
+    encoder: Encoder,
+    samples: Sequence[Sample],
+    split: Split,
+    concepts: Sequence[Concept],
+    shard: Output,
+    attempt: Attempt,
 ) -> LabelsSummary:
-    """Write the labels of `members`, which are samples by their numbers in `shard`, and return the counts."""
+    """Write the labels of those of a shard's `samples` that are in `split`, and return the counts."""
+    members = {number: sample for number, sample in enumerate(samples) if sample.split == split}
     starts = map_array(shard.local(STARTS))
     places = map_array(shard.local(PLACES))
     labels = sample_labels(members.values(), concepts)
     tokens = []
+    extents = []
+    located = np.array([concept.located for concept in concepts])
     unseen = 0
     for (number, sample), of_sample in zip(members.items(), labels, strict=True):
         where = places[starts[number] : starts[number + 1]]
@@ -97,6 +108,13 @@ def write_labels(
                 unseen += not tokens[-1][:, column].any()
             elif concept.located:
                 tokens[-1][:, column] = UNKNOWN
+        if located.any():
+            extents.append(Extents.of(sample, where, [concept.name for concept in concepts]))
+            if sample.ignored:  # A patch that is mostly unlabelled is not known to be outside any concept.
+                is_unlabelled = 2 * extents[-1].sizes[:, 0] < (where[:, 2:] - where[:, :2]).prod(axis=1)
+                tokens[-1][is_unlabelled[:, None] & located & (tokens[-1] == 0)] = UNKNOWN
+    if extents:
+        Extents.concatenate(extents).write(attempt)
     attempt.write_array(MEMBERS, np.array(list(members)))
     attempt.write_array(SAMPLES, labels)
     attempt.write_array(TOKENS, np.concatenate(tokens))

@@ -1,8 +1,10 @@
 """Streaming one split's states at one layer, a few thousand tokens at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,27 +15,64 @@ from spanwise.storage.filesystem.arrays import Ints, map_array
 from spanwise.tasks.concepts.datasets.labels import ABOUT, MEMBERS, SAMPLES, TOKENS, Labels, Part
 from spanwise.tasks.concepts.encoders import activations
 from spanwise.tasks.models.devices import device
+from spanwise.tasks.rows import batches
 
 # On a CPU, a block's states should stay in the cache between two products with them.
-_VALUES_IN_A_BLOCK = {"cpu": 1 << 19, "cuda": 1 << 26}
+_VALUES_IN_A_BLOCK = {"cpu": 1 << 21, "cuda": 1 << 26}
+# 128 MB of states. A pass over them takes some tens of milliseconds, against a few to send a call to a worker.
+VALUES_IN_A_GROUP = 1 << 26
+# With more vectors than this, widening the states once for a BLAS library is as fast.
+_MOST_HALF_PRODUCTS = 128
+_HEADER_BYTES = 128  # Of a `.npy` file.
 
 
 @dataclass(frozen=True)
 class Block:
     """Whole samples. A token's state is its direction times its norm."""
 
-    directions: Tensor  # (tokens, width)
+    stored: np.ndarray  # Directions, of which the block's are `rows`.
+    rows: Ints  # (tokens,), rising
     norms: Tensor  # (tokens, 1)
     labels: Tensor  # (tokens, concepts)
     sample_labels: Tensor  # (samples, concepts)
     lengths: Tensor  # (samples,)
+
+    @cached_property
+    def directions(self) -> Tensor:
+        """(tokens, width). Rows that are neighbours, as wherever the files give the splits, need no copy first."""
+        rows = self.rows
+        are_neighbours = rows[-1] - rows[0] + 1 == len(rows)
+        selected = self.stored[rows[0] : rows[-1] + 1] if are_neighbours else self.stored.take(rows, axis=0)
+        return torch.from_dlpack(selected).to(device()).float()
 
     @property
     def states(self) -> Tensor:
         """(tokens, width), before they were split into directions and norms."""
         return self.directions * self.norms
 
-    @property
+    def project(self, vectors: Tensor) -> Tensor:
+        """Return vectors @ states.T: (vectors, width) -> (vectors, tokens)."""
+        if not self._suits_half_products(vectors):
+            return (vectors.contiguous() @ self.directions.T).mul_(self.norms.T)
+        from spanwise.tasks.concepts.datasets.half_products import project
+
+        return torch.from_numpy(project(self.stored, self.rows, vectors.numpy())).mul_(self.norms.T)
+
+    def accumulate(self, weights: Tensor) -> Tensor:
+        """Return weights @ states: (sums, tokens) -> (sums, width)."""
+        weights = weights * self.norms.T
+        if not self._suits_half_products(weights):
+            return weights @ self.directions
+        from spanwise.tasks.concepts.datasets.half_products import accumulate
+
+        return torch.from_numpy(accumulate(self.stored, self.rows, weights.numpy()))
+
+    def _suits_half_products(self, factors: Tensor) -> bool:
+        """Every x86 processor with AVX2 can widen float16 itself."""
+        is_able = factors.is_cpu and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        return is_able and self.stored.dtype == np.float16 and len(factors) <= _MOST_HALF_PRODUCTS
+
+    @cached_property
     def owners(self) -> Tensor:
         """Each token's sample."""
         return torch.repeat_interleave(self.lengths)
@@ -49,26 +88,51 @@ class Block:
 
 @dataclass(frozen=True)
 class Stream:
-    """pooled: read each sample as one token, which has the whole sample's state and label."""
+    """pooled: read each sample as one token, which has the whole sample's state and label.
+
+    averaged: that state is the mean of the sample's tokens, even where the model has a CLS state.
+    """
 
     parts: Sequence[Part]
     layer: int
     pooled: bool = False
+    averaged: bool = False
 
     @property
     def samples(self) -> int:
         """The number of samples."""
         return sum(part.labels.summary.samples for part in self.parts)
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         """The number of tokens."""
         return self.samples if self.pooled else sum(part.labels.summary.tokens for part in self.parts)
 
+    @property
+    def width(self) -> int:
+        """The length of a state, from the sizes of the files alone: a value takes 2 bytes, and a norm 4."""
+        files = self.parts[0].shards[self.layer].files
+        sizes = [files[name(self.layer)]["size"] for name in (activations.directions_file, activations.norms_file)]
+        return max(1, int(2 * (sizes[0] - _HEADER_BYTES) // (sizes[1] - _HEADER_BYTES)))
+
+    def groups(self) -> list[Self]:
+        """Return the stream in runs of whole parts, for one worker each. They depend on the data alone."""
+        tokens = VALUES_IN_A_GROUP / self.width
+        runs = list(batches(self.parts, tokens, lambda part: replace(self, parts=[part]).tokens))
+        return [self] if len(runs) == 1 else [replace(self, parts=run) for run in runs]
+
     def __iter__(self) -> Iterator[Block]:
+        """A stream of about one group keeps its files mapped from pass to pass, but never its widened states."""
+        is_small = self.tokens * self.width <= 2 * VALUES_IN_A_GROUP
+        return map(replace, self._kept) if is_small else self._blocks()
+
+    @cached_property
+    def _kept(self) -> list[Block]:
+        return list(self._blocks())
+
+    def _blocks(self) -> Iterator[Block]:
         for part in self.parts:
-            directions, norms = self._mapped(part)
-            rows, lengths = self._rows(part)
+            directions, norms, rows, lengths = self._open(part)
             samples = part.labels.read_array(SAMPLES)
             tokens = samples if self.pooled else part.labels.read_array(TOKENS)
             starts = np.cumsum([0, *lengths])
@@ -77,9 +141,10 @@ class Stream:
             for first, last in pairwise(bounds):
                 in_block = slice(starts[first], starts[last])
                 yield Block(
-                    _rows_of(directions, rows[in_block]),
+                    directions,
+                    rows[in_block],
                     _tensor(norms[rows[in_block], None]),
-                    _tensor(tokens[in_block]),
+                    _tensor(np.ascontiguousarray(tokens[in_block].T)).T,  # A fit reads them by concept.
                     _tensor(samples[first:last]),
                     _tensor(lengths[first:last]),
                 )
@@ -110,12 +175,14 @@ class Stream:
     def sample(self, number: int) -> tuple[Tensor, Ints, Labels]:
         """Return one sample's states, places and token labels."""
         for part in self.parts:
-            rows, lengths = self._rows(part)
-            if number < len(lengths):
+            if number < part.labels.summary.samples:
+                directions, norms, rows, lengths = self._open(part)
                 in_sample = slice(lengths[:number].sum(), lengths[: number + 1].sum())
-                places = map_array(part.shards[self.layer].local(activations.PLACES))[rows[in_sample]]
-                return self._states(part, rows[in_sample]), places, part.labels.read_array(TOKENS)[in_sample]
-            number -= len(lengths)
+                rows = rows[in_sample]
+                places = map_array(part.shards[self.layer].local(activations.PLACES))[rows]
+                states = _tensor(directions[rows]) * _tensor(norms[rows, None])
+                return states, places, part.labels.read_array(TOKENS)[in_sample]
+            number -= part.labels.summary.samples
         raise IndexError(number)
 
     def draw(self, count: int, seed: int) -> Tensor:
@@ -123,21 +190,21 @@ class Stream:
         chosen = np.sort(np.random.default_rng(seed).choice(self.tokens, min(count, self.tokens), replace=False))
         states = []
         start = 0
-        for part in self.parts:
-            rows = self._rows(part)[0]
-            in_part = chosen[slice(*np.searchsorted(chosen, [start, start + len(rows)]))]
-            states.append(self._states(part, rows[in_part - start]))
-            start += len(rows)
+        for block in self:
+            in_block = chosen[slice(*np.searchsorted(chosen, [start, start + len(block.rows)]))] - start
+            states.append(_tensor(block.stored[block.rows[in_block]]) * block.norms[in_block])
+            start += len(block.rows)
         return torch.cat(states)
 
-    def _mapped(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
+    def _open(self, part: Part) -> tuple[np.ndarray, np.ndarray, Ints, Ints]:
+        """Return directions, their norms, the rows of them that the part has, and how many each of its samples has."""
+        if self.averaged:
+            blocks = Stream([part], self.layer)
+            means = torch.cat([block.total(block.states) / block.lengths[:, None] for block in blocks]).cpu().numpy()
+            return means, np.ones(len(means), np.float32), np.arange(len(means)), np.ones(len(means), np.int64)
         shard = part.shards[self.layer]
         directions = map_array(shard.local(activations.directions_file(self.layer)))
-        return directions, map_array(shard.local(activations.norms_file(self.layer)))
-
-    def _states(self, part: Part, rows: Ints) -> Tensor:
-        directions, norms = self._mapped(part)
-        return _tensor(directions[rows]) * _tensor(norms[rows, None])
+        return directions, map_array(shard.local(activations.norms_file(self.layer))), *self._rows(part)
 
     def _rows(self, part: Part) -> tuple[Ints, Ints]:
         """Return the part's rows in its shard's files, and how many each of its samples has."""
@@ -147,12 +214,6 @@ class Stream:
             return starts[-1] + members, np.ones_like(members)
         lengths = np.diff(starts)[members]
         return np.repeat(starts[members] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()), lengths
-
-
-def _rows_of(mapped: np.ndarray, rows: Ints) -> Tensor:
-    """Rows that are neighbours, as they are wherever the files give the splits, are converted with no copy first."""
-    selected = mapped[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else mapped.take(rows, axis=0)
-    return torch.from_dlpack(selected).to(device()).float()
 
 
 def _tensor(array: np.ndarray) -> Tensor:

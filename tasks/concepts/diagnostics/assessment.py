@@ -13,14 +13,15 @@ from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.concepts.datasets.labels import Part
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.diagnostics.rows import ConceptRows
+from spanwise.tasks.concepts.diagnostics.span_scores import count_spans, span_rows
 from spanwise.tasks.concepts.fitting.fitted import Fitted
-from spanwise.tasks.concepts.fitting.recipe import Choice
+from spanwise.tasks.concepts.fitting.recipe import FAULTS, Choice
 from spanwise.tasks.concepts.fitting.thresholds import Scores
 from spanwise.tasks.concepts.inference import scoring
 from spanwise.tasks.concepts.inference.metrics import Verdicts
 from spanwise.tasks.rows import Row, grouped_by
 
-ASSESSMENT = Algorithm("assessing detectors", 0)
+ASSESSMENT = Algorithm("assessing detectors", 1)
 
 _EXAMPLES = 5
 _CONCEPTS_IN_THE_GALLERY = 6
@@ -29,17 +30,27 @@ _TOKENS_AROUND = 14
 _Example = tuple[int, Row]  # A sample's number, and its row of `concept_examples`.
 
 
-def assess(test: Sequence[Part], scored: Sequence[Output], fitted: Fitted, seed: int, _: Attempt) -> ConceptRows:
+def score_shard(part: Part, fitted: Fitted, spans: Fitted, seed: int, attempt: Attempt) -> None:
+    """Write one test part's verdicts, and the counts for its spans."""
+    scoring.score_part(part, fitted, seed, attempt)
+    if spans.choices:
+        count_spans(part, spans, fitted.leaders(), attempt)
+
+
+def assess(
+    test: Sequence[Part], scored: Sequence[Output], fitted: Fitted, spans: Fitted, images: bool, seed: int, _: Attempt
+) -> ConceptRows:
     """Return the scores of `fitted` on the test split, with the leading detectors' errors and examples.
 
-    scored: what `score_part` wrote for each part of `test`.
+    scored: what `score_shard` wrote for each part of `test`.
     """
     stream = Stream(test, fitted.choices[0].layer)
     scores = np.concatenate([output.read_array(scoring.SCORES) for output in scored])
-    verdicts = Verdicts(scores >= fitted.cutoffs, fitted.sample_labels(test))
+    verdicts = Verdicts(scores >= fitted.cutoffs, fitted.sample_labels(test), scores)
     about = [
         choice.row("detector", "layer", "sparsity", "threshold", "unit")
         | {"selection_f1": choice.merit, "supervision": fitted.concepts[column].supervision}
+        | ({"converged": False, "note": FAULTS[choice.fault]} if choice.fault else {"converged": True})
         for choice, column in zip(fitted.choices, fitted.columns, strict=True)
     ]
     rows = score_rows(about, verdicts, seed)
@@ -52,6 +63,7 @@ def assess(test: Sequence[Part], scored: Sequence[Output], fitted: Fitted, seed:
     examples = list(_examples(leaders.choices, scores[:, leader_columns], leader_verdicts, stream.about()))
     shared = reduce(np.add, (output.read_array(scoring.OVERLAPS) for output in scored))
     return rows + ConceptRows(
+        spans=list(span_rows(test, scored, spans, leaders, images, seed)),
         sinks=_sum_sinks(scored),
         overlaps=list(_overlaps(leaders.choices, shared)),
         errors=list(_errors(leaders.choices, leader_verdicts, stream.lengths(), sizes)),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from captum import attr
@@ -23,10 +23,18 @@ _CURVE_STEPS = 8
 
 
 class Perturbable:
-    """A window whose tokens can be faded out: a mask mixes each one's embedding with that of a blank."""
+    """A window whose tokens can be faded out: a mask mixes each one's embedding with that of a blank.
+
+    states: its tokens' at each layer, if they are at hand. The model then runs only when a mask is tried.
+    """
 
     def __init__(
-        self, encoder: Encoder, window: Window, grid: tuple[int, int] | None, scalings: Mapping[int, Scaling]
+        self,
+        encoder: Encoder,
+        window: Window,
+        grid: tuple[int, int] | None,
+        scalings: Mapping[int, Scaling],
+        states: Mapping[int, Tensor] | None = None,
     ) -> None:
         self.grid = grid
         self.tokens = len(window.rows)
@@ -34,9 +42,16 @@ class Perturbable:
         self._window = window
         self._scalings = scalings
         self._seen: dict[bytes, dict[int, Tensor]] = {}
+        if states:
+            self.whole = {layer: scaling(states[layer]).cpu() for layer, scaling in scalings.items()}
+            return
         with torch.no_grad():
-            self._blank = encoder.forward([encoder.blank(window)], [0])[0]
             self.whole = {layer: z[0] for layer, z in self.scaled(torch.ones(1, self.tokens), *scalings).items()}
+
+    @cached_property
+    def _blank(self) -> Tensor:
+        with torch.no_grad():
+            return self._encoder.forward([self._encoder.blank(self._window)], [0])[0]
 
     def in_passes(self, work: Callable[[int], Tensor]) -> Tensor:
         """Return `work(batch)` at the largest batch of masks that fits. `work` must be able to start again."""
@@ -46,10 +61,11 @@ class Perturbable:
     def scaled(self, masks: Tensor, *layers: int) -> dict[int, Tensor]:
         """Return z as (batch, tokens, width) for each of `layers`, under `masks` (batch, tokens)."""
         rows = torch.from_numpy(self._window.rows)
+        blank = self._blank  # Now, and not within the pass that it is for.
 
         def fade(states: Tensor) -> Tensor:
             kept = masks.new_ones(states.shape[:2]).index_copy(1, rows, masks).to(states)[..., None]
-            return kept * states + (1 - kept) * self._blank
+            return kept * states + (1 - kept) * blank
 
         by_layer = self._encoder.forward([self._window] * len(masks), layers, fade)
         states = {layer: each[:, rows].float() for layer, each in by_layer.items()}

@@ -19,7 +19,19 @@ def detectors(averages: Rows) -> Figure:
     for name, panel in axes.items():
         rows = [row | {"vector": row["vector"] or "no vector"} for row in groups[name]]
         _bars(panel, rows, "detector", "vector", "f1")
-        panel.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1))
+        panel.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1.15), yticks=np.linspace(0, 1, 6))
+        if (baseline := rows[0].get("baseline_f1")) is not None:
+            panel.axhline(baseline, color="C3", linestyle="--", label="always yes")
+            panel.legend(frameon=False, fontsize=8, ncols=3, loc="upper right")
+    return figure
+
+
+def spans(rows: Rows) -> Figure:
+    """Return bars of each concept's F1 over characters or pixels, from the rows of `span_scores`."""
+    concepts = list(grouped(rows, "concept"))[: 2 * _MOST_ROWS]
+    figure = blank(max(6.5, 2 + 0.8 * len(concepts)), 4.2, f"Test F1 over {rows[0]['unit']}, by what is marked")
+    panel = tidy(figure.add_subplot(ylabel="F1", ylim=(0, 1)))
+    _bars(panel, [row for row in rows if row["concept"] in concepts], "concept", "method", "f1")
     return figure
 
 
@@ -123,6 +135,7 @@ def shifts(rows: Rows) -> Figure:
 def localisation(rows: Rows) -> Figure:
     """Return bars of each explainer's token F1, insertion and deletion."""
     names = {"f1": "Token F1", "insertion": "Insertion (higher is better)", "deletion": "Deletion (lower is better)"}
+    names = {name: title for name, title in names.items() if name == "f1" or rows[0][name] is not None}
     figure, axes = panels(list(names), "Localisation, averaged over concepts", 3.8)
     for measure, panel in axes.items():
         _bars(panel, rows, "explainer", "target", measure)

@@ -7,7 +7,7 @@ from spanwise.tasks.rows import Row
 
 @dataclass(frozen=True)
 class ConceptRows:
-    """Each field has rows of the table `concept_FIELD`, but for the last two."""
+    """Each field has rows of the table `concept_FIELD`, but for the last three."""
 
     scores: list[Row] = field(default_factory=list)
     averages: list[Row] = field(default_factory=list)
@@ -19,6 +19,7 @@ class ConceptRows:
     errors: list[Row] = field(default_factory=list)
     examples: list[Row] = field(default_factory=list)
     shifts: list[Row] = field(default_factory=list)
+    spans: list[Row] = field(default_factory=list)  # Of `span_scores`.
     localisation: list[Row] = field(default_factory=list)  # Of `localisation_scores`.
     gallery: list[Row] = field(default_factory=list)  # Examples with their tokens' scores, to draw.
 

@@ -19,7 +19,8 @@ RECALIBRATION = Algorithm("recalibrating a transferred detector", 0)
 
 def score_condition(condition: str, test: Sequence[Part], fitted: Fitted, seed: int, _: Attempt) -> ConceptRows:
     """Return the rows of `concept_shifts` for detectors as they are."""
-    rows = Verdicts(fitted.sample_scores(test) >= fitted.cutoffs, fitted.sample_labels(test)).describe({}, seed)[0]
+    scores = fitted.sample_scores(test)
+    rows = Verdicts(scores >= fitted.cutoffs, fitted.sample_labels(test), scores).describe({}, seed)[0]
     about = [choice.row("detector") | {"condition": condition} for choice in fitted.choices]
     return ConceptRows(shifts=[first | second for first, second in zip(about, rows, strict=True)])
 

@@ -74,7 +74,7 @@ def _token_scores(stream: Stream, probe: Probe, columns: Sequence[int]) -> tuple
     steps = [1 + counts[list(columns)] // _TOKENS for counts in stream.counts()]
     kept: list[list[list[Scores]]] = [[[] for _ in columns] for _ in steps]
     for block in stream:
-        scores = probe(block.states).cpu().numpy()
+        scores = probe.of_block(block).cpu().numpy()
         labels = block.labels.cpu().numpy()
         for side, label in enumerate((1, 0)):
             for number, column in enumerate(columns):

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from spanwise.storage.workspace.commits import Attempt, Output
+from spanwise.tasks.concepts.datasets.stream import Block
 from spanwise.tasks.models.devices import device
 
 FILE = "probes.safetensors"
@@ -60,6 +61,17 @@ class Probe:
             least = scores.topk(self.top, dim=1).values[:, -1:] if self.top else -torch.inf
             scores = torch.where((scores > self.gate) & (scores >= least), scores, 0)
         return scores if self.columns is None else scores[:, self.columns]
+
+    def of_block(self, block: Block) -> Tensor:
+        """Return the scores of a block's states. A dot product's are had without scaling, or widening, any state."""
+        if self.cosine or self.gate is not None:
+            return self(block.states)
+        weights = self.vectors.T / self.radius
+        return block.project(weights).sub_((weights @ self.centre)[:, None]).T
+
+    def to(self, place: torch.device | str) -> Self:
+        """Return the probe on another device."""
+        return replace(self, **{name: each.to(place) for name, each in vars(self).items() if isinstance(each, Tensor)})
 
     def take(self, columns: Sequence[int]) -> Self:
         """Return the probe that gives only these columns of scores."""

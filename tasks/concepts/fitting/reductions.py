@@ -1,14 +1,14 @@
 """From the scores of a split's tokens to the scores of its samples."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.probe import Probe
-from spanwise.tasks.concepts.fitting.recipe import TAIL_DETECTORS
+from spanwise.tasks.concepts.fitting.recipe import POOLED_DETECTORS, TAIL_DETECTORS
 from spanwise.tasks.concepts.fitting.thresholds import Scores
 
 _Columns = Mapping[int, Sequence[int]]  # For each concept, its columns in a probe.
@@ -22,7 +22,12 @@ class Reduced:
 
 def reduction_of(detector: str) -> str:
     """Return how a detector makes a sample's score of its tokens': `max`, `mean`, `last` or `random`."""
-    return "max" if detector in (*TAIL_DETECTORS, "cls") else detector
+    return "max" if detector in (*TAIL_DETECTORS, *POOLED_DETECTORS) else detector
+
+
+def states_for(detector: str, stream: Stream) -> Stream:
+    """Return the states that a detector scores, of a stream of tokens."""
+    return replace(stream, pooled=True, averaged=detector == "pooled") if detector in POOLED_DETECTORS else stream
 
 
 def reduce_scores(
@@ -37,7 +42,7 @@ def reduce_scores(
     draws = torch.from_numpy(np.random.default_rng(seed).random(stream.samples))
     done = 0
     for block in stream:
-        scores = probe(block.states)
+        scores = probe.of_block(block).contiguous()
         ends = block.lengths.cumsum(0)
         in_block = slice(done, done + len(block.lengths))
         for name, reduced in by_reduction.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,13 @@ from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Concept
 from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.probe import Probe, write_probes
-from spanwise.tasks.concepts.fitting.recipe import Choice, Choices, Recipe, best_layers, probe_name
-from spanwise.tasks.concepts.fitting.reductions import reduce_scores, reduction_of
+from spanwise.tasks.concepts.fitting.recipe import POOLED_DETECTORS, Choice, Choices, Recipe, best_layers, probe_name
+from spanwise.tasks.concepts.fitting.reductions import reduce_scores, reduction_of, states_for
+from spanwise.tasks.concepts.fitting.rounds import Rounds, run_here
 from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_threshold, f1_at, sweep, tail_thresholds
-from spanwise.tasks.concepts.fitting.vectors import Candidates, fit_vectors
+from spanwise.tasks.concepts.fitting.vectors import Candidates, vector_rounds
+from spanwise.tasks.models.devices import device
+from spanwise.tasks.rows import grouped_by
 
 _SCORES_AT_ONCE = 1 << 23
 
@@ -22,21 +26,53 @@ _Best = tuple[int, float | None, float | None, float]  # A column, its sparsity,
 def fit_layer(
     train: Stream, calibration: Stream, concepts: Sequence[Concept], recipe: Recipe, attempt: Attempt
 ) -> Choices:
-    """Write the probes, cut down to the columns that were chosen, and return each concept's choices."""
+    """Fit in this process, write the probes, and return each concept's choices."""
+    train = replace(train)  # A copy, so that its files stay mapped no longer than this.
+    fitted = run_here(layer_rounds(train, concepts, recipe))
+    return select(train, replace(calibration), concepts, recipe, fitted, attempt)
+
+
+def layer_rounds(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Rounds[dict[str, Candidates]]:
+    """Return the candidates of each probe that the recipe's detectors need, by its name."""
+    fitted = {}
+    for name, detectors in _by_probe(recipe, train.layer).items():
+        states = states_for(detectors[0], train)
+        if len(states.groups()) > 1:
+            fitted[name] = yield from vector_rounds(states, concepts, recipe)
+        else:
+            (fitted[name],) = yield [partial(_fit_one_group, states, concepts, recipe)]
+    return fitted
+
+
+def select(
+    train: Stream,
+    calibration: Stream,
+    concepts: Sequence[Concept],
+    recipe: Recipe,
+    fitted: Mapping[str, Candidates],
+    attempt: Attempt,
+) -> Choices:
+    """Write the probes of `fitted`, cut down to the columns that were chosen, and return each concept's choices."""
     probes: dict[str, Probe] = {}
     choices: list[Choice] = []
-    for pooled in (False, True):
-        detectors = tuple(name for name in recipe.detectors if (name == "cls") == pooled)
-        if not detectors:
-            continue
-        streams = replace(train, pooled=pooled), replace(calibration, pooled=pooled)
-        candidates = fit_vectors(streams[0], concepts, recipe)
-        best = best_layers(choose(*streams, candidates, concepts, replace(recipe, detectors=detectors)))
+    for name, detectors in _by_probe(recipe, train.layer).items():
+        candidates = replace(fitted[name], probe=fitted[name].probe.to(device()))
+        streams = states_for(detectors[0], train), states_for(detectors[0], calibration)
+        best = best_layers(choose(*streams, candidates, concepts, replace(recipe, detectors=tuple(detectors))))
         columns = sorted({choice.column for choice in best})
-        probes[probe_name(recipe.vector, train.layer, pooled)] = candidates.probe.take(columns)
+        probes[name] = candidates.probe.take(columns)
         choices += [replace(choice, column=columns.index(choice.column)) for choice in best]
     write_probes(attempt, probes)
     return Choices(choices)
+
+
+def _fit_one_group(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Candidates:
+    return run_here(vector_rounds(train, concepts, recipe))
+
+
+def _by_probe(recipe: Recipe, layer: int) -> dict[str, list[str]]:
+    detectors = sorted(recipe.detectors, key=lambda name: name in POOLED_DETECTORS)
+    return grouped_by(detectors, lambda name: probe_name(recipe.vector, layer, name))
 
 
 def choose(
@@ -75,7 +111,10 @@ def choose(
                     chosen = _best(detector, samples, positive, reduced.inside.get(number), recipe.sparsities)
                 column = first + candidates_at[chosen[0]]
                 about = concepts[number].name, recipe.vector, detector, calibration.layer
-                yield Choice(*about, column, None if owners else column, *chosen[1:])
+                fault = candidates.faults[column] if candidates.faults else None
+                # A vector of zeros gives every sample one score, and any threshold on that says yes to all.
+                verdict = (None, None, 0.0) if fault == "zero" else chosen[1:]
+                yield Choice(*about, column, None if owners else column, *verdict, fault)
 
 
 def _best(

@@ -18,7 +18,7 @@ from spanwise.tasks.concepts.inference.columns import place_columns
 from spanwise.tasks.concepts.inference.metrics import Verdicts
 from spanwise.tasks.rows import Row
 
-SCORING = Algorithm("scoring test samples", 0)
+SCORING = Algorithm("scoring test samples", 1)
 
 SCORES = "scores.npy"
 SIZES = "sizes.npy"
@@ -67,7 +67,7 @@ def _write_tokens(part: Part, leaders: Fitted, attempt: Attempt) -> None:
     norms = np.empty(truth.shape, np.int8)
     for numbers, probe in leaders.by_probe():
         blocks = Stream([part], choices[numbers[0]].layer)
-        by_block = [(probe(block.states).cpu(), block.norms.cpu()) for block in blocks]
+        by_block = [(probe.of_block(block).cpu(), block.norms.cpu()) for block in blocks]
         scores[:, numbers], length = (np.concatenate(each) for each in zip(*by_block, strict=True))
         medians = np.array([np.median(each) for each in np.split(length, starts[1:])])
         norms[:, numbers] = np.digitize(length / medians[owners, None].clip(1e-30), _NORM_BOUNDS)

@@ -1,6 +1,7 @@
 """Thresholds, vectors and their selection, against the method's examples and slow oracles."""
 
 import json
+import pickle
 from itertools import product
 
 import numpy as np
@@ -10,19 +11,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
+from sklearn.metrics import average_precision_score, f1_score
 
 from spanwise import InputError
 from spanwise.storage.readers.concepts.sample import Sample
+from spanwise.tasks.concepts.datasets import half_products, stream
 from spanwise.tasks.concepts.datasets.labels import Concept
 from spanwise.tasks.concepts.datasets.splitting import assign_splits
 from spanwise.tasks.concepts.datasets.stream import Stream
-from spanwise.tasks.concepts.fitting import kmeans, selection, thresholds
+from spanwise.tasks.concepts.fitting import kmeans, lbfgs, selection, thresholds
 from spanwise.tasks.concepts.fitting.probe import read_probes, write_probes
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Choice, Recipe, best_layers
 from spanwise.tasks.concepts.fitting.sae import find_sae, load_sae
 from spanwise.tasks.concepts.fitting.vectors import fit_vectors
 from spanwise.tasks.concepts.inference.metrics import Verdicts
+from spanwise.workflows.concepts.doubts import of_faults
 from tests.support.planted import attempt_in, stored_part
 
 WIDTH = 24
@@ -112,6 +115,97 @@ def test_vectors_over_several_shards_match_numpy_and_scikit_learn(tmp_path, pena
         expected = oracle.fit(z, inside).decision_function(z)
         assert means[:, column].numpy() == pytest.approx(cosines, abs=1e-4)
         assert np.std(separators[:, column].numpy() - expected) < 0.03 * np.std(expected)
+
+
+def test_always_saying_yes_does_not_beat_its_baseline_however_high_its_f1():
+    random = np.random.default_rng(0)
+    labels = np.int8(random.random(300) < 0.8)
+    scores = np.c_[np.zeros(300), (labels + random.normal(0, 0.3, 300)).round(1)]
+    (trivial, good), averages = Verdicts(scores >= [0, 0.4], np.c_[labels, labels], scores).describe({"good": [1]}, 0)
+    assert trivial["f1"] == trivial["baseline_f1"] == pytest.approx(f1_score(labels, np.ones(300)))
+    assert (trivial["auroc"], trivial["false_positive_rate"], trivial["beats_baseline"]) == (0.5, 1, False)
+    assert trivial["average_precision"] == pytest.approx(trivial["prevalence"])
+    pairs = np.sign(scores[labels == 1, 1][:, None] - scores[labels == 0, 1])
+    expected = {"auroc": (1 + pairs.mean()) / 2, "average_precision": average_precision_score(labels, scores[:, 1])}
+    for row in (good, averages["good"]):
+        assert row["beats_baseline"]
+        assert {name: row[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("rows", "width", "vectors"), [(1, 1, 1), (7, 35, 4), (64, 96, 6), (30, 17, 2)])
+def test_products_with_half_precision_states_match_numpy(rows, width, vectors):
+    random = np.random.default_rng(0)
+    states = (random.normal(size=(80, width)) * 10.0 ** random.integers(-7, 1, (80, 1))).astype(np.float16)
+    chosen = np.sort(random.choice(80, rows, replace=False))
+    left, right = (random.standard_normal((vectors, size), np.float32) for size in (width, rows))
+    assert half_products.project(states, chosen, left) == pytest.approx(left @ states[chosen].T, rel=1e-2, abs=1e-12)
+    assert half_products.accumulate(states, chosen, right) == pytest.approx(right @ states[chosen], abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["mean", "linear"])
+def test_a_fit_in_rounds_over_groups_of_shards_gives_the_vectors_of_one_process(tmp_path, monkeypatch, kind):
+    parts = [simulate(tmp_path, seed, strength=9)[0] for seed in range(3)]
+    concepts = [Concept("first", True), Concept("second", False)]
+    recipe = Recipe(kind, ("max",))
+    expected = fit_vectors(Stream(parts, 1), concepts, recipe).probe.vectors
+    monkeypatch.setattr(stream, "VALUES_IN_A_GROUP", 1000)
+    rounds = selection.layer_rounds(Stream(parts, 1), concepts, recipe)
+    sent = []
+
+    def on_workers():
+        calls = next(rounds)
+        while True:
+            sent.append(list(map(pickle.dumps, calls)))
+            calls = rounds.send([pickle.loads(call)() for call in sent[-1]])
+
+    with pytest.raises(StopIteration) as end:
+        on_workers()
+    (candidates,) = end.value.value.values()
+    torch.testing.assert_close(candidates.probe.vectors, expected, atol=0.01 * expected.abs().max(), rtol=0)
+    assert {len(calls) for calls in sent[1:]} == {3}
+    assert max(len(call) for calls in sent for call in calls) < 10_000  # A shard's states take 140,000 bytes.
+
+
+def pooled_fit(folder, spread, detector):
+    """Fit to CLS states that differ by `spread` of their norm. Return the choice, its scores and the oracle's."""
+    random = np.random.default_rng(0)
+    lengths = random.integers(1, 9, 200)
+    labels = random.random((200, 1)) < 0.7
+    states = random.normal(size=(lengths.sum(), WIDTH)) + np.repeat(labels, lengths, 0) * 0.2 + 3
+    cls = 1 + spread * (random.normal(size=(200, WIDTH)) + labels * np.eye(WIDTH)[0])
+    part, _ = stored_part(folder, states, np.repeat(labels, lengths, 0), lengths, cls_states=cls)
+    attempt = attempt_in(folder)
+    recipe = Recipe("linear", (detector,))
+    output = attempt.commit(selection.fit_layer(Stream([part], 1), Stream([part], 1), CONCEPTS[:1], recipe, attempt))
+    (probe,) = read_probes(output).values()
+    means = np.array([each.mean(0) for each in np.split(states, np.cumsum(lengths)[:-1])])
+    pooled = cls if detector == "cls" else means
+    z = (pooled - pooled.mean(0)) / (np.sqrt(pooled.var(0).sum()) or 1)
+    oracle = LogisticRegression(fit_intercept=False, class_weight="balanced", tol=1e-10).fit(z, labels[:, 0])
+    return output.summary.choices[0], probe(torch.tensor(pooled).float())[:, 0].numpy(), oracle.decision_function(z)
+
+
+@pytest.mark.parametrize("detector", ["cls", "pooled"])
+def test_whole_samples_that_share_nearly_all_their_norm_still_get_their_probe(tmp_path, detector):
+    choice, scores, expected = pooled_fit(tmp_path, 0.004, detector)
+    assert choice.fault is None
+    assert np.std(scores - expected) < 0.08 * np.std(expected)
+
+
+def test_a_vector_of_zeros_never_fires_loses_to_any_other_and_is_named(tmp_path):
+    choice, *_ = pooled_fit(tmp_path, 0, "cls")
+    poor = Choice("first", "linear", "cls", 2, 0, None, 0.5, 0, 0)
+    assert (choice.fault, choice.cutoff, best_layers([choice, poor])) == ("zero", np.inf, [poor])
+    assert "the vector is zero, so it never fires: 'first' (linear cls, layer 1)" in next(of_faults([choice]))
+
+
+def test_a_fit_with_little_to_gain_does_not_stop_at_zero_and_one_that_is_cut_short_says_so(tmp_path, monkeypatch):
+    train = Stream([simulate(tmp_path, 0)[0]], 1)
+    heavy, means = (fit_vectors(train, CONCEPTS, Recipe(kind, (), penalty=1e5)) for kind in ("linear", "mean"))
+    assert heavy.faults == [None, None]
+    assert torch.cosine_similarity(heavy.probe.vectors, means.probe.vectors, dim=0).min() > 0.99
+    monkeypatch.setattr(lbfgs, "MOST_PASSES", 1)
+    assert fit_vectors(train, CONCEPTS, Recipe("linear", ())).faults == ["unconverged"] * 2
 
 
 @pytest.mark.parametrize("kind", ["mean", "linear"])
