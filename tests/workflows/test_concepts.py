@@ -4,15 +4,18 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 import spanwise
 from spanwise.cli import cli
+from spanwise.tasks.concepts.datasets import stream
+from spanwise.workflows.concepts import samples
 from tests.support import models, planted
 from tests.support.tracked import rows, tracked_runs, tracking_client
 
@@ -51,6 +54,8 @@ def test_a_concept_in_a_few_tokens_is_found_by_the_tail_and_missed_by_the_mean(f
     f1 = {row["detector"]: row["f1"] for row in rows(fitted, "concept_averages", vector="mean")}
     assert min(f1["superactivator"], f1["sweep"], f1["conformal"]) > 0.9
     assert max(f1["mean"], f1["last"], f1["random"]) < f1["superactivator"] - 0.2
+    assert "random" in next(warning for warning in fitted.warnings if "baseline of always saying yes" in warning)
+    assert all(row["beats_baseline"] for row in rows(fitted, "concept_averages", detector="sweep"))
     found = rows(fitted, "superactivators", vector="mean")
     assert np.mean([row["label"] and row["text"] == planted.WORDS[row["concept"]] for row in found]) > 0.95
 
@@ -67,6 +72,8 @@ def test_the_tables_agree_with_each_other(fitted):
             len(own),
         )
         assert row["ci_low"] <= row["f1"] <= row["ci_high"]
+        assert row["auroc"] == pytest.approx(roc_auc_score(own.label, own.score))
+        assert row["baseline_f1"] == pytest.approx(2 * own.label.sum() / (90 + own.label.sum()))
     (lead,) = rows(fitted, "concept_scores", concept="a@b", vector="linear", detector="superactivator")
     own = {"concept": "a@b", "vector": "linear"}
     (point,) = rows(fitted, "concept_curves", **own, layer=lead["layer"], sparsity=lead["sparsity"])
@@ -139,6 +146,34 @@ def test_sample_labels_transfer_a_prompt_and_concepts_that_cannot_be_scored(fitt
         assert [row["f1"] > 0.8 for row in rows(run, "concept_shifts", condition=condition)] == [True] * 3
 
 
+def test_the_cosine_map_comes_from_the_stored_states(fitted, fit, monkeypatch):
+    monkeypatch.setattr("spanwise.tasks.concepts.encoders.encoder._blocks", None)  # Which loads the model.
+    run = fit(vectors="mean,linear", layers="0,1", explainers="cosine", explain_samples=1)
+    with_model = rows(fitted, "localisation_scores", explainer="cosine")
+    expected = [(row["f1"], None) for row in with_model]
+    assert [(row["f1"], row["insertion"]) for row in rows(run, "localisation_scores")] == expected
+
+
+@pytest.mark.long
+def test_a_large_data_set_is_read_and_fitted_by_workers_alone(fit, tmp_path, monkeypatch):
+    data = planted.write_texts(tmp_path / "data")
+    planted.write_jsonl(data / "more-train.jsonl", planted.planted_texts(50, 7))  # A second shard.
+    settings = {"layers": "0,1", "detectors": "superactivator,cls", "explainers": "cosine", "explain_samples": 1}
+    expected = fit(data, **settings, workspace=tmp_path / "small")
+    monkeypatch.setattr(samples, "SMALL_BYTES", 0)
+    monkeypatch.setattr(stream, "VALUES_IN_A_GROUP", 1)
+    monkeypatch.setattr(stream.Stream, "__iter__", None)  # Workers have their own.
+    monkeypatch.setattr("spanwise.storage.readers.concepts.sample.Sample.__init__", None)
+    monkeypatch.setattr("spanwise.storage.readers.concepts.sample.Sample.__setstate__", None)
+    with spanwise.connect():
+        run = fit(data, **settings, workspace=tmp_path / "large")
+    assert run.table("concept_splits").drop("run_id") == expected.table("concept_splits").drop("run_id")
+    assert [row["f1"] for row in run.summary["averages"]] == pytest.approx(
+        [row["f1"] for row in expected.summary["averages"]], abs=0.03
+    )
+    assert not list((tmp_path / "large").rglob("samples/*.json"))
+
+
 def test_detect_agrees_with_the_fit_and_with_python_in_a_new_process(fitted, home):
     run = spanwise.detect("planted", home / "data/test.jsonl", workspace=home / "workspace")
     expected = {
@@ -153,6 +188,17 @@ def test_detect_agrees_with_the_fit_and_with_python_in_a_new_process(fitted, hom
     found = rows(run, "detections")
     assert len(found) > 60
     assert all(texts[row["document"]][row["char_start"] : row["char_end"]] == row["text"] for row in found)
+    for scored in rows(fitted, "span_scores", vector="mean", method="spans"):
+        spans = [(each["id"], span) for each in planted.planted_texts(90, 2) for span in each["spans"]]
+        truth = {
+            (name, at) for name, s in spans if s["label"] == scored["concept"] for at in range(s["start"], s["end"])
+        }
+        of_concept = [row for row in found if row["concept"] == scored["concept"]]
+        marked = {(row["document"], at) for row in of_concept for at in range(row["char_start"], row["char_end"])}
+        assert scored["iou"] == pytest.approx(len(truth & marked) / len(truth | marked), abs=0.04)
+        assert scored["f1"] > 0.9 > 0.1 > scored["baseline_f1"]
+    page = Path(spanwise.report(run.run_id, workspace=home / "workspace").path).read_text()
+    assert '</span><span class="match">w1</span><span class="plain"> w' in page
     program = (
         "import json, sys, spanwise;"
         "found = spanwise.load_detector('planted', sys.argv[1]).detect(json.load(sys.stdin));"
@@ -164,13 +210,14 @@ def test_detect_agrees_with_the_fit_and_with_python_in_a_new_process(fitted, hom
 
 
 @pytest.mark.long
-def test_long_documents_are_windowed_warned_of_and_can_be_recalibrated(fitted, home, capsys):
+def test_long_documents_are_windowed_drawn_and_can_be_recalibrated(fitted, home, capsys):
     random = np.random.default_rng(9)
     texts = [" ".join(f"w{word}" for word in random.integers(10, 290, 500)) for _ in range(40)]
     planted.write_jsonl(home / "negatives.jsonl", ({"text": text} for text in texts[:20]))
     (home / "long.csv").write_text("\n".join(["text", *texts[21:], texts[20] + " w1 w1"]))
-    run = spanwise.detect("planted", home / "long.csv", workspace=home / "workspace", concepts="a@b")
-    assert "the lengths have shifted" in run.warnings[0]
+    run = spanwise.detect("planted", home / "long.csv", workspace=home / "workspace", concepts="a@b", draw="*:2,x")
+    assert run.warnings == ["--draw x matches no document. The table detection_scores has their ids."]
+    assert [(row["document"], row["spans"]) for row in rows(run, "detection_passages")] == [("long.csv:2", [])]
     assert {row["windows"] for row in rows(run, "detection_scores")} <= {11, 12}
     assert rows(run, "detections", document="long.csv:21")[-1]["text"] == "w1 w1"
 
@@ -186,6 +233,23 @@ def test_long_documents_are_windowed_warned_of_and_can_be_recalibrated(fitted, h
     assert result["warnings"] == []
     with pytest.raises(spanwise.InputError, match="Pass at least 19"):
         detector.recalibrate(texts[:18])
+
+
+def test_a_threshold_rises_with_the_length_and_unlike_texts_are_named(fitted, home, caplog):
+    random = np.random.default_rng(9)
+    clean = [" ".join(f"w{word}" for word in random.integers(10, 290, length)) for length in (45, 450, 900)]
+    held, fixed = (
+        spanwise.load_detector("planted", home / "workspace", concepts="a@b", detector="conformal", hold_rate=rule)
+        for rule in ("long", "none")
+    )
+    scores = held.scores([*clean, clean[2] + " w1"]).to_pydict()
+    assert fixed.thresholds["a@b"] == scores["threshold"][0] < scores["threshold"][1] < scores["threshold"][2]
+    assert scores["detected"][1:] == [p <= 0.05 for p in scores["p_value"][1:]] == [False, False, True]
+    assert not caplog.messages
+    assert fixed.scores(clean[2])["threshold"].to_pylist() == scores["threshold"][:1]
+    assert "the lengths have shifted" in caplog.messages[-1]
+    held.scores("w20 w21 w22 " * 300)
+    assert "unlike those that the detector was calibrated on" in caplog.messages[-1]
 
 
 def test_mistakes_come_before_any_run(fitted, fit, home):
@@ -220,7 +284,11 @@ def test_squares_in_photos_are_detected_with_their_boxes(tmp_path, workspace, gp
     assert [row["f1"] for row in rows(run, "concept_averages", detector="sweep")] == [1, 1]
     assert "conformal never fires" in run.warnings[-1]
     assert not any(row["detected"] for row in rows(run, "concept_predictions", detector="conformal"))
-    found = rows(spanwise.detect("squares", tmp_path / "photos/images", detector="sweep", **settings), "detections")
+    assert [row["iou"] for row in rows(run, "span_scores", vector="linear", method="spans")] == [1, 1]
+    assert len(rows(run, "concept_averages", detector="pooled")) == 2
+    detected = spanwise.detect("squares", tmp_path / "photos/images", detector="sweep", draw="1*.png", **settings)
+    assert (workspace / "figures" / detected.run_id / "heat-maps-1.png").is_file()
+    found = rows(detected, "detections")
     assert {(f"images/{r['document']}", r["concept"]): (r["x0"], r["y0"], r["x1"], r["y1"]) for r in found} == boxes
     name, concept = next(iter(boxes))
     detector = spanwise.load_detector("squares", workspace, detector="sweep", concepts=[concept])

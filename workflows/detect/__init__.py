@@ -2,7 +2,7 @@
 
 from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.detect.config import DetectConfig
-from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS
+from spanwise.workflows.detect.tables import DETECTION_PASSAGES, DETECTION_SCORES, DETECTIONS
 from spanwise.workflows.spec import Reference, Workflow
 
 SPEC = Workflow(
@@ -10,7 +10,7 @@ SPEC = Workflow(
     DetectConfig,
     run="run:detect",
     view="view:show",
-    tables=[DETECTIONS, DETECTION_SCORES],
+    tables=[DETECTIONS, DETECTION_SCORES, DETECTION_PASSAGES],
     evidence="view:evidence",
     needs=[Reference(DETECTOR, ["saved"])],
 )

@@ -1,10 +1,12 @@
 """The settings of `detect`, and of `load_detector`."""
 
+from typing import Annotated
+
 from pydantic import Field
 
-from spanwise.tasks.concepts.fitting.recipe import TailDetector, Vector
-from spanwise.workflows.concepts.config import ALPHA_HELP, Share
-from spanwise.workflows.config import Config, DataPath, Listed, Names, Paths, PathText, Text
+from spanwise.tasks.concepts.fitting.recipe import HoldRate, TailDetector, Vector
+from spanwise.workflows.concepts.config import Share
+from spanwise.workflows.config import ADDED, Config, DataPath, Listed, Names, Paths, PathText, Text
 from spanwise.workflows.settings import DeviceConfig, Dtype, TextsConfig
 
 
@@ -19,6 +21,16 @@ class SavedConfig(Config):
     dtype: Dtype | None = Field(
         None, description="The model's precision. Default: the one that the detector was fitted in."
     )
+    alpha: Share = Field(
+        0.05,
+        description="The share of clean documents that may fire. Default: as fitted, or 0.05 with --negatives.",
+    )
+    hold_rate: Annotated[HoldRate, ADDED] = Field(
+        "long", description="Which documents get a threshold that holds --alpha at their length."
+    )
+    token_spans: Annotated[bool, ADDED] = Field(
+        False, description="Mark only the tokens that reach the document's threshold, and not whole spans of words."
+    )
 
 
 class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):
@@ -29,5 +41,7 @@ class DetectConfig(SavedConfig, TextsConfig, DeviceConfig):
     negatives: Listed[DataPath] = Field(
         [], description="Documents like yours that have none of the concepts, to choose new thresholds on."
     )
-    alpha: Share = Field(0.05, description=ALPHA_HELP)
+    draw: Annotated[Names, ADDED] = Field(
+        [], description="The documents to draw in the report, as ids, file names or globs. Default: the strongest."
+    )
     name: Text | None = Field(None, description="What to call the run. Default: after its data.")

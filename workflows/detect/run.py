@@ -26,10 +26,12 @@ from spanwise.tasks.concepts.encoders.activations import cut_shards
 from spanwise.tasks.concepts.inference import detection
 from spanwise.tasks.concepts.inference.detection import DetectionCounts
 from spanwise.tasks.concepts.inference.detector import Detector
-from spanwise.tasks.concepts.inference.scanner import Scanner
+from spanwise.tasks.concepts.inference.exhibits import is_picked
+from spanwise.tasks.concepts.inference.scanner import Rules, Scanner
 from spanwise.tasks.models.causal import tokenizer_of
 from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.detect.config import DetectConfig, SavedConfig
+from spanwise.workflows.detect.drawing import draw
 from spanwise.workflows.detect.tables import DETECTION_SCORES, DETECTIONS, DetectSummary
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.needs import Needs
@@ -61,20 +63,23 @@ def detect(job: Job, config: DetectConfig) -> DetectSummary:
     job.start(config.name or run_name(documents.files))
     job.inputs["detector"] = scanner.reference
     if negatives:
-        scored = _scan(job, config, scanner, negatives)
+        scored = _scan(job, config, scanner, negatives, ())
         scores = pa.concat_tables(output.read_table(detection.SCORES, ["score", "tokens"]) for output in scored)
         scanner = scanner.recalibrated(scores, config.alpha)
-    outputs = _scan(job, config, scanner, documents)
+    outputs = _scan(job, config, scanner, documents, config.draw)
     name = scanner.reference.partition("@")[0]
     job.publish_outputs(DETECTIONS, outputs, detection.DETECTIONS, detector_name=name)
     job.publish_outputs(DETECTION_SCORES, outputs, detection.SCORES, detector_name=name)
-    return _summarise(job, scanner, outputs)
+    summary = _summarise(job, scanner, outputs)
+    draw(job, outputs, config.draw, documents.files if scanner.reads_images else ())
+    return summary
 
 
 def load_detector(name: str, workspace: str | os.PathLike[str] | None = None, **settings: Any) -> Detector:
     """Load the detector `name`, or `name@version`. It needs no Ray.
 
-    settings: `concepts`, `vector`, `detector`, `model` and `dtype`, as the command `detect` takes them.
+    settings: `concepts`, `vector`, `detector`, `model`, `dtype`, `alpha`, `hold_rate` and `token_spans`, as the
+    command `detect` takes them.
     """
     return Detector(_open_scanner(SavedConfig.parse({"saved": name, "workspace": workspace, **settings})))
 
@@ -82,7 +87,8 @@ def load_detector(name: str, workspace: str | os.PathLike[str] | None = None, **
 def _open_scanner(config: SavedConfig) -> Scanner:
     """Return the parts of a saved detector that `config` chooses, ready to apply."""
     manifest = Workspace.at(config.workspace).artifacts(DETECTOR).open(config.saved).require_valid()
-    return Scanner(manifest, **config.model_dump(include={"concepts", "vector", "detector", "model", "dtype"}))
+    rules = Rules(config.alpha if "alpha" in config.model_fields_set else None, config.hold_rate, config.token_spans)
+    return Scanner(manifest, rules, **config.model_dump(include={"concepts", "vector", "detector", "model", "dtype"}))
 
 
 def _open(job: Job, config: DetectConfig, arguments: Sequence[str], scanner: Scanner) -> _Documents:
@@ -109,14 +115,25 @@ def _find(job: Job, arguments: Sequence[str], scanner: Scanner) -> list[InputFil
     return records if records and all(file.suffix not in (".txt", ".md") for file in records) else files
 
 
-def _scan(job: Job, config: DetectConfig, scanner: Scanner, documents: _Documents) -> list[Output[DetectionCounts]]:
-    settings = detection.DETECTION, scanner
+def _scan(
+    job: Job, config: DetectConfig, scanner: Scanner, documents: _Documents, patterns: Sequence[str]
+) -> list[Output[DetectionCounts]]:
+    """A unit whose documents are known to be none of those picked keeps its key, and so is not run again."""
+
+    def settings(picked: Sequence[str]) -> object:
+        return detection.DETECTION, scanner, *[scanner.rules] * (scanner.rules != Rules()), *picked
+
+    def among(names: Sequence[str]) -> list[str]:
+        return [pattern for pattern in patterns if any(is_picked(name, [pattern]) for name in names)]
+
     needs = vars(Needs(config.gpus, scanner.encoder.model.memory(), actors=True))
     units = []
     if scanner.reads_images:
         for batch in file_batches(documents.files, _IMAGES_IN_A_UNIT):
-            key = unit_key(settings, config.skip_bad_records, [(f.location.uri, f.name, f.fingerprint) for f in batch])
-            units.append(Unit(key, partial(detection.detect_images, scanner, batch, config.skip_bad_records)))
+            picked = among([file.name for file in batch])
+            versions = [(file.location.uri, file.name, file.fingerprint) for file in batch]
+            work = partial(detection.detect_images, scanner, picked, batch, config.skip_bad_records)
+            units.append(Unit(unit_key(settings(picked), config.skip_bad_records, versions), work))
         outputs = job.compute(STAGE, units, **needs)
         job.leave_out(*(output.summary.left_out for output in outputs))
         return outputs
@@ -124,14 +141,16 @@ def _scan(job: Job, config: DetectConfig, scanner: Scanner, documents: _Document
     for file, samples in documents.samples.items():
         for shard in cut_shards(samples, scanner.encoder):
             items = [(sample.id, sample.text) for sample in shard]
-            units.append(Unit(unit_key(settings, items), partial(detection.detect_items, scanner, items)))
+            picked = among([sample.id for sample in shard])
+            work = partial(detection.detect_items, scanner, picked, items)
+            units.append(Unit(unit_key(settings(picked), items), work))
         job.publish(INPUT_FILES, [describe_file(file, config.encoding)])
     outputs = job.compute(STAGE, units, **needs)
     if corpus := documents.corpus:
         tokenizer = job.store_tokenizer(tokenizer_of(scanner.encoder.model))
         packs = pack_by_content(find_pieces(job, corpus, config.reading, tokenizer, _UNIT_TOKENS), _UNIT_TOKENS)
-        work = partial(detection.detect_pieces, scanner)
-        outputs += compute_packs(job, STAGE, packs, work, lambda _: settings, **needs)
+        work = partial(detection.detect_pieces, scanner, patterns)
+        outputs += compute_packs(job, STAGE, packs, work, lambda _: settings(patterns), **needs)
     if not any(output.summary.lengths for output in outputs):
         raise InputError(f"there is no text in {documents.files[0].location}.\nCheck the paths and --text-column.")
     return outputs
@@ -145,12 +164,18 @@ def _summarise(job: Job, scanner: Scanner, outputs: Sequence[Output[DetectionCou
         lengths.update(dict(output.summary.lengths))
     if not lengths:
         raise InputError("no image could be read.\nRun without --skip-bad-records to see the first fault.")
-    if shift := scanner.length_shift(np.repeat(list(lengths), list(lengths.values()))):
-        job.warn(shift)
+    summed = [output.summary for output in outputs if output.summary.windows]
+    windows = sum(counts.windows for counts in summed)
+    distance = scanner.distance(np.sum([counts.states for counts in summed], axis=0), windows)
+    every_length = np.repeat(list(lengths), list(lengths.values()))
+    for doubt in scanner.doubts(every_length, distance):
+        job.warn(doubt)
+    job.metric("distance", value=distance)
     concepts = []
     job.metric("documents", value=lengths.total())
     for choice in scanner.choices:
         count = detected[choice.concept]
         concepts.append({"concept": choice.concept, "threshold": choice.threshold, "detected": count})
         job.metric("detected_share", choice.concept, value=count / lengths.total())
-    return DetectSummary(scanner.reference, lengths.total(), concepts)
+    held = int(scanner.hold_rate(every_length).sum())
+    return DetectSummary(scanner.reference, lengths.total(), concepts, distance, held, scanner.alpha)

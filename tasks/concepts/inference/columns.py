@@ -17,6 +17,9 @@ DETECTION_COLUMNS = {**_VERDICT, **PLACE_COLUMNS, "tokens": INT}
 
 SCORE_COLUMNS = {**_VERDICT, "detected": BOOL, "tokens": INT, "windows": INT, "windows_detected": INT}
 
+# A table's columns keep their order, so in `detection_scores` these come after the detector's name.
+LATER_SCORE_COLUMNS = {"p_value": FLOAT}
+
 
 def place_columns(places: Ints, texts: Sequence[str]) -> dict[str, Any]:
     """Return the columns that say where each row lies.

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.readers.concepts.images import open_image
 from spanwise.storage.readers.corpus.documents import read_documents
@@ -12,12 +15,17 @@ from spanwise.storage.readers.corpus.pieces import Piece
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.streams import UnreadableFileError
 from spanwise.storage.workspace.commits import Attempt
+from spanwise.tasks.concepts.inference.columns import DETECTION_COLUMNS, LATER_SCORE_COLUMNS, SCORE_COLUMNS
+from spanwise.tasks.concepts.inference.exhibits import Exhibits
+from spanwise.tasks.concepts.inference.findings import runs
 from spanwise.tasks.concepts.inference.scanner import Scanner
+from spanwise.tasks.rows import Row, rows_table
 
-DETECTION = Algorithm("detecting concepts", 1)
+DETECTION = Algorithm("detecting concepts", 2)
 
 DETECTIONS = "detections.parquet"
 SCORES = "scores.parquet"
+EXHIBITS = "exhibits.parquet"
 
 
 @dataclass(frozen=True)
@@ -25,16 +33,50 @@ class DetectionCounts:
     detected: dict[str, int]  # The documents that have each concept.
     lengths: list[tuple[int, int]]  # Each length in tokens, with how many documents have it.
     left_out: dict[str, int]
+    windows: int = 0
+    states: Sequence[float] = ()  # The sum of the windows' mean states.
 
 
-def detect_pieces(scanner: Scanner, pieces: Sequence[Piece], attempt: Attempt) -> DetectionCounts:
+@dataclass(frozen=True)
+class Detected:
+    detections: pa.Table
+    scores: pa.Table
+    counts: DetectionCounts
+
+
+def detect(scanner: Scanner, items: Iterable[tuple[str, Any]], exhibits: Exhibits | None = None) -> Detected:
+    """Return the `detections` and the `detection_scores` of (id, text or image) pairs, and show them to `exhibits`."""
+    spans: list[Row] = []
+    rows = []
+    lengths = Counter[int]()
+    states = np.zeros(scanner.encoder.width)
+    windows = 0
+    for document, findings in scanner.find(items):
+        spans += (row for finding in findings for row in runs(document, finding))
+        rows += [finding.verdict for finding in findings]
+        lengths[len(document.places)] += 1
+        states += document.states.sum(axis=0)
+        windows += len(document.states)
+        if exhibits:
+            exhibits.add(document, findings)
+    detected = Counter(row["concept"] for row in rows if row["detected"])
+    return Detected(
+        pa.Table.from_pylist(spans, pa.schema(DETECTION_COLUMNS)),
+        pa.Table.from_pylist(rows, pa.schema(SCORE_COLUMNS | LATER_SCORE_COLUMNS)),
+        DetectionCounts(dict(detected), list(lengths.items()), {}, windows, states.tolist()),
+    )
+
+
+def detect_pieces(scanner: Scanner, draw: Sequence[str], pieces: Sequence[Piece], attempt: Attempt) -> DetectionCounts:
     """Write the detections in the texts of `pieces`, and return their counts."""
     left_out = Counter[str]()
     documents = ((document.id, document.text) for document in read_documents(pieces, left_out))
-    return replace(detect_items(scanner, documents, attempt), left_out=dict(left_out))
+    return replace(detect_items(scanner, draw, documents, attempt), left_out=dict(left_out))
 
 
-def detect_images(scanner: Scanner, files: Sequence[InputFile], skip_bad: bool, attempt: Attempt) -> DetectionCounts:
+def detect_images(
+    scanner: Scanner, draw: Sequence[str], files: Sequence[InputFile], skip_bad: bool, attempt: Attempt
+) -> DetectionCounts:
     """Write the detections in the images `files`, and return their counts."""
     left_out = Counter[str]()
 
@@ -47,14 +89,17 @@ def detect_images(scanner: Scanner, files: Sequence[InputFile], skip_bad: bool, 
                     raise
                 left_out["bad"] += 1
 
-    return replace(detect_items(scanner, images(), attempt), left_out=dict(left_out))
+    return replace(detect_items(scanner, draw, images(), attempt), left_out=dict(left_out))
 
 
-def detect_items(scanner: Scanner, items: Iterable[tuple[str, Any]], attempt: Attempt) -> DetectionCounts:
-    """Return how many documents have each concept, and how many there are of each length."""
-    detections, scores = scanner.tables(items)
-    attempt.write_table(DETECTIONS, detections)
-    attempt.write_table(SCORES, scores)
-    detected = Counter(scores.filter(scores["detected"])["concept"].to_pylist())
-    lengths = Counter(scores["tokens"].to_pylist()[:: len(scanner.choices)])
-    return DetectionCounts(dict(detected), list(lengths.items()), {})
+def detect_items(
+    scanner: Scanner, draw: Sequence[str], items: Iterable[tuple[str, Any]], attempt: Attempt
+) -> DetectionCounts:
+    """Write the detections in `items`, and what it takes to draw those that `draw` picks. Return their counts."""
+    exhibits = Exhibits(draw)
+    detected = detect(scanner, items, exhibits)
+    attempt.write_table(DETECTIONS, detected.detections)
+    attempt.write_table(SCORES, detected.scores)
+    if exhibits.rows:
+        attempt.write_table(EXHIBITS, rows_table(exhibits.rows))
+    return detected.counts

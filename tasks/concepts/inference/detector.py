@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from spanwise.tasks.concepts.inference.detection import Detected, detect
 from spanwise.tasks.concepts.inference.scanner import Scanner
 
 log = logging.getLogger(__name__)
@@ -13,6 +14,8 @@ log = logging.getLogger(__name__)
 
 class Detector:
     """`concepts` names what it detects, and `thresholds` gives the score at which each is detected.
+
+    A long text gets a higher one, which its rows give.
 
     Inputs are texts, or for a detector of images paths or PIL images: one, a list, or a dictionary by id.
     """
@@ -27,22 +30,24 @@ class Detector:
         return f"Detector({self.reference!r}, concepts={self.concepts})"
 
     def detect(self, inputs: Any) -> pa.Table:
-        """Return a row for each run of neighbouring SuperActivators, with the columns of the table `detections`."""
-        return self._tables(inputs)[0]
+        """Return a row for each span or box that is found, with the columns of the table `detections`."""
+        return self._detect(inputs).detections
 
     def scores(self, inputs: Any) -> pa.Table:
         """Return a row for each input and concept, detected or not, with the columns of `detection_scores`."""
-        return self._tables(inputs)[1]
+        return self._detect(inputs).scores
 
     def recalibrate(self, negatives: Any, alpha: float = 0.05) -> "Detector":
         """Return a detector in which each concept fires on at most the share `alpha` of inputs like `negatives`."""
-        return Detector(self._scanner.recalibrated(self._scanner.tables(_named(negatives))[1], alpha))
+        return Detector(self._scanner.recalibrated(detect(self._scanner, _named(negatives)).scores, alpha))
 
-    def _tables(self, inputs: Any) -> tuple[pa.Table, pa.Table]:
-        tables = self._scanner.tables(_named(inputs))
-        if shift := self._scanner.length_shift(tables[1]["tokens"].to_numpy()):
-            log.warning("%s", shift)
-        return tables
+    def _detect(self, inputs: Any) -> Detected:
+        detected = detect(self._scanner, _named(inputs))
+        counts = detected.counts
+        distance = self._scanner.distance(counts.states, counts.windows)
+        for doubt in self._scanner.doubts(detected.scores["tokens"].to_numpy(), distance):
+            log.warning("%s", doubt)
+        return detected
 
 
 def _named(inputs: Any) -> Iterable[tuple[str, Any]]:
