@@ -151,7 +151,11 @@ def test_a_rerun_computes_no_unit_and_prints_the_stored_json(tmp_path):
     commits = {file: file.read_bytes() for file in workspace.rglob("commit.json")}
     run_program(tmp_path, HERE / "rerun.py", "workflows")
     assert {file: file.read_bytes() for file in workspace.rglob("commit.json")} == commits
-    assert differences(released("workflows"), observed(tmp_path, "workflows"), INCIDENTAL) == []
+    old = released("workflows")
+    new = observed(tmp_path, "workflows")
+    for name, run in new.items():  # A later release may warn of more.
+        run["warnings"] = [warning for warning in run["warnings"] if warning in old[name]["warnings"]]
+    assert differences(old, new, INCIDENTAL) == []
 
     earlier = ", ".join(repr(run["run_id"]) for run in released("queries")["runs"])
     query = f"select sum(units) as units, sum(reused) as reused from timings where run_id not in ({earlier})"
