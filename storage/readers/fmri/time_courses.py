@@ -18,6 +18,8 @@ TEXT_SUFFIXES = (".txt", ".tsv", ".csv", ".1d")
 _CELL = re.compile(r'[^\s,;|"]+')
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+')
 _SPACED_WITH_COMMAS = re.compile(r" *([^\s,;]+(,\d[^\s,;]*)? +)+[^\s,;]+(,\d[^\s,;]*)? *")  # Its commas are decimal.
+# A spreadsheet's error in the first column, such as #N/A or #DIV/0!, starts a volume and not a comment.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 _MISSING = ("nan", "n/a", "na")
 _CLOCKS = ("time", "seconds", "tr", "volume", "frame", "index")
 _NAME_COLUMNS = ("name", "label", "region")
@@ -29,7 +31,7 @@ def holds_numbers(file: InputFile, encoding: str | None) -> bool:
     _, *rows = head.strip().splitlines() or [""]
     if not rows:  # It is empty, which is for the reader to say; or its names fill all that was read.
         return not head.strip() or file.size > len(head.encode())
-    cells = _CELL.findall(" ".join(row for row in rows if not row.startswith("#")))
+    cells = _CELL.findall(" ".join(row for row in rows if not _COMMENT.match(row)))
     return sum(map(_is_number, cells)) > 0.9 * len(cells)
 
 
@@ -38,7 +40,7 @@ def read_columns(file: InputFile, encoding: str | None, unnamed: str) -> tuple[l
 
     A column of times or of row numbers is left out. unnamed: without a header, the columns are `unnamed_1` and so on.
     """
-    lines = ["" if line.startswith("#") else line for line in read_text(file, encoding).splitlines()]
+    lines = ["" if _COMMENT.match(line) else line for line in read_text(file, encoding).splitlines()]
     filled = [number for number, line in enumerate(lines) if _CELL.search(line)]
     if not filled:
         raise InputError(f"{file.location} is empty.\nGive it a row of numbers for each volume, or leave it out.")

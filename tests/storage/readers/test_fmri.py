@@ -359,6 +359,7 @@ def test_time_courses_in_text(tmp_path, name, text, regions):
         ("1 2\n3\n4 5\n", "line 2: 1 fields, but the header has 2"),
         ("1 2\n\n3 x\n4 5\n", "line 3: the field 'region_2' is 'x', not a number"),
         ("a\tb\n1\t2\n\t\n3\t4\n", "line 3: a volume has no values"),
+        ("a,b\n1,2\n#DIV/0!,3\n4,5\n", "line 3: the field 'a' is '#DIV/0!', not a number"),
         ("a a\n1 2\n", "the header has 'a' twice"),
         ("a b\n", "has no numbers"),
         ("\n", "is empty"),
