@@ -150,7 +150,8 @@ def test_no_record_vanishes_uncounted_in_any_reader(reader, name, tmp_path):
     @given(st.lists(st.none() | DAMAGE, min_size=1, max_size=5))
     def adds_up(damages):
         records = {}
-        for number, damage in enumerate([None, *damages, None]):
+        # The spelling of a name that most records have is the right one, so the sound records must be the more.
+        for number, damage in enumerate([None, *damages, *[None] * len(damages)]):
             where, length, fragment = damage or (0, 0, "")
             at = int(where * len(middle))
             records[f"w{number}"] = middle[:at] + fragment + middle[at + length :]
