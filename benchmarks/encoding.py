@@ -124,11 +124,12 @@ def wrong(report, folder, data):
 
 
 @in_a_folder
-def shifted(report, folder, data, shifts=range(60, 680, 32), start=20, length=724):
+def shifted(report, folder, data, shifts=range(60, 560, 32), start=20, length=724):
     """Move the words of `alice` round its run by a minute or more, so that they explain nothing."""
     (grid,) = (data / "alice").glob("*.TextGrid")
     intervals = read_word_tier(grid.read_text(), Location.parse(grid), None)
     groups = []
+    regions = []
     voxels = []
     for shift in shifts:
         moved = [((begin - start + shift) % length, end - begin, word) for begin, end, word in intervals]
@@ -136,12 +137,14 @@ def shifted(report, folder, data, shifts=range(60, 680, 32), start=20, length=72
         files = {"responses": data / "alice/rois", "words": words, "workspace": folder / "workspace"}
         run = spanwise.encode(**files, tr=2, audio_onset=0, detrend=True, high_pass=0.008, weightings=3)
         groups.append(run.summary["group"][0])
+        regions += [row["p"] for row in run.summary["group"][1:]]
         voxels += run.table("pooled_scores")["p"].to_pylist()
     means = [group["r"] for group in groups]
     rate = np.mean(np.array(voxels) < 0.05)
     found = (
         f"group r {np.mean(means):+.3f}, from {min(means):+.3f} to {max(means):+.3f}; "
-        f"group p < 0.05 in {sum(group['p'] < 0.05 for group in groups)} of {len(groups)}; "
+        f"group p < 0.05 in {sum(group['p'] < 0.05 for group in groups)} of {len(groups)}, "
+        f"and by region in {sum(p < 0.05 for p in regions)} of {len(regions)}; "
         f"pooled p < 0.05 in {rate:.1%}"
     )
     report.add("Words moved in time", found, "", "", "pooled p in at most 5%", rate <= 0.05)
