@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 
 from spanwise.tasks.fmri.products import product
+from spanwise.tasks.fmri.shrinks import Shrinks
 
 # An axis with less than this share of the largest variance is rounding, as a repeated or an empty column leaves.
 _NEGLIGIBLE = 1e-8
 # Equal variances are moved this share apart. It is the root of float64's precision, so a gap is safe to divide by.
 _LEAST_GAP = 1e-8
 _ROWS_AT_ONCE = 4096
+_KERNEL_ROWS_AT_ONCE = 768
+_VOXELS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,16 @@ class KernelRidge:
         """Return (penalties, voxels), as `GramRidge.errors` does. targets: (rows, voxels)."""
         along = product(self.vectors.T, targets)
         errors = targets.new_zeros(len(self.penalties), targets.shape[1])
-        held_out = [(rows, targets[rows]) for rows in _fold_rows(self.folds)]
-        for error, penalty, inverses in zip(errors, self.penalties, self.inverses, strict=True):
-            duals = product(self.vectors / (self.variances + penalty), along)
-            for rows, observed in held_out:
-                residuals = product(inverses[rows, : len(rows)], duals[rows])
-                error += (residuals - observed).mul_(residuals.add_(observed)).sum(0)
+        shrinks = Shrinks(self.variances, self.penalties)
+        for rows in _fold_rows(self.folds):
+            vectors = self.vectors[rows]
+            inverses = self.inverses[:, rows, : len(rows)]
+            for start in range(0, targets.shape[1], _VOXELS_AT_ONCE):
+                voxels = slice(start, start + _VOXELS_AT_ONCE)
+                observed = targets[rows, voxels]
+                duals = shrinks.between(vectors, along[:, voxels])
+                for error, residuals in zip(errors, map(product, inverses, duals), strict=True):
+                    error[voxels] += (residuals - observed).mul_(residuals.add_(observed)).sum(0)
         return errors
 
     def weights(self, features: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
@@ -129,17 +136,16 @@ def _gram_ridges(
 def _kernel_ridges(
     features: Tensor, folds: Tensor, widths: Sequence[int], weightings: Tensor, penalties: Tensor
 ) -> Iterator[KernelRidge]:
-    kernels = [product(group, group.T) for group in features.split(list(widths), dim=1)]
+    kernels = [_lower_kernel(group) for group in features.split(list(widths), dim=1)]
     fold_rows = _fold_rows(folds)
     for weighting in weightings:
         kernel = sum(share * of_group for share, of_group in zip(weighting.tolist(), kernels, strict=True))
         variances, vectors = torch.linalg.eigh(kernel)
         variances.clamp_min_(0)
         inverses = features.new_zeros(len(penalties), len(features), max(map(len, fold_rows)))
+        shrinks = Shrinks(variances, penalties)
         for rows in fold_rows:
-            of_fold = vectors[rows]
-            for inverse, penalty in zip(inverses, penalties, strict=True):
-                block = product(of_fold / (variances + penalty), of_fold.T)
+            for inverse, block in zip(inverses, shrinks.between(vectors[rows], vectors[rows].T), strict=True):
                 inverse[rows, : len(rows)] = torch.linalg.inv(block.double()).float()
         yield KernelRidge(penalties, vectors, variances, folds, inverses, _by_feature(weighting, widths).float())
 
@@ -150,6 +156,15 @@ def _fold_rows(folds: Tensor) -> list[Tensor]:
 
 def _by_feature(weighting: Tensor, widths: Sequence[int]) -> Tensor:
     return weighting.repeat_interleave(torch.tensor(widths, device=weighting.device))
+
+
+def _lower_kernel(features: Tensor) -> Tensor:
+    """Return `features @ features.T` on and below its diagonal, which is all that `eigh` reads."""
+    kernel = features.new_zeros(len(features), len(features))
+    for start in range(0, len(features), _KERNEL_ROWS_AT_ONCE):
+        stop = start + _KERNEL_ROWS_AT_ONCE
+        kernel[start:stop, :stop] = product(features[start:stop], features[:stop].T)
+    return kernel
 
 
 def _gram(features: Tensor, rows: Tensor) -> Tensor:

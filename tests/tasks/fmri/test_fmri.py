@@ -16,11 +16,11 @@ from sklearn.model_selection import PredefinedSplit
 
 from spanwise.storage.readers.fmri.words import Words
 from spanwise.storage.workspace.layout import Workspace
-from spanwise.tasks.fmri import groups, matching, products, released, responses, statistics
+from spanwise.tasks.fmri import groups, matching, products, released, responses, ridge, statistics
 from spanwise.tasks.fmri.expectations import unit_rows
 from spanwise.tasks.fmri.features import Story
 from spanwise.tasks.fmri.plan import CONTROLS, Block, Models, Split, weightings
-from spanwise.tasks.fmri.ridge import GramRidge, decompose
+from spanwise.tasks.fmri.shrinks import Shrinks
 from spanwise.tasks.fmri.timing import Timing
 from spanwise.workflows.encode.config import FeaturesConfig
 from spanwise.workflows.encode.sources import open_features
@@ -39,10 +39,10 @@ def story(seed, volumes=40, onset=0.0):
 def solve(features, targets, folds, weighting=(1.0,), widths=None):
     """Return each voxel's errors by penalty, and a function from penalties to weights."""
     x, y, penalties = (torch.tensor(each).float() for each in (features, targets, PENALTIES))
-    (ridge,) = decompose(x, torch.tensor(folds), widths or [x.shape[1]], torch.tensor([[*weighting]]), penalties)
+    (fit,) = ridge.decompose(x, torch.tensor(folds), widths or [x.shape[1]], torch.tensor([[*weighting]]), penalties)
     products = torch.stack([x[folds == fold].T @ y[folds == fold] for fold in np.unique(folds)])
-    given = [products] if isinstance(ridge, GramRidge) else [x, y]
-    return ridge.errors(given[-1]).numpy(), lambda best: ridge.weights(*given, torch.tensor(best).float()).numpy()
+    given = [products] if isinstance(fit, ridge.GramRidge) else [x, y]
+    return fit.errors(given[-1]).numpy(), lambda best: fit.weights(*given, torch.tensor(best).float()).numpy()
 
 
 def refitted_errors(features, targets, folds):
@@ -73,7 +73,9 @@ def test_ridge_agrees_with_himalaya_tall_and_wide(rows, columns):
 
 
 @pytest.mark.parametrize("kind", ["equal variances", "few directions, tall", "few directions, wide", "steep, wide"])
-def test_held_out_errors_are_those_of_refitting_awkward_designs(kind):
+def test_held_out_errors_are_those_of_refitting_awkward_designs(kind, monkeypatch):
+    monkeypatch.setattr(ridge, "_VOXELS_AT_ONCE", 3)
+    monkeypatch.setattr(ridge, "_KERNEL_ROWS_AT_ONCE", 40)
     random = np.random.default_rng(0)
     normal = random.normal
     features = {
@@ -87,6 +89,16 @@ def test_held_out_errors_are_those_of_refitting_awkward_designs(kind):
     assert solve(features, targets, folds)[0] == pytest.approx(
         refitted_errors(features, targets, folds), abs=0.05, rel=1e-3
     )
+
+
+@pytest.mark.parametrize("variances", [np.geomspace(1e-2, 1e7, 803), np.repeat([0, 50.0], 400), np.arange(3.0)])
+def test_products_at_every_penalty_are_those_of_each_alone(variances):
+    left, right = np.random.default_rng(0).normal(size=(2, len(variances), 9))
+    shrinks = Shrinks(torch.tensor(variances), torch.tensor(PENALTIES))
+    found = shrinks.between(torch.tensor(left.T).float(), torch.tensor(right[:, :7]).float())
+    for of_penalty, penalty in zip(found.numpy(), PENALTIES, strict=True):
+        expected = left.T / (variances + penalty) @ right[:, :7]
+        assert of_penalty == pytest.approx(expected, abs=5e-6 * np.abs(expected).max())
 
 
 def test_large_products_are_torchs_own():
