@@ -28,7 +28,7 @@ steps:
     index: books
     matcher: small
     max_tokens: ${tokens}
-  contamination:
+  verbatim:
     command: trace
     texts: ${data}/corpus/eval-books
     index: books

@@ -7,7 +7,6 @@ from pyarrow.lib import Table
 
 from spanwise.tasks.gim.predict.explanation import Explanation
 from spanwise.workflows.admin.removal import Removal
-from spanwise.workflows.admin.report import Report
 from spanwise.workflows.admin.verify import Verification
 from spanwise.workflows.demo.run import Tour
 from spanwise.workflows.doctor.run import Diagnosis
@@ -16,6 +15,7 @@ from spanwise.workflows.engine.jobs_api import Submission
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.export.run import Export
 from spanwise.workflows.queries.lookup import Count, FuzzySearch, Search
+from spanwise.workflows.report.run import Report
 from spanwise.workflows.study.run import StudyPlan
 
 class _ArrowTable(Protocol):
@@ -993,8 +993,15 @@ def remove(
 ) -> Removal:
     """Remove artifacts, versions, runs or reusable work. There is no way back."""
 
-def report(run: str = "latest", *, out: _Path | None = None, rows: int = 50, workspace: _Path | None = None) -> Report:
-    """Write a run's tables, figures and evidence as one HTML page, and log it to MLflow."""
+def report(
+    run: str = "latest",
+    other: str | None = None,
+    *,
+    out: _Path | None = None,
+    rows: int = 50,
+    workspace: _Path | None = None,
+) -> Report:
+    """Write a run's findings, figures, evidence and tables as one HTML page, or compare two runs."""
 
 def run(
     study: _Path,

@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
-from rich.console import Console
 
-from spanwise.workflows.display import column_names, row_tuples
+from spanwise.workflows.display import column_names, footer, plain_console, row_tuples
+from spanwise.workflows.engine.result import Run
 from spanwise.workflows.spec import Command, Workflow
 
 
@@ -20,12 +20,16 @@ def show(command: Command, result: Any, as_json: bool) -> None:
         print(json.dumps(jsonable(result), allow_nan=False))
     elif isinstance(command, Workflow) and not hasattr(result, "run_id"):  # The plan of a dry run.
         print(result)
-    elif command.view:
-        # With markup off, no text of a user's can be read as a style.
-        console = Console(markup=False, highlight=False, emoji=False)
-        if not console.is_terminal:
-            console.width = 1 << 16  # A file or a pipe gets whole lines.
-        command.load(command.view)(console, result)
+    else:
+        console = plain_console()
+        if isinstance(result, Run):
+            from spanwise.workflows.report.view import section_of, show_findings
+
+            show_findings(console, section_of(result.workspace, result.run_id))
+        if command.view:
+            command.load(command.view)(console, result)
+        elif isinstance(result, Run):
+            footer(console, result)
 
 
 def jsonable(value: Any) -> Any:

@@ -19,6 +19,14 @@ _STYLES = dict.fromkeys(("finished", "succeeded", "done", "valid"), "green") | {
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def plain_console(*, stderr: bool = False) -> Console:
+    """Return a console on which no text of a user's is read as a style, and a file or a pipe gets whole lines."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not (console.is_terminal or console.is_jupyter):
+        console.width = 1 << 16
+    return console
+
+
 def printable(text: str) -> str:
     """Return `text` with line breaks and control characters as escapes, so that they are seen and not obeyed."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

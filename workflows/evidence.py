@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from spanwise.storage.results.files import Results
 from spanwise.storage.results.history import RecordedRun
 from spanwise.storage.results.views import query
+from spanwise.storage.workspace.summaries import Summary, read_summary
 from spanwise.tasks.rows import Row
 
 _MOST_EXHIBITS = 12
@@ -31,6 +32,14 @@ class StoredRun:
 
     results: Results
     record: RecordedRun
+
+    def summary_as(self, summary_type: type[Summary]) -> Summary:
+        """Return its summary as the dataclass that the workflow returned."""
+        return read_summary(summary_type, self.record.summary)
+
+    def rows(self, sql: str, **parameters: object) -> list[Row]:
+        """Return the rows of a query that sees this run alone. It names its `parameters` as `$name`."""
+        return list(query(self.results, sql, parameters, run_id=self.record.run_id).to_pylist())
 
     def examples(self, sql: str) -> list[Row]:
         """Return the first few rows of a query, in which each `?` stands for the run's id."""

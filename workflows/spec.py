@@ -1,7 +1,7 @@
 """What a command or a workflow declares. All that serves commands reads these, and nothing else lists them."""
 
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
 from typing import Any
@@ -12,6 +12,24 @@ from spanwise.workflows.config import Config
 
 
 @dataclass(frozen=True)
+class Pairing:
+    """How two runs are compared item by item: by the mean of `value`, which is SQL over a row of `table`.
+
+    items: the columns that name an item. Several rows of one item, such as its seeds, are averaged.
+    groups: the columns that get a mean each. Those in `settings` do so only where a run has several values.
+    block: SQL for the items that are resampled together, since they are alike. Default: each by itself.
+    """
+
+    measure: str
+    table: Table
+    value: str
+    items: Sequence[str]
+    groups: Sequence[str] = ()
+    settings: Collection[str] = ()
+    block: str = ""
+
+
+@dataclass(frozen=True)
 class Command:
     """A command, and the Python function of the same name.
 
@@ -19,8 +37,12 @@ class Command:
 
     run: takes the config, and returns the result.
     view: takes a Rich console and the result, and shows that to a person.
-    tables: those that it adds rows to. `headline` is the one that its report opens with.
+    tables: those that it adds rows to. `headline` is the first in its report.
+    subject: what its report is headed, such as `GIM drafting`.
+    findings: takes a `StoredRun`, and returns the `Finding`s that its report and the terminal open with.
+    figures: the starts of the names of the figures that its report may lead with, in order.
     evidence: takes a `StoredRun`, and returns the `Evidence` that its report shows.
+    pairings: how `report A B` compares two of its runs.
     local: whether it makes sense only on the user's own machine, so that `submit` refuses it.
     """
 
@@ -31,7 +53,11 @@ class Command:
     view: str | None = None
     tables: Sequence[Table] = ()
     headline: Table | None = None
+    subject: str = ""
+    findings: str | None = None
+    figures: Sequence[str] = ()
     evidence: str | None = None
+    pairings: Sequence[Pairing] = ()
     local: bool = False
     package: str = ""  # The registry fills it in.
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from spanwise.extension import FLOAT, INDEX, INT, TEXT, Paths, Reference, Table, TextsConfig, Workflow
+from spanwise.extension import FLOAT, INDEX, INT, TEXT, Paths, Reference, Table, TextsConfig, Workflow, describe
 
 
 class NoveltyConfig(TextsConfig):
@@ -15,12 +15,13 @@ class NoveltyConfig(TextsConfig):
 
 
 NOVELTY_SCORES = Table("novelty_scores", document=TEXT, ngrams=INT, novel_share=FLOAT)
+describe({NOVELTY_SCORES: "A document."}, {"ngrams": "How many it has.", "novel_share": "Those that the index lacks."})
 
 SPEC = Workflow(
     "novelty",
     NoveltyConfig,
     run="run:novelty",
-    view="run:show",
+    findings="run:findings",
     tables=[NOVELTY_SCORES],
     headline=NOVELTY_SCORES,
     needs=[Reference(INDEX, ["index"])],

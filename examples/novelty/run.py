@@ -1,4 +1,4 @@
-"""What `novelty` computes, and how it shows that."""
+"""What `novelty` computes, and what it says of that."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
-from rich.console import Console
 
-from spanwise import Run
 from spanwise.extension import INDEX, running
 
 from . import NOVELTY_SCORES, NoveltyConfig
@@ -64,6 +62,7 @@ def count_novel(
     return PackCounts(sum(row["ngrams"] for row in rows), novel, dict(left_out))
 
 
-def show(console: Console, run: Run) -> None:
-    """Print the run's result."""
-    console.print(f"{run.summary_as(NoveltySummary).novel_share:.1%} of the n-grams are not in {run.name}.")
+def findings(run: running.StoredRun) -> list[running.Finding]:
+    """Return what the terminal, the report and a notebook open with."""
+    share = run.summary_as(NoveltySummary).novel_share
+    return [running.Finding("How new are the texts?", f"{share:.1%} of the n-grams are not in {run.record.name}.")]

@@ -4,12 +4,12 @@ What the workflow needs while it runs is in `spanwise.extension.running`.
 """
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.results.tables import BOOL, FLOAT, INT, TEXT, Table
+from spanwise.storage.results.tables import BOOL, FLOAT, INT, TEXT, Table, describe
 from spanwise.storage.workspace.artifacts import ArtifactKind
 from spanwise.workflows.config import Paths, WorkflowConfig
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.settings import TextsConfig
-from spanwise.workflows.spec import Reference, Workflow
+from spanwise.workflows.spec import Pairing, Reference, Workflow
 
 __all__ = [
     "BOOL",
@@ -19,10 +19,12 @@ __all__ = [
     "TEXT",
     "ArtifactKind",
     "InputError",
+    "Pairing",
     "Paths",
     "Reference",
     "Table",
     "TextsConfig",
     "Workflow",
     "WorkflowConfig",
+    "describe",
 ]

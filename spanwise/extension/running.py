@@ -8,15 +8,19 @@ from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.gim.ngram.index import Index, PinnedIndex
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
+from spanwise.workflows.evidence import StoredRun
+from spanwise.workflows.findings import Finding
 from spanwise.workflows.reading import compute_packs, find_pieces, find_texts
 
 __all__ = [
     "Algorithm",
     "Attempt",
+    "Finding",
     "Index",
     "Job",
     "Piece",
     "PinnedIndex",
+    "StoredRun",
     "Unit",
     "compute_packs",
     "find_pieces",

@@ -23,8 +23,10 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.keys import content_key
 from spanwise.storage.results.files import Results, schema_file, table_files
 from spanwise.storage.results.records import SILENT_SECONDS, events_of, read_run_records, recorded_events
-from spanwise.storage.results.tables import RUN_RECORDS, Table
+from spanwise.storage.results.tables import RUN_RECORDS, RUNS, Table
 from spanwise.storage.workspace.layout import Workspace
+
+Parameters = Sequence[object] | Mapping[str, object]  # For each `?`, or by name for each `$name`.
 
 _LAST_HEARD = "max(recorded_at) filter (where event in ('start', 'heartbeat'))"
 _RUNS = f"""
@@ -79,7 +81,7 @@ class IndexedDocuments:
 def query(
     results: Results,
     sql: str,
-    parameters: Sequence[object] = (),
+    parameters: Parameters = (),
     *,
     run_id: str | None = None,
     documents: Sequence[IndexedDocuments] = (),
@@ -101,7 +103,7 @@ def _ended_runs(workspace: Workspace, run_id: str | None) -> set[str]:
 
 
 def _query(
-    results: Results, sql: str, parameters: Sequence[object], run_id: str | None, documents: Sequence[IndexedDocuments]
+    results: Results, sql: str, parameters: Parameters, run_id: str | None, documents: Sequence[IndexedDocuments]
 ) -> pa.Table:
     workspace = results.workspace
     # Making a view reads the footers of its files, so only those that the query can mean are made.
@@ -115,6 +117,8 @@ def _query(
                 for name, view in _views({RUN_RECORDS: "_run_records", **sources}).items():
                     if not name.startswith("latest_") or _may_use(sql, name):
                         connection.execute(f"create view {name} as {view}")
+                        if "comment" in sql.lower() or "duckdb_" in sql.lower():
+                            connection.execute(_comments(results, name))
             except duckdb.Error as error:
                 _require_present(files, error)
                 raise unreadable_result(error) from None
@@ -122,7 +126,7 @@ def _query(
             selects = [_documents(connection, number, each) for number, each in enumerate(documents)]
             connection.execute(f"create view documents as {' union all '.join(selects)}")
         try:
-            rows = connection.sql(sql, params=list(parameters) or None)
+            rows = connection.sql(sql, params=parameters or None)
             return pa.table({}) if rows is None else rows.to_arrow_table()
         except duckdb.Error as error:
             _require_present(files, error)
@@ -162,7 +166,8 @@ def refresh_database(results: Results, changed: Sequence[Location] | None = None
     views = _views({table: _read_parquet([_pattern(folder / table.name)]) for table in results.stored_tables})
     # Kept beside the database, which cannot be opened while a client holds it for writing.
     stamp = workspace.databases / ".results.stamp"
-    wanted = content_key(views, [table.schema.names for table in results.stored_tables])
+    comments = {name: _comments(results, name) for name in views}
+    wanted = content_key(views, comments, [table.schema.names for table in results.stored_tables])
     if database.exists() and stamp.exists() and stamp.read_bytes() == wanted.encode():
         return database
     # Made in the temporary folder, because DuckDB cannot create a file under every name that a workspace can have.
@@ -173,7 +178,7 @@ def refresh_database(results: Results, changed: Sequence[Location] | None = None
             connection.execute(f"attach {_literal(draft.path)} as draft (storage_version 'v1.0.0'); use draft")
             for name, view in views.items():
                 try:
-                    connection.execute(f"create view {name} as {view}")
+                    connection.execute(f"create view {name} as {view}; {comments[name]}")
                 except duckdb.Error as error:
                     problems.append(error)
         database.with_suffix(".duckdb.wal").unlink(missing_ok=True)
@@ -186,7 +191,8 @@ def refresh_database(results: Results, changed: Sequence[Location] | None = None
 
 def _connect() -> DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "python_enable_replacements": False})
-    connection.execute("set enable_progress_bar = false")
+    with suppress(duckdb.InvalidInputException):  # In Jupyter without ipywidgets, it has no bar and refuses this.
+        connection.execute("set enable_progress_bar = false")
     return connection
 
 
@@ -199,6 +205,17 @@ def _views(sources: Mapping[Table, str]) -> dict[str, str]:
     return views
 
 
+def _comments(results: Results, view: str) -> str:
+    """Return the statements that describe a view and its columns."""
+    tables = {table.name: table for table in (RUNS, *results.stored_tables)}
+    table = tables.get(view) or tables[view.removeprefix("latest_")]
+    description = table.description + " Of the newest finished run of each config only." * (view != table.name)
+    columns = (
+        f'comment on column {view}."{name}" is {_literal(text)}' for name, text in table.meanings.items() if text
+    )
+    return "; ".join([f"comment on view {view} is {_literal(description)}", *columns])
+
+
 def _may_use(sql: str, view: str) -> bool:
     """Whether the query names the view, or may ask the catalogue what there is."""
     return any(word in sql.lower() for word in (view, "show", "tables", "duckdb_", "_schema", "pg_", "sqlite_"))
@@ -208,7 +225,12 @@ def _source(connection: DuckDBPyConnection, workspace: Workspace, table: Table, 
     """An object store is read through pyarrow, so that DuckDB needs neither an extension nor credentials."""
     paths = [file.path for file in files]
     if workspace.root.is_local and paths:
-        return _read_parquet([glob.escape(path) for path in paths])
+        stored = _read_parquet([glob.escape(path) for path in paths])
+        if schema_file(workspace, table) in files:
+            return stored
+        # Only an earlier release has written here, so the columns of later ones are added.
+        connection.register(f"_{table.name}_columns", table.schema.empty_table())
+        return f"(from _{table.name}_columns union all by name from {stored})"
     import pyarrow.dataset as ds
 
     dataset = ds.FileSystemDataset.from_paths(paths, table.schema, ds.ParquetFileFormat(), workspace.root.filesystem)

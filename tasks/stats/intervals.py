@@ -20,6 +20,11 @@ class Estimates:
     low: Floats
     high: Floats
 
+    def at(self, group: int) -> tuple[float, float | None, float | None]:
+        """Return one group's value and its bounds, which are None where there is no interval."""
+        low, high = (None if np.isnan(bound[group]) else float(bound[group]) for bound in (self.low, self.high))
+        return float(self.value[group]), low, high
+
 
 def resamples(blocks: int, seed: int, count: int = RESAMPLES) -> Iterator[Floats]:
     """Yield (some resamples, blocks): how often each block is drawn, for `count` resamples in all."""

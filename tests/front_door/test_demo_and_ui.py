@@ -1,8 +1,12 @@
 import json
 import os
 import re
+import shutil
 import signal
+from collections import Counter
 
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 
@@ -10,7 +14,7 @@ import spanwise
 from spanwise.workflows.demo.inputs import HELD_OUT
 from spanwise.workflows.registry import all_workflows
 from tests.support.browser import browser_page
-from tests.support.manual import blocks
+from tests.support.manual import blocks, queries
 from tests.support.processes import alive, command, free_port, start
 from tests.support.touring import FILES
 
@@ -25,7 +29,6 @@ def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_repo
     (report,) = workspace.glob("figures/*/report.html")
     assert (str(report) in printed, report.read_text().count("<h2>Evidence</h2>")) == (True, 7)
     assert f"ui --workspace {workspace}" in printed
-    assert "predicts" in printed
     scores = spanwise.sql("select distinct dataset from lm_scores where accuracy > 0.2", workspace=workspace)
     assert {f"{name}.py" for name in scores["dataset"].to_pylist()} == set(HELD_OUT)
     query = "select path from input_files join runs using (run_id) where workflow = 'index'"
@@ -33,10 +36,41 @@ def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_repo
     assert (len(indexed), indexed & set(HELD_OUT)) == (FILES, set())
 
 
-def test_every_query_in_the_manual_finds_rows_in_the_demo(toured):
+def test_the_tour_shows_a_prediction_a_trace_and_an_audit_before_it_loads_a_model(toured):
+    marks = ["predicts", "Left: 13 steps", "is verbatim in stdlib?", "leaked into the corpus?", "[small] distill"]
+    places = [toured.logged.index(mark) for mark in marks]
+    assert places == sorted(places)
+
+
+def test_the_reports_first_screen_has_each_methods_verdict(toured):
+    (report,) = toured.workspace.glob("figures/*/report.html")
+    with browser_page() as page:
+        page.goto(report.as_uri())
+        for step in ("held-out", "drafts", "tuned", "packages", "syntax", "simulated-brain"):
+            row = page.locator(f".summary > div:has(a[href='#run-{toured.run_ids[step]}']) + div")
+            expect(row.locator(".verdict").first).to_be_in_viewport()
+
+
+def test_every_query_in_the_manual_finds_rows_and_pools_no_runs(toured, tmp_path):
+    """In a copy of the results, each run is there again, as if it had had other settings."""
+    shutil.copytree(toured.workspace / "results", tmp_path / "results")
+    for file in list(tmp_path.glob("results/*/2*.parquet")):
+        rows = pq.read_table(file)
+        for name in {"run_id", "step_run_id", "config_key"} & {*rows.column_names}:
+            changed = pc.replace_substring_regex(rows[name], "^.", "1" if name != "config_key" else "-")
+            rows = rows.set_column(rows.column_names.index(name), name, changed)
+        pq.write_table(rows, file.with_name(f"1{file.name[1:]}"))
+
+    def results(query, workspace):
+        rows = spanwise.sql(re.sub(r"limit \d+", "", query), workspace=workspace).to_pylist()
+        rounded = ({key: round(v, 6) if isinstance(v, float) else v for key, v in row.items()} for row in rows)
+        return Counter(repr(row | {"run_id": row["run_id"][1:]}) for row in rounded)
+
     assert len(blocks("sql")) > 12
-    for query in blocks("sql"):
-        assert len(spanwise.sql(query, workspace=toured.workspace)) > 0, query
+    for query in queries():
+        once = results(query, toured.workspace)
+        assert once or query not in blocks("sql"), query
+        assert query == "from runs" or results(query, tmp_path) == once + once, query
 
 
 def test_two_runs_compare_in_the_mlflow_ui_and_each_has_its_figures(toured):

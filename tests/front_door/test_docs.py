@@ -10,9 +10,9 @@ import pytest
 import spanwise
 from spanwise.cli import cli
 from spanwise.workflows.command_line import parse_words
-from spanwise.workflows.registry import all_tables, find_command
+from spanwise.workflows.registry import find_command
 from tests.support.corpora import GPT2
-from tests.support.manual import PAGES, ROOT, blocks, commands
+from tests.support.manual import PAGES, README, ROOT, blocks, commands
 from tests.support.planted import write_texts
 from tests.support.simulated_scans import write_study
 from tests.support.tasks_on_disk import write_task
@@ -27,8 +27,12 @@ def test_every_command_has_valid_settings():
 
 
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.long
-def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "pages",
+    [pytest.param([README], marks=pytest.mark.slow), pytest.param(PAGES, marks=pytest.mark.long)],
+    ids=["readme", "manual"],
+)
+def test_every_example_runs(pages, workspace, tiny_teacher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SPANWISE_WORKSPACE", str(workspace))
     shutil.copytree(ROOT / "docs", "corpus", ignore=shutil.ignore_patterns("*.png"))
@@ -51,7 +55,8 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
     shutil.move(study / "S1", "responses/UTS03")
 
     recipe = ["finetune", "glue/RTE", "--model", GPT2, "--config", str(ROOT / "examples/glue-llama-3-8b.yaml")]
-    for arguments in [*commands(), recipe, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]]:
+    configured = [recipe, ["evaluate", "--config", str(ROOT / "examples/evaluate.yaml")]] if pages == PAGES else []
+    for arguments in [*commands(pages), *configured]:
         # A small random model stands in for each real one, and is trained briefly.
         arguments = [str(tiny_teacher) if word == GPT2 else word for word in arguments]
         if arguments[0] == "distill":
@@ -67,20 +72,22 @@ def test_every_example_runs(workspace, tiny_teacher, tmp_path, monkeypatch):
         # These serve until they are stopped or need a cluster, and have tests of their own.
         if arguments[0] not in ("ui", "submit", "jobs") and "--address" not in arguments:
             assert cli.main(arguments, standalone_mode=False) == 0, arguments
-    for program in blocks("python"):
+    for program in blocks("python", pages):
         exec(program, {})
-    for query in blocks("sql"):
+    for query in blocks("sql", pages):
         assert len(spanwise.sql(query)) > 0, query
 
 
-def test_every_column_is_documented_and_every_link_leads_somewhere():
-    rows = {
-        line.split("`")[1]: line
-        for line in (ROOT / "docs/results.md").read_text().splitlines()
-        if line.startswith("| `")
-    }
-    for table in all_tables():
-        assert [name for name in table.schema.names[1:] if f"`{name}`" not in rows[table.name]] == []
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page, link)
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+    return {*slugs, *(f"{slug}-{number}" for slug in slugs for number in range(1, slugs.count(slug)))}
+
+
+def test_every_link_leads_somewhere():
+    for page in [README, ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            assert not anchor or anchor in anchors(target), (page, path, anchor)

@@ -19,6 +19,7 @@ FILES = 12
 class Toured:
     workspace: Path
     printed: str
+    logged: str
     steps: dict  # Each step's settings, with its `command`.
     run_ids: dict
 
@@ -33,7 +34,7 @@ def take_tour(folder, model):
         (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     # One CPU, like each node of the test cluster: a training on more threads adds in another order.
     arguments = "demo", "--max-files", FILES, "--teacher", model, "--encoder", model
-    printed = command(*arguments, cwd=folder, timeout=1500, RAY_OVERRIDE_RESOURCES='{"CPU": 1}').stdout
+    done = command(*arguments, cwd=folder, timeout=1500, RAY_OVERRIDE_RESOURCES='{"CPU": 1}')
     workspace = folder / "spanwise-demo"
     corpus = [file for file in inputs.standard_library() if file.name not in inputs.HELD_OUT][:FILES]
     study = tour(DemoConfig(teacher=str(model), encoder=str(model)), corpus, Workspace.at(workspace).inputs / "demo")
@@ -41,4 +42,4 @@ def take_tour(folder, model):
     for values in steps.values():  # A cluster with GPUs would otherwise train in bfloat16.
         values |= {"dtype": "float32"} if "dtype" in find_command(values["command"]).config.model_fields else {}
     rows = spanwise.sql("select step, step_run_id from study_steps", workspace=workspace).to_pydict()
-    return Toured(workspace, printed, steps, dict(zip(*rows.values(), strict=True)))
+    return Toured(workspace, done.stdout, done.stderr, steps, dict(zip(*rows.values(), strict=True)))

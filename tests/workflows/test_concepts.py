@@ -1,6 +1,7 @@
 """`concepts` and `detect` on Ray, with concepts planted in simulated texts and photos."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -199,6 +200,9 @@ def test_detect_agrees_with_the_fit_and_with_python_in_a_new_process(fitted, hom
         assert scored["f1"] > 0.9 > 0.1 > scored["baseline_f1"]
     page = Path(spanwise.report(run.run_id, workspace=home / "workspace").path).read_text()
     assert '</span><span class="match">w1</span><span class="plain"> w' in page
+    shown = spanwise.load_detector("planted", home / "workspace").highlight({"<i>": "w20 <b> w1 w30"})._repr_html_()
+    assert ("<b>&lt;i&gt;</b>" in shown, re.findall("<mark[^>]*>(.*?)</mark>", shown)[-1:]) == (True, ["w1"])
+    assert "&lt;b&gt;" in re.sub("</?mark[^>]*>", "", shown)
     program = (
         "import json, sys, spanwise;"
         "found = spanwise.load_detector('planted', sys.argv[1]).detect(json.load(sys.stdin));"
@@ -292,6 +296,8 @@ def test_squares_in_photos_are_detected_with_their_boxes(tmp_path, workspace, gp
     assert {(f"images/{r['document']}", r["concept"]): (r["x0"], r["y0"], r["x1"], r["y1"]) for r in found} == boxes
     name, concept = next(iter(boxes))
     detector = spanwise.load_detector("squares", workspace, detector="sweep", concepts=[concept])
+    x0, y0, *_ = boxes[name, concept]
+    assert f'<rect x="{x0}" y="{y0}"' in detector.highlight(tmp_path / "photos" / name)._repr_html_()
     assert detector.scores([tmp_path / "photos" / name, Image.new("L", (9, 9), 128)])["detected"].to_pylist() == [
         True,
         False,

@@ -1,4 +1,4 @@
-"""Studies, reports, and removing what is old."""
+"""Studies, and removing what is old."""
 
 import json
 import os
@@ -17,11 +17,10 @@ from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.study.plan import read_study
 from spanwise.workflows.submit.shipping import Shipment
 from tests.support import models, planted, simulated_scans
-from tests.support.browser import browser_page
 from tests.support.corpora import random_documents, write_jsonl
 from tests.support.processes import alive, command, start, wait_until
 from tests.support.tasks_on_disk import write_task
-from tests.support.tracked import rows, tracked_runs, tracking_client
+from tests.support.tracked import rows, tracked_runs
 
 ROOT = Path(__file__).parents[2]
 STUDY = """
@@ -199,30 +198,6 @@ def test_shipping_keeps_names_and_patterns_and_copies_only_changes(tmp_path, mon
     assert (values["words"].endswith(f"{tmp_path}/words/*.tsv"), values["matcher"]) == (True, "small")
     own = Path(values["arrays"][0].removeprefix("x="), "a.npy")
     assert (own.is_relative_to(tmp_path / "far/inputs"), own.read_text()) == (True, "x")
-
-
-@pytest.mark.usefixtures("cluster")
-def test_a_report_is_one_page_with_users_text_as_text_and_is_in_mlflow(study, workspace, tmp_path):
-    run = spanwise.run(study, parallel=1)
-    made = spanwise.report(out=tmp_path / "page.html", rows=5)
-    assert made.run_id == run.run_id == spanwise.report(run.run_id[:-2]).run_id
-    (tracked,) = (each for each in tracked_runs(workspace) if each.data.tags["spanwise.run_id"] == run.run_id)
-    assert "report.html" in [file.path for file in tracking_client(workspace).list_artifacts(tracked.info.run_id)]
-    with pytest.raises(InputError, match="Did you mean 'scores'"):
-        spanwise.report("score")
-    with browser_page() as page:
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(Path(made.path).as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [Path(made.path).as_uri()]
-        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        assert (len(widths), all(widths)) == (len(list(workspace.glob("figures/*/*.png"))), True)
-        page.get_by_role("link", name="evaluate: scores").click()
-        section = page.locator("section:target")
-        (accuracy,) = spanwise.sql("select accuracy from lm_scores where method = 'gim'")["accuracy"].to_pylist()
-        assert section.get_by_role("cell", name=f"{accuracy:.4g}").first.is_visible()
-        assert "From <img src=x>" in section.inner_text()
-        assert section.locator("pre .match").count() == section.locator("pre .next").count() > 0
 
 
 @pytest.mark.usefixtures("cluster")

@@ -7,7 +7,6 @@ SPEC = (
     Command("runs", config.RunsConfig, run="browse:runs", view="view:show_runs"),
     Command("sql", config.SqlConfig, run="browse:sql", view="view:show_rows"),
     Command("ui", config.UiConfig, run="browse:ui", local=True),
-    Command("report", config.ReportConfig, run="report:report", view="view:show_report"),
     Command("verify", config.VerifyConfig, run="verify:verify", view="view:show_verification"),
     Command("usage", config.UsageConfig, run="removal:usage", view="view:show_usage"),
     Command("remove", config.RemoveConfig, run="removal:remove", view="view:show_removal"),

@@ -4,18 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from spanwise.workflows.config import CLUSTER, VERBATIM, Config, Names, PathText, Text
+from spanwise.workflows.config import CLUSTER, VERBATIM, Config, Names, Text
 from spanwise.workflows.settings import HostedConfig
-
-
-class ReportConfig(Config):
-    """Write a run's tables, figures and evidence as one HTML page, and log it to MLflow."""
-
-    arguments = ("run",)
-    outputs = ("out",)
-    run: Text = Field("latest", min_length=1, description="A run's id or the start of it, its name, or latest.")
-    out: PathText | None = Field(None, description="Also write the page to this file.")
-    rows: int = Field(50, gt=0, le=10_000, description="How many rows of each table to show.")
 
 
 class UsageConfig(Config):

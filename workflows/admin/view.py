@@ -13,17 +13,10 @@ from spanwise.workflows.display import column_names, counted, printable, row_tup
 
 if TYPE_CHECKING:
     from spanwise.workflows.admin.removal import Removal
-    from spanwise.workflows.admin.report import Report
     from spanwise.workflows.admin.verify import Verification
 
 
 _MOST_ROWS = 1000
-
-
-def show_report(console: Console, report: Report) -> None:
-    """Print where the page is."""
-    for path in dict.fromkeys((report.path, report.kept or report.path)):
-        console.print(printable(path), soft_wrap=True)
 
 
 def show_usage(console: Console, items: pa.Table) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from spanwise.storage.results.tables import BOOL, FLOAT, INT, INTERVAL, TEXT, Table
+from spanwise.storage.results.tables import BOOL, FLOAT, INT, INTERVAL, TEXT, Table, describe
 from spanwise.tasks.rows import Row
 
 _ITEM = {"dataset": TEXT, "item": TEXT}
@@ -72,6 +72,48 @@ AUDIT_SCORES = Table(
     difference=FLOAT,
     difference_low=FLOAT,
     difference_high=FLOAT,
+)
+
+describe(
+    {
+        AUDIT_RATES: "A benchmark.",
+        AUDIT_ITEMS: "An item of a benchmark.",
+        AUDIT_MATCHES: "A field that is found in a document which holds its item.",
+        AUDIT_FIELDS: "A field of a leaked item, against the item's best region.",
+        AUDIT_SCORES: "A model's metric, on a subset of a benchmark.",
+    },
+    {
+        "items": "How many there are.",
+        "rate": "The share of them that is `contaminated`.",
+        **dict.fromkeys(("contaminated", "partial", "clean", "too_short"), "Items with this verdict."),
+        "audit_rates.documents": "The documents that hold one of its items.",
+        **{f"audit_rates.{rule}": "The items that this other rule flags." for rule in _RULES},
+        **dict.fromkeys(_RULES, "Whether this other rule flags it."),
+        "verdict": "`contaminated`, `partial`, `clean` or `too_short`.",
+        "audit_matches.verdict": "The item's, by this document alone.",
+        "score": "The weighted share of its words that is matched, from 0 to 1.",
+        "audit_items.document": "That of its best region, also if the region holds too little.",
+        "documents": "How many hold it.",
+        "question_score": "The same, of its question alone.",
+        "answer_score": "The same, of its answer alone.",
+        "words": "Its length.",
+        "share_in_8_grams": "The share of its words in 8-grams that the corpus has.",
+        "question": "Its text.",
+        "char_start": "Where the match starts in the document.",
+        "source": "The document's file.",
+        "audit_matches.text": "The document's text there.",
+        "role": "What the field is to its item, such as `question` or `answer`.",
+        "text": "The field's.",
+        "spans": "The stretches of it that match, as pairs of character offsets.",
+        "document_text": "The region's text.",
+        "document_spans": "The stretches of that which match.",
+        "metric": "A column of `--scores`.",
+        "subset": "`all`, or a verdict.",
+        "mean": "Of the metric, over those items.",
+        "difference": "That mean less the mean over clean items.",
+        "difference_low": "The lower end of its 95% interval.",
+        "difference_high": "Its upper end.",
+    },
 )
 
 

@@ -82,7 +82,7 @@ def _docstrings(files: Iterable[Path]) -> Iterator[str]:
 
 
 def _short_functions(files: Sequence[Path]) -> list[str]:
-    return [code for code in map(ast.unparse, _functions(files)) if 200 < len(code) < 400][:4]
+    return [code for code in map(ast.unparse, _functions(files)) if 200 < len(code) < 400][:6]
 
 
 def _exercises(files: Sequence[Path], count: int) -> list[dict[str, str]]:

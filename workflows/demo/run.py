@@ -15,18 +15,18 @@ from spanwise.tasks.gim.predict.explanation import Explanation
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.demo import inputs
 from spanwise.workflows.demo.config import DemoConfig
+from spanwise.workflows.demo.guide import Guide
 from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.registry import find_command
 from spanwise.workflows.study.plan import Step, Study
 from spanwise.workflows.study.steps import run_study
 from spanwise.workflows.study.tables import StudySummary
 
-PROMPT = "def read_config(path):\n    try:\n        return load(path)\n    except FileNotFoundError:\n        raise"
 QUERY = """select dataset, method, tokens, round(100 * accuracy, 1) as percent,
     printf('%.1f to %.1f', 100 * ci_low, 100 * ci_high) as interval
-from latest_lm_scores order by dataset, accuracy"""
+from lm_scores where run_id = '{}' order by dataset, accuracy"""
 
-_EMBEDDED_BYTES = 100_000
+_EMBEDDED_BYTES = 50_000
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +49,17 @@ def demo(config: DemoConfig) -> Tour:
     library = [file for file in inputs.standard_library() if file not in map(inputs.library, inputs.HELD_OUT)]
     log.info("Making the inputs from Python's standard library, in %s. The brain's responses are simulated.", folder)
     inputs.write_inputs(folder, library)
-    run = run_study(tour(config, library[: config.max_files], folder), WorkflowConfig.parse(shared), parallel=1)
+    guide = Guide(workspace.root.uri)
+    study = tour(config, library[: config.max_files], folder)
+    run = run_study(study, WorkflowConfig.parse(shared), parallel=1, after=guide.after)
     steps = run.summary_as(StudySummary).steps
     if not run.ok:
         raise SpanwiseError(next(f"{step['step']}: {step['error']}" for step in steps if step["error"]))
-    sources = {"index": "stdlib", "matcher": "small"}
-    explanation = run_command(find_command("explain"), shared | sources | {"text": PROMPT, "top": 2, "spans": 2})
-    scores = run_command(find_command("sql"), shared | {"query": QUERY})
+    query = QUERY.format(next(step["step_run_id"] for step in steps if step["workflow"] == "evaluate"))
+    scores = run_command(find_command("sql"), shared | {"query": query})
     page = run_command(find_command("report"), shared | {"run": run.run_id})
     run_ids = [step["step_run_id"] for step in steps]
-    return Tour(workspace.root.uri, run_ids, explanation, QUERY, scores, page.path)
+    return Tour(workspace.root.uri, run_ids, guide.explanation, query, scores, page.path)
 
 
 def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
@@ -72,20 +73,21 @@ def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
     def step(name: str, command: str, **values: Any) -> Step:
         return Step(name, command, {key: str(v) if isinstance(v, Location) else v for key, v in values.items()})
 
-    small = {"layers": 2, "tokens": 12_288, "window": 128, "epochs": 8, "checkpoint_every": 1000}
-    style = {"parts": 2, "tokens": 768, "window": 128, "features": "twiker,gradient,pos,embedding,delta"}
+    small = {"layers": 2, "tokens": 8192, "window": 128, "epochs": 6, "checkpoint_every": 1000}
+    attributed = {"methods": "attnlrp", "positions": 5, "context_length": 32}
+    style = {"parts": 3, "tokens": 512, "window": 128, "features": "twiker,gradient,pos,embedding,delta"}
     listening = {"responses": folder / "simulated-brain", "words": folder / "words", "test": inputs.STORIES[-1]}
     listening |= {"features": "rate,embedding,induction", "dimensions": 20, "components": 10, "weightings": 3}
     steps = [
         step("stdlib", "index", corpus=corpus, tokenizer=teacher),
-        step("common", "ngrams", index="stdlib", length="3,12", top=10),
+        step("copied", "trace", texts=held_out, index="stdlib", text_documents="paragraph", rare=True),
+        step("leaks", "audit", benchmarks=folder / "exercises.jsonl", index="stdlib"),
+        step("common", "ngrams", index="stdlib", length="3,8", top=10, skip_punctuation=True),
         step("small", "distill", corpus=corpus, teacher=teacher, **small),
         step("fuzzy", "embed", **sources, fraction=fraction),
         step("held-out", "evaluate", texts=held_out, **sources, max_tokens=2048),
-        step("copied", "trace", texts=held_out, index="stdlib", min_length=12),
-        step("leaks", "audit", benchmarks=folder / "exercises.jsonl", index="stdlib"),
-        step("drafts", "generate", prompts=folder / "prompts.jsonl", model=teacher, index="stdlib", max_new_tokens=48),
-        step("attribution", "agreement", texts=held_out, model=teacher, positions=2, context_length=32, steps=8),
+        step("drafts", "generate", prompts=folder / "prompts.jsonl", model=teacher, index="stdlib", max_new_tokens=32),
+        step("attribution", "agreement", texts=held_out, model=teacher, **attributed),
         step("tuned", "finetune", tasks=folder / "docstrings", model=encoder, variants="off,small", epochs=1),
         step("packages", "style", texts=folder / "packages", model=teacher, **style),
         step("syntax", "concepts", data=folder / "lines", model=encoder, layers="1,-1"),

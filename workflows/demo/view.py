@@ -10,18 +10,15 @@ from rich.console import Console
 from spanwise.workflows.admin.view import show_rows
 from spanwise.workflows.demo.run import Tour
 from spanwise.workflows.display import printable
-from spanwise.workflows.queries.view import show_explanation
 
 
 def show(console: Console, tour: Tour) -> None:
-    """Print one explanation, the scores, and where to look next."""
+    """Print the scores, and where to look next."""
     program = "spanwise" if which("spanwise") else shlex.quote(str(Path(sys.executable).with_name("spanwise")))
-    console.print("\nOne prediction, and the spans behind it\n", style="bold underline")
-    show_explanation(console, tour.explanation)
-    console.print("\nThe scores, from DuckDB\n", style="bold underline")
+    console.print("\nEvery result is a row in DuckDB, such as GIM's scores\n", style="bold underline")
     console.print(tour.query + "\n", style="dim")
     show_rows(console, tour.scores)
-    console.print("\nOpen the report, which has every workflow's tables, figures and evidence:\n")
+    console.print("\nOpen the report, which has the findings, with their figures and evidence:\n")
     console.print(f"  {printable(tour.report)}", style="bold", soft_wrap=True)
     console.print("\nTo see the runs and their figures in the MLflow UI:\n")
     console.print(f"  {program} ui --workspace {shlex.quote(tour.workspace)}", style="bold", soft_wrap=True)

@@ -7,5 +7,11 @@ from spanwise.workflows.spec import Reference, Workflow
 MATCHER = ArtifactKind("matcher")
 
 SPEC = Workflow(
-    "distill", DistillConfig, run="run:distill", view="view:show", artifacts=[MATCHER], makes=[Reference(MATCHER)]
+    "distill",
+    DistillConfig,
+    run="run:distill",
+    subject="Matcher",
+    findings="findings:findings",
+    artifacts=[MATCHER],
+    makes=[Reference(MATCHER)],
 )

@@ -12,7 +12,8 @@ SPEC = Workflow(
     "embed",
     EmbedConfig,
     run="run:embed",
-    view="view:show",
+    subject="Fuzzy index",
+    findings="findings:findings",
     artifacts=[FUZZY_INDEX],
     needs=[Reference(INDEX, ["index"]), Reference(MATCHER, ["matcher"])],
     makes=[

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spanwise.storage.results.tables import FLOAT, INT, INTERVAL, TEXT, Table
+from spanwise.storage.results.tables import FLOAT, INT, INTERVAL, TEXT, Table, describe
 from spanwise.tasks.rows import Row
 
 _HEARD = {"subject": TEXT, "setting": TEXT, "story": TEXT}
@@ -88,6 +88,74 @@ STORY_TIMINGS = Table(
 )
 
 BRAIN_MAPS = Table("brain_maps", subject=TEXT, story=TEXT, model=TEXT, measure=TEXT, path=TEXT)
+
+describe(
+    {
+        ENCODING_SCORES: "A model's means over a subject's voxels.",
+        ENCODING_DIFFERENCES: "The mean r of one model less another's.",
+        VOXEL_SCORES: "A voxel, under a model, in a test story.",
+        POOLED_SCORES: "A voxel, under a model, over several test stories or blocks.",
+        GROUP_SCORES: "A model's mean across people.",
+        GROUP_DIFFERENCES: "One model's r less another's, across people.",
+        LAYER_SCORES: "A subject's main model, with one of several layers.",
+        REGION_SCORES: "A model's mean in a region.",
+        FEATURE_SHARES: "A group of features, in a voxel.",
+        INDUCTION_MATCHES: "A match of a test volume.",
+        STORY_TIMINGS: "How a subject's story lines up with its volumes.",
+        BRAIN_MAPS: "A file of a map.",
+    },
+    {
+        "subject": "The person.",
+        "setting": "What the induction features may read, such as `text` or `forecast`.",
+        "story": "The story or run. NULL stands for all the test stories together.",
+        "model": "Its groups of features, joined by +.",
+        "voxel": "Its number among the subject's voxels, vertices or regions.",
+        "voxels": "How many there are.",
+        "r": "The correlation of prediction and response, on held-out volumes.",
+        "p": "Against chance.",
+        "q": "That p-value, adjusted for the false discovery rate.",
+        "ceiling": "The noise ceiling, from repeats of the story.",
+        "r_normalised": "`r` over that ceiling.",
+        "cv_r2": "The variance that is explained in cross-validation on the training volumes.",
+        **dict.fromkeys("ijk", "The voxel's index."),
+        **dict.fromkeys("xyz", "Its place, in millimetres."),
+        "structure": "That of a vertex.",
+        "vertex": "Its number there.",
+        "region": "Its name.",
+        "group_scores.region": "Its name. NULL stands for all the voxels.",
+        "stories": "How many are pooled.",
+        "subjects": "How many there are.",
+        "t": "Of the test across people.",
+        "group_scores.ceiling": "The between-subject ceiling's lower bound.",
+        "ceiling_upper": "Its upper bound.",
+        "against": "The other model.",
+        "difference": "In mean r.",
+        "layer": "The language model's.",
+        "chosen": "By how many fits.",
+        "significant": "The voxels with q under 0.05.",
+        "feature": "The group's name.",
+        "unique_r2": "The variance that only this group explains.",
+        "penalty": "Its ridge penalty. NULL if the voxel left the group out.",
+        "volume": "Its number in the story.",
+        "text": "The words that were heard then.",
+        "rank": "Among the volume's matches, from 1.",
+        "similarity": "Of the two.",
+        "match_story": "Where the match is.",
+        "match_volume": "Its volume there.",
+        "match_text": "Its words.",
+        "lag": "In a forecast, how many volumes earlier it is.",
+        "tr": "The seconds from one volume to the next.",
+        "audio_onset": "When the audio starts, in seconds after volume 0 does.",
+        "volumes": "How many the scan has.",
+        "rows": "Those that were kept.",
+        "repeats": "How often the story was scanned.",
+        "words": "How many it has.",
+        "words_before": "Those before the first volume that was kept.",
+        "words_after": "Those after the last.",
+        "measure": "What the map shows.",
+        "path": "Within the workspace.",
+    },
+)
 
 
 @dataclass(frozen=True)

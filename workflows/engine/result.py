@@ -47,6 +47,11 @@ class Run:
             raise InputError(f"there is no table {name!r}.\n{suggest(name, names)}")
         return query(results, f"from {name}", run_id=self.run_id)
 
+    def _repr_html_(self) -> str | None:
+        from spanwise.workflows.report.view import notebook_html
+
+        return notebook_html(self)
+
     def as_json(self) -> dict[str, Any]:
         """Return what the command prints with `--json`."""
         about = {"run_id": self.run_id, "workflow": self.workflow, "name": self.name, "workspace": self.workspace}

@@ -6,7 +6,7 @@ from spanwise.workflows.embed import FUZZY_INDEX
 from spanwise.workflows.evaluate.config import DEFAULT_GATE, EvaluateConfig
 from spanwise.workflows.evaluate.tables import LM_ABLATIONS, LM_MATCH_LENGTHS, LM_SCORES, LM_SOURCES, PREDICTIONS
 from spanwise.workflows.index import INDEX
-from spanwise.workflows.spec import Reference, Workflow
+from spanwise.workflows.spec import Pairing, Reference, Workflow
 
 GATE = ArtifactKind("gate", format_version=2)
 
@@ -15,6 +15,20 @@ SPEC = Workflow(
     EvaluateConfig,
     run="run:evaluate",
     view="view:show",
+    subject="GIM prediction",
+    findings="findings:findings",
+    figures=["accuracy_by_method"],
+    pairings=[
+        Pairing(
+            "accuracy",
+            PREDICTIONS,
+            "correct",
+            items=["document", "position", "target"],
+            groups=["dataset", "method", "context_length", "threshold"],
+            settings=["context_length", "threshold"],
+            block="document, position // 128",
+        )
+    ],
     tables=[LM_SCORES, LM_MATCH_LENGTHS, LM_SOURCES, LM_ABLATIONS, PREDICTIONS],
     headline=LM_SCORES,
     evidence="view:evidence",

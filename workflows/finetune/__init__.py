@@ -2,8 +2,8 @@
 
 from spanwise.storage.workspace.artifacts import ArtifactKind
 from spanwise.workflows.finetune.config import FinetuneConfig
-from spanwise.workflows.finetune.tables import FINETUNE_COMPARISON, FINETUNE_PREDICTIONS, FINETUNE_SCORES
-from spanwise.workflows.spec import Workflow
+from spanwise.workflows.finetune.tables import FINETUNE_COMPARISON, FINETUNE_PREDICTIONS, FINETUNE_SCORES, SWEPT_COLUMNS
+from spanwise.workflows.spec import Pairing, Workflow
 
 ADAPTER = ArtifactKind("adapter")
 
@@ -12,6 +12,27 @@ SPEC = Workflow(
     FinetuneConfig,
     run="run:finetune",
     view="view:show",
+    subject="TWiKers fine-tuning",
+    findings="findings:findings",
+    figures=["differences", "loss"],
+    pairings=[
+        Pairing(
+            "share right",
+            FINETUNE_PREDICTIONS,
+            "correct",
+            ["example", "text"],
+            ["task", "variant", *SWEPT_COLUMNS],
+            SWEPT_COLUMNS,
+        ),
+        Pairing(
+            "loss a token",
+            FINETUNE_PREDICTIONS,
+            "loss / tokens",
+            ["example", "text"],
+            ["task", "variant", *SWEPT_COLUMNS],
+            SWEPT_COLUMNS,
+        ),
+    ],
     tables=[FINETUNE_SCORES, FINETUNE_PREDICTIONS, FINETUNE_COMPARISON],
     headline=FINETUNE_COMPARISON,
     artifacts=[ADAPTER],

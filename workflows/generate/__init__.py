@@ -4,13 +4,34 @@ from spanwise.workflows.distill import MATCHER
 from spanwise.workflows.generate.config import GenerateConfig
 from spanwise.workflows.generate.tables import DRAFT_SPANS, GENERATION_SCORES, GENERATIONS
 from spanwise.workflows.index import INDEX
-from spanwise.workflows.spec import Reference, Workflow
+from spanwise.workflows.spec import Pairing, Reference, Workflow
 
 SPEC = Workflow(
     "generate",
     GenerateConfig,
     run="run:generate",
     view="view:show",
+    subject="GIM drafting",
+    findings="findings:findings",
+    figures=["speed-up"],
+    pairings=[
+        Pairing(
+            "tokens a pass",
+            GENERATIONS,
+            "tokens / forward_passes",
+            ["prompt_id"],
+            ["dataset", "draft", "lookup_tokens"],
+            ["lookup_tokens"],
+        ),
+        Pairing(
+            "tokens a second",
+            GENERATIONS,
+            "tokens / seconds",
+            ["prompt_id"],
+            ["dataset", "draft", "lookup_tokens"],
+            ["lookup_tokens"],
+        ),
+    ],
     tables=[GENERATIONS, GENERATION_SCORES, DRAFT_SPANS],
     headline=GENERATION_SCORES,
     evidence="view:evidence",

@@ -9,8 +9,22 @@ INDEX = ArtifactKind("index")
 _COMPACTED = [Reference(INDEX, ["index"])]
 
 SPEC = (
-    Workflow("index", IndexConfig, run="run:index", view="view:show", artifacts=[INDEX], makes=[Reference(INDEX)]),
     Workflow(
-        "compact", CompactConfig, run="compact:compact", view="view:show_compact", needs=_COMPACTED, makes=_COMPACTED
+        "index",
+        IndexConfig,
+        run="run:index",
+        subject="Index",
+        findings="findings:built",
+        artifacts=[INDEX],
+        makes=[Reference(INDEX)],
+    ),
+    Workflow(
+        "compact",
+        CompactConfig,
+        run="compact:compact",
+        subject="Index",
+        findings="findings:compacted",
+        needs=_COMPACTED,
+        makes=_COMPACTED,
     ),
 )

@@ -10,6 +10,8 @@ SPEC = Workflow(
     NgramsConfig,
     run="run:ngrams",
     view="view:show",
+    subject="N-grams",
+    findings="findings:findings",
     tables=[TOP_NGRAMS],
     headline=TOP_NGRAMS,
     needs=[Reference(INDEX, ["index"])],

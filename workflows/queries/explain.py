@@ -30,7 +30,5 @@ def _explain(config: ExplainConfig, sources: Sources) -> Explanation:
     tuning = tuning_of(config, sources.matcher)
     explanation = explain_next_token(sources, tuning, config.text, variant, config.top, config.spans)
     if config.html:
-        from spanwise.tasks.gim.predict.page import explanation_page
-
-        Location.parse(config.html).write_bytes(explanation_page(explanation).encode())
+        Location.parse(config.html).write_bytes(explanation.as_html().encode())
     return explanation

@@ -48,31 +48,43 @@ class Outcome:
         return {0: "finished", None: "skipped"}.get(self.exit_code, "failed")
 
 
-def run_steps(study: Study, shared: Values, address: str, parallel: int) -> dict[str, Outcome]:
+Callback = Callable[[Step, Outcome], None]
+
+
+def run_steps(
+    study: Study, shared: Values, address: str, parallel: int, after: Callback | None = None
+) -> dict[str, Outcome]:
     """Return each step's outcome, by its name.
 
-    A step that fails stops only those that need it. shared: settings for every step.
+    A step that fails stops only those that need it. shared: settings for every step. after: called as each ends.
     """
     outcomes: dict[str, Outcome] = {}
     running: dict[Future[Outcome], str] = {}
     drivers: list[Popen[str]] = []
+
+    def ended(step: Step, outcome: Outcome) -> None:
+        outcomes[step.name] = outcome
+        detail = f": {outcome.error}" if outcome.error else f" in {outcome.seconds:.0f} s"
+        log.info("[%s] %s%s", step.name, outcome.status, detail)
+        if after:
+            after(step, outcome)
+
     with ThreadPoolExecutor(parallel) as threads:
         try:
             while waiting := [step for name, step in study.steps.items() if name not in outcomes]:
                 ready = [step for step in waiting if step.name not in running.values() and {*step.needs} <= {*outcomes}]
                 if not ready or len(running) == parallel:
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
-                        name = running.pop(future)
-                        outcomes[name] = _logged(name, future.result())
+                        ended(study.steps[running.pop(future)], future.result())
                     continue
                 step = ready[0]
                 if unfinished := [name for name in step.needs if outcomes[name].exit_code != 0]:
-                    outcomes[step.name] = _logged(step.name, Outcome(None, error=f"it needs {', '.join(unfinished)}"))
+                    ended(step, Outcome(None, error=f"it needs {', '.join(unfinished)}"))
                     continue
                 log.info("[%s] %s", step.name, step.command)
                 results = {name: each.result for name, each in outcomes.items()}
                 if parallel == 1:
-                    outcomes[step.name] = _logged(step.name, _attempt(_run_in_process, step, shared, results))
+                    ended(step, _attempt(_run_in_process, step, shared, results))
                 else:
                     in_subprocess = partial(_run_in_subprocess, address, drivers)
                     running[threads.submit(_attempt, in_subprocess, step, shared, results)] = step.name
@@ -91,12 +103,6 @@ def _attempt(run: Callable[[Step, Values], Outcome], step: Step, shared: Values,
     except Exception:
         outcome = Outcome(1, error=traceback.format_exc())
     return replace(outcome, seconds=time.monotonic() - started)
-
-
-def _logged(name: str, outcome: Outcome) -> Outcome:
-    detail = f": {outcome.error}" if outcome.error else f" in {outcome.seconds:.0f} s"
-    log.info("[%s] %s%s", name, outcome.status, detail)
-    return outcome
 
 
 def _run_in_process(step: Step, values: Values) -> Outcome:
@@ -124,16 +130,16 @@ def _run_in_subprocess(address: str, drivers: list[Popen[str]], step: Step, valu
     return Outcome(driver.returncode, result, error)
 
 
-def run_study(study: Study, config: WorkflowConfig, parallel: int) -> Run:
+def run_study(study: Study, config: WorkflowConfig, parallel: int, after: Callback | None = None) -> Run:
     """Run the steps, `parallel` at once, and return the run that records how each ended."""
-    return Job("run", config).run(partial(_run_study, study, parallel))
+    return Job("run", config).run(partial(_run_study, study, parallel, after))
 
 
-def _run_study(study: Study, parallel: int, job: Job, config: WorkflowConfig) -> StudySummary:
+def _run_study(study: Study, parallel: int, after: Callback | None, job: Job, config: WorkflowConfig) -> StudySummary:
     job.start(study.name)
     address = job.cluster().address
     with job.clock.stage("steps"):
-        outcomes = run_steps(study, shared_settings(config, job.workspace), address, parallel)
+        outcomes = run_steps(study, shared_settings(config, job.workspace), address, parallel, after)
     rows: list[Row] = []
     for name, outcome in outcomes.items():
         step = study.steps[name]

@@ -40,6 +40,8 @@ class Structure:
 
 @dataclass(frozen=True)
 class Piece:
+    """A run of records in one input file."""
+
     file: InputFile
     structure: Structure
     cut: Cut

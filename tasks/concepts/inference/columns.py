@@ -9,7 +9,12 @@ from spanwise.storage.filesystem.arrays import Ints
 from spanwise.storage.results.tables import BOOL, FLOAT, INT, TEXT
 
 PLACE_COLUMNS = {"char_start": INT, "char_end": INT, "text": TEXT, "x0": INT, "y0": INT, "x1": INT, "y1": INT}
-
+PLACE_MEANINGS = {
+    "char_start": "Where it starts in the text.",
+    "text": "The text there.",
+    **dict.fromkeys(("x0", "y0"), "In an image, its box's upper left corner, in pixels."),
+    **dict.fromkeys(("x1", "y1"), "The lower right corner."),
+}
 
 _VERDICT = {"document": TEXT, "concept": TEXT, "score": FLOAT, "threshold": FLOAT}
 

@@ -1,13 +1,18 @@
 """A saved detector, as a program uses it."""
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
+from spanwise.storage.filesystem.location import Location
+from spanwise.storage.readers.concepts.images import open_image
 from spanwise.tasks.concepts.inference.detection import Detected, detect
+from spanwise.tasks.concepts.inference.highlights import Highlighted, Highlights
 from spanwise.tasks.concepts.inference.scanner import Scanner
+from spanwise.tasks.rows import grouped
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +41,20 @@ class Detector:
     def scores(self, inputs: Any) -> pa.Table:
         """Return a row for each input and concept, detected or not, with the columns of `detection_scores`."""
         return self._detect(inputs).scores
+
+    def highlight(self, inputs: Any) -> Highlights:
+        """Return the inputs with what is found in them. A notebook shows their spans lit, or their boxes drawn."""
+        named = dict(_named(inputs))
+        detected = self._detect(named)
+        found = grouped(detected.detections.to_pylist(), "document")
+        verdicts = grouped(detected.scores.to_pylist(), "document")
+        documents = []
+        for name, content in named.items():
+            if self._scanner.reads_images and isinstance(content, str | os.PathLike):
+                content = open_image(Location.parse(content))
+            concepts = [row["concept"] for row in verdicts.get(name, []) if row["detected"]]
+            documents.append(Highlighted(name, content, concepts, found.get(name, [])))
+        return Highlights(documents)
 
     def recalibrate(self, negatives: Any, alpha: float = 0.05) -> "Detector":
         """Return a detector in which each concept fires on at most the share `alpha` of inputs like `negatives`."""

@@ -52,6 +52,8 @@ class DraftSpan:
 
 @dataclass(frozen=True)
 class Generation:
+    """A continuation, what it cost, and where its accepted drafts came from."""
+
     text: str
     token_ids: list[int]
     forward_passes: int

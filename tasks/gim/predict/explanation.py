@@ -70,6 +70,22 @@ class Explanation:
     sources: list[Evidence]
     candidates: list[Candidate]
 
+    def as_html(self) -> str:
+        """Return it as one self-contained page."""
+        from spanwise.tasks.gim.predict.page import explanation_page
+
+        marked = []
+        for number, candidate in enumerate(self.candidates):
+            for span in (span for part in candidate.contributions for span in part.spans if span.document == CONTEXT):
+                middle = span.char_start + len(span.match)
+                marked += [(span.char_start, middle, f"match-{number}"), (middle, span.char_end, f"next-{number}")]
+        return explanation_page(self, self.text, marked)
+
+    def _repr_html_(self) -> str:
+        from spanwise.tasks.gim.predict.page import framed
+
+        return framed(self.as_html())
+
 
 def explain_next_token(
     sources: Sources, tuning: Tuning, text: str, variant: Variant, top: int, spans: int

@@ -23,7 +23,6 @@ from spanwise.tasks.gim.predict.catalogue import FAMILIES, METHODS, NAMED, SOURC
 from spanwise.tasks.gim.predict.explanation import explain_next_token
 from spanwise.tasks.gim.predict.gate import default_gate
 from spanwise.tasks.gim.predict.methods import predict
-from spanwise.tasks.gim.predict.page import explanation_page
 from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.gim.predict.typos import with_typos
 from spanwise.tasks.gim.predict.windows import Window
@@ -378,9 +377,7 @@ def test_the_spans_of_a_source_that_goes_by_likeness_are_its_heaviest():
 def test_hovering_over_a_candidate_lights_up_its_evidence(tmp_path):
     text = "I like <b>cats</b><script>document.title = 'ran'</script>. I like dogs. I like dogs. I like"
     alone = Sources(load_tokenizer(GPT2), default_gate())
-    (tmp_path / "page.html").write_text(
-        explanation_page(explain_next_token(alone, TUNING, text, Variant("mixture"), 3, 3))
-    )
+    (tmp_path / "page.html").write_text(explain_next_token(alone, TUNING, text, Variant("mixture"), 3, 3).as_html())
     with browser_page() as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))

@@ -1,0 +1,67 @@
+"""Detections as a notebook shows them: texts with their spans lit, and images with their boxes."""
+
+import base64
+import io
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import jinja2
+
+from spanwise.storage.readers.concepts.images import as_rgb
+from spanwise.tasks.rows import Row, Rows
+
+_LONGEST_SIDE = 480  # In pixels.
+_TEMPLATE = """
+{% for document in documents %}
+<div style="margin: .6rem 0"><b>{{ document.id }}</b>: {{ document.concepts | join(", ") or "nothing detected" }}<br>
+{% if document.content is string %}
+<span style="white-space: pre-wrap">{% for text, names in stretches(document.content, document.detections) %}
+{% if names %}<mark title="{{ names | join(', ') }}">{{ text }}</mark>{% else %}{{ text }}{% endif %}{% endfor %}</span>
+{% else %}{% set width, height = document.content.size %}
+<svg viewBox="0 0 {{ width }} {{ height }}" style="width: {{ side }}px; max-width: 100%">
+<image href="{{ address(document.content) }}" width="{{ width }}" height="{{ height }}"/>
+{% for box in document.detections %}
+<rect x="{{ box.x0 }}" y="{{ box.y0 }}" width="{{ box.x1 - box.x0 }}" height="{{ box.y1 - box.y0 }}" stroke="red"
+  fill="#f0b42944" vector-effect="non-scaling-stroke"><title>{{ box.concept }}</title></rect>
+{% endfor %}</svg>
+{% endif %}</div>
+{% endfor %}
+"""
+
+
+@dataclass(frozen=True)
+class Highlighted:
+    """content: a text or a PIL image. concepts: those detected in it. detections: its rows of that table."""
+
+    id: str
+    content: Any
+    concepts: list[str]
+    detections: list[Row]
+
+
+@dataclass(frozen=True)
+class Highlights:
+    """Inputs with what was detected in them."""
+
+    documents: list[Highlighted]
+
+    def _repr_html_(self) -> str:
+        template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(_TEMPLATE)
+        return template.render(documents=self.documents, stretches=_stretches, address=_address, side=_LONGEST_SIDE)
+
+
+def _stretches(text: str, spans: Rows) -> list[tuple[str, list[str]]]:
+    """Cut a text wherever a span starts or ends. Each stretch has the concepts of those over it."""
+    cuts = sorted({0, len(text), *(span[end] for span in spans for end in ("char_start", "char_end"))})
+    return [
+        (text[start:end], [span["concept"] for span in spans if span["char_start"] <= start < span["char_end"]])
+        for start, end in pairwise(cuts)
+    ]
+
+
+def _address(image: Any) -> str:
+    small = as_rgb(image)
+    small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    small.save(stored := io.BytesIO(), "JPEG")
+    return f"data:image/jpeg;base64,{base64.b64encode(stored.getvalue()).decode()}"
