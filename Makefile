@@ -45,9 +45,11 @@ check: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/write_stubs.py --check
+	$(BIN)/python scripts/write_reference.py --check
 
 stubs: install
 	$(BIN)/python scripts/write_stubs.py
+	$(BIN)/python scripts/write_reference.py
 
 # make benchmark CORPUS=folder/with/reference/and/eval-books
 benchmark: install

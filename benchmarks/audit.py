@@ -4,6 +4,9 @@ python -m benchmarks.audit CORPUS HUMAN_EVAL FOLDER [PART...]
 
 CORPUS holds `reference/` and `eval-books/`, and HUMAN_EVAL is HumanEval.jsonl.gz. The part `choose` has the plants for
 choosing thresholds: other books, other problems and other seeds than those of `prose` and `code`.
+`speed` needs what `prose` wrote.
+
+It needs `pip install datatrove==0.10.1 spacy 'xxhash<4'`: that datatrove fails with the xxhash of constraints.txt.
 """
 
 import argparse
