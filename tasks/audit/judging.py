@@ -33,7 +33,7 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Findings:
+class AuditRows:
     """The rows of `audit_items`, in the items' order, and of `audit_fields`."""
 
     items: list[Row]
@@ -73,7 +73,7 @@ def judge_regions(
     return Judged(len(leaks), dict(by_dataset))
 
 
-def combine(search: Search, thresholds: Thresholds, counts: Output, judged: Sequence[Output]) -> Findings:
+def combine(search: Search, thresholds: Thresholds, counts: Output, judged: Sequence[Output]) -> AuditRows:
     """Return the verdict on each item, which is that of its worst region in any document."""
     catalog = search.catalog
     weights = _weights(search, counts, thresholds)
@@ -100,7 +100,7 @@ def combine(search: Search, thresholds: Thresholds, counts: Output, judged: Sequ
             fields += _fields(catalog, judgement, region, thresholds) if judgement.verdict in LEAKED else ()
         elif not catalog.too_short[number]:
             row |= {"score": 0.0, "question_score": 0.0, "answer_score": 0.0 if has_answer[number] else None}
-    return Findings(rows, fields)
+    return AuditRows(rows, fields)
 
 
 def _weights(search: Search, counts: Output, thresholds: Thresholds) -> Floats:

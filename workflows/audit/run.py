@@ -69,12 +69,12 @@ def audit(job: Job, config: AuditConfig) -> tables.AuditSummary:
     thresholds = config.fill(Thresholds)
     counts = _add_counts(job, scans)
     judged = _judge(job, search, thresholds, counts, scans, memory)
-    findings = combine(search.open(), thresholds, counts, judged)
+    rows = combine(search.open(), thresholds, counts, judged)
     leaking = sum((Counter(each.summary.by_dataset) for each in judged), Counter[str]())
-    by_dataset = list(rates(findings.items, leaking))
-    by_verdict = list(model_scores(findings.items, scores))
-    job.publish(tables.AUDIT_ITEMS, findings.items)
-    job.publish(tables.AUDIT_FIELDS, findings.fields)
+    by_dataset = list(rates(rows.items, leaking))
+    by_verdict = list(model_scores(rows.items, scores))
+    job.publish(tables.AUDIT_ITEMS, rows.items)
+    job.publish(tables.AUDIT_FIELDS, rows.fields)
     job.publish_outputs(tables.AUDIT_MATCHES, judged, MATCHES)
     _report(job, by_dataset, by_verdict)
     return tables.AuditSummary(
@@ -83,7 +83,7 @@ def audit(job: Job, config: AuditConfig) -> tables.AuditSummary:
         documents=documents,
         characters=sum(scan.summary.characters for scan in scans),
         leaking_documents=sum(each.summary.documents for each in judged),
-        clean_benchmark=copies.write_benchmarks(job, findings.items),
+        clean_benchmark=copies.write_benchmarks(job, rows.items),
         clean_corpus=copies.write_corpus(job, pieces, judged),
     )
 

@@ -153,35 +153,35 @@ def _study(job: Job, config: StyleConfig, sampled: Sequence[study.Part], model: 
     key = unit_key(study.CLUSTERING, sampled, clusters, config.seed, *chosen)
     work = partial(study.study, sampled, config.kinds, model, clusters, config.seed)
     (output,) = job.compute("clusters", [Unit(key, work)])
-    findings = output.summary
+    studied = output.summary
     labels = [part.label for part in sampled]
-    members = grouped(findings.clusters, "features")
+    members = grouped(studied.clusters, "features")
     scores = []
-    for row in findings.scores:
+    for row in studied.scores:
         found = [member["cluster"] for member in members[row["features"]]]
         scores.append(row | chance_levels(labels, found, config.seed))
 
     for table, file in ((STYLE_KERNELS, KERNELS), (STYLE_GRADIENTS, gradient.GRADIENTS)):
         if file in output.files:
             job.publish_outputs(table, [output], file)
-    job.publish(STYLE_PROFILES, findings.profiles)
-    job.publish(STYLE_CLUSTERS, findings.clusters)
+    job.publish(STYLE_PROFILES, studied.profiles)
+    job.publish(STYLE_CLUSTERS, studied.clusters)
     job.publish(STYLE_SCORES, scores)
     for row, metric in product(scores, ("v_measure", "v_chance", "attribution", "attribution_chance")):
         job.metric(metric, row["features"], value=row[metric])
-    _draw(job, findings, scores)
+    _draw(job, studied, scores)
     return scores
 
 
-def _draw(job: Job, findings: study.StyleFindings, scores: Sequence[Row]) -> None:
+def _draw(job: Job, studied: study.StudyRows, scores: Sequence[Row]) -> None:
     if scores[0]["v_measure"] is None:
         job.warn("the clusters are not scored: that takes two labels, one of them with several parts.")
     else:
         job.figure("scores", figures.scores_and_chance(scores))
-    job.figure("clusters", figures.cluster_maps(findings.clusters, scores))
-    if not findings.profiles:
+    job.figure("clusters", figures.cluster_maps(studied.clusters, scores))
+    if not studied.profiles:
         job.warn("no token is a whole English word, so parts of speech describe nothing.")
-    if deviating := [row for row in findings.profiles if row["deviation"] is not None]:
+    if deviating := [row for row in studied.profiles if row["deviation"] is not None]:
         job.figure("deviation_by_pos", figures.deviation_by_pos(deviating))
-    if findings.passages:
-        job.figure("passages", figures.shaded_passages(findings.passages))
+    if studied.passages:
+        job.figure("passages", figures.shaded_passages(studied.passages))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.tasks.gim.predict.catalogue import NAMED, Family
-from spanwise.tasks.gim.predict.findings import Findings
+from spanwise.tasks.gim.predict.continuations import Continuations
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Block:
     rows: slice  # In the batch.
     text: Ints  # The window's tokens.
     positions: range  # In the window.
-    findings: dict[str, Findings]  # By the sources' names.
+    findings: dict[str, Continuations]  # By the sources' names.
     records: dict[str, Floats] = field(default_factory=dict)  # Their track records, if those were asked for.
 
     @property

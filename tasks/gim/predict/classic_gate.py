@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spanwise.storage.filesystem.arrays import Floats
 from spanwise.tasks.gim.predict.block import Block
 from spanwise.tasks.gim.predict.catalogue import CLASSIC_SOURCES, FAMILIES
-from spanwise.tasks.gim.predict.findings import Findings
+from spanwise.tasks.gim.predict.continuations import Continuations
 from spanwise.tasks.gim.predict.mixture import FLOOR, Mixture
 
 _MATCHING = len(CLASSIC_SOURCES) - 1  # All the sources but the unigram.
@@ -27,8 +27,8 @@ class Statistics:
     cross: NDArray[Any]  # (positions, sources, sources) the share that the second gives to the first's top token.
 
     @classmethod
-    def of(cls, by_source: Mapping[str, Findings], positions: int) -> Statistics:
-        """Return the statistics of the sources' findings. Those of a source that is absent are zeros."""
+    def of(cls, by_source: Mapping[str, Continuations], positions: int) -> Statistics:
+        """Return the statistics of the sources' continuations. Those of a source that is absent are zeros."""
         individual = np.zeros((positions, _MATCHING, 4), np.float32)
         cross = np.zeros((positions, _MATCHING, _MATCHING), np.float32)
         nothing = np.full(positions, -1)
@@ -36,13 +36,15 @@ class Statistics:
             [by_source[s.name].top() if s.name in by_source else nothing for s in CLASSIC_SOURCES[:_MATCHING]], axis=1
         )
         for number, source in enumerate(CLASSIC_SOURCES):
-            if findings := by_source.get(source.name):
-                cross[:, :, number] = findings.share(tops)
+            if continuations := by_source.get(source.name):
+                cross[:, :, number] = continuations.share(tops)
                 # Scaled to about 1. Lengths and counts far past those of training would throw the gate off.
                 strength = (
-                    4 * (findings.strength - 0.75) if source.is_fuzzy else np.log1p(findings.strength.clip(0, 256)) / 2
+                    4 * (continuations.strength - 0.75)
+                    if source.is_fuzzy
+                    else np.log1p(continuations.strength.clip(0, 256)) / 2
                 )
-                counts = np.log1p([findings.totals.clip(0, 1e7), findings.distinct]) / 4
+                counts = np.log1p([continuations.totals.clip(0, 1e7), continuations.distinct]) / 4
                 individual[:, number] = np.column_stack([strength, *counts, cross[:, number, number]])
         return cls(individual, cross)
 
@@ -61,7 +63,7 @@ def allowing(families: Collection[str | None]) -> NDArray[np.bool_]:
 
 
 def mix(layers: Mapping[str, NDArray[np.float32]], block: Block, unigram: Floats) -> Mixture:
-    """Return the mixture of a block's findings."""
+    """Return the mixture of a block's continuations."""
     features, present = Statistics.of(block.findings, len(block.positions)).inputs(allowing(FAMILIES))
     hidden = np.maximum(features @ layers["0.weight"].T + layers["0.bias"], 0)
     logits = np.where(present, hidden @ layers["2.weight"].T + layers["2.bias"], -np.inf).astype(np.float64)

@@ -17,7 +17,7 @@ from spanwise.tasks.gim.predict.batch import Batch
 from spanwise.tasks.gim.predict.block import Block
 from spanwise.tasks.gim.predict.catalogue import FAMILIES, NAMED, Source, Tuning
 from spanwise.tasks.gim.predict.context import shared_suffixes
-from spanwise.tasks.gim.predict.findings import Distributions, Findings
+from spanwise.tasks.gim.predict.continuations import Continuations, Distributions
 from spanwise.tasks.gim.predict.likeness import Comparison, Layout, standard_scores, weights_of
 from spanwise.tasks.gim.predict.sources import Sources
 from spanwise.tasks.gim.predict.track_record import HISTORY, TrackRecord
@@ -30,7 +30,7 @@ _BLOCK_POSITIONS = range(16, 512 + 1)
 def gather(
     sources: Sources, batch: Batch, tuning: Tuning, names: Collection[str], *, records: bool = False
 ) -> Iterator[Block]:
-    """Yield the findings of the sources that `names` lists. Places are positions in the corpus, or in the document.
+    """Yield the continuations of each source in `names`. Places are positions in the corpus, or in the document.
 
     records: also ask at the window's `HISTORY` positions before each, for the sources' track records.
     """
@@ -48,7 +48,7 @@ def gather(
         in_context = wanted["context"] + ([] if vectors is None else wanted["fuzzy"])
         track_records: dict[str, TrackRecord] = defaultdict(TrackRecord)
         for positions in (*_blocks(window.scored - window.start, scored, text), *_blocks(scored, len(text), text)):
-            by_source = {name: findings[done : done + len(positions)] for name, findings in corpus.items()}
+            by_source = {name: continuations[done : done + len(positions)] for name, continuations in corpus.items()}
             by_source |= _in_context(
                 Comparison(layout, vectors, positions), window.start, in_context, tuning.temperature
             )
@@ -58,8 +58,8 @@ def gather(
                 by_source |= _among_neighbours(near, wanted["corpus-fuzzy"], tuning.corpus_temperature)
             done += len(positions)
             block = Block(slice(yielded, yielded + len(positions)), text, positions, by_source)
-            for name, findings in by_source.items() if records else ():
-                block.records[name] = track_records[name].advance(findings, block.targets)
+            for name, continuations in by_source.items() if records else ():
+                block.records[name] = track_records[name].advance(continuations, block.targets)
             if positions.start >= scored:
                 yield block
                 yielded += len(positions)
@@ -70,7 +70,7 @@ def _blocks(start: int, stop: int, text: Ints) -> list[range]:
     return [range(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def _in_corpus(index: Index, batch: Batch, wanted: Sequence[Source]) -> dict[str, Findings]:
+def _in_corpus(index: Index, batch: Batch, wanted: Sequence[Source]) -> dict[str, Continuations]:
     text, positions = batch.joined(index.end_of_text)
     longest = Matches.join(list(match_prefixes(index.shards, text, index.end_of_text)))[positions]
     by_source = {}
@@ -82,7 +82,7 @@ def _in_corpus(index: Index, batch: Batch, wanted: Sequence[Source]) -> dict[str
                 matches = matches.followed_by(text[np.maximum(positions - back, 0)])
         distinct, copies = matches.distinct()
         bounds, tokens, counts, places = matches[distinct].continuations(index.vocabulary)
-        by_source[source.name] = Findings(
+        by_source[source.name] = Continuations(
             Distributions.of(bounds, tokens, counts.astype(float), places), copies, matches.length
         )
     return by_source
@@ -90,7 +90,7 @@ def _in_corpus(index: Index, batch: Batch, wanted: Sequence[Source]) -> dict[str
 
 def _in_context(
     comparison: Comparison, start: int, wanted: Sequence[Source], temperature: float
-) -> dict[str, Findings]:
+) -> dict[str, Continuations]:
     """start: of the window, in its document."""
     text = comparison.layout.tokens
     positions = comparison.positions
@@ -112,18 +112,20 @@ def _in_context(
         distributions = Distributions.from_spans(
             weights.take(earlier, axis=1), text[earlier][None], earlier[None] + start
         )
-        by_source[source.name] = Findings.each(distributions, strength)
+        by_source[source.name] = Continuations.each(distributions, strength)
     return by_source
 
 
-def _among_neighbours(near: Neighbours, wanted: Sequence[Source], temperature: float) -> dict[str, Findings]:
+def _among_neighbours(near: Neighbours, wanted: Sequence[Source], temperature: float) -> dict[str, Continuations]:
     by_source = {}
     for source in wanted:
         weights, best = _tempered(near.similarity, source.sharpness / temperature)
         if source.likeness:
             scores = np.float32(source.likeness.similarity[0]) * standard_scores(near.similarity)
             weights = weights_of(np.where(np.isfinite(near.similarity), scores, -np.inf))
-        by_source[source.name] = Findings.each(Distributions.from_spans(weights, near.tokens, near.positions), best)
+        by_source[source.name] = Continuations.each(
+            Distributions.from_spans(weights, near.tokens, near.positions), best
+        )
     return by_source
 
 

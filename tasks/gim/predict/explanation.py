@@ -11,7 +11,7 @@ from spanwise.tasks.gim.ngram.results import Document, Span
 from spanwise.tasks.gim.predict.batch import Batch
 from spanwise.tasks.gim.predict.block import Block
 from spanwise.tasks.gim.predict.catalogue import NAMED, SOURCE_NAMES, UNIGRAM, Source, Tuning, Variant
-from spanwise.tasks.gim.predict.findings import Findings
+from spanwise.tasks.gim.predict.continuations import Continuations
 from spanwise.tasks.gim.predict.methods import ask, gim_choice_in
 from spanwise.tasks.gim.predict.mixture import Mixture
 from spanwise.tasks.gim.predict.sources import Sources
@@ -107,7 +107,7 @@ def explain_next_token(
     tokens = [int(token) for token in np.argsort(-dense, kind="stable")[:top] if dense[token] > 0]
     candidates = [_candidate(mixture, token, finder) for token in tokens]
 
-    found = {name: findings for name, findings in block.findings.items() if findings.distinct[0]}
+    found = {name: continuations for name, continuations in block.findings.items() if continuations.distinct[0]}
     weights = dict.fromkeys(filter(found.get, _COMPARED_BY_GIM), 0.0) if variant.method == "gim" else {}
     totals = zip(mixture.sources, mixture.source_totals()[0].tolist(), strict=True)
     weights |= {source.name: weight for source, weight in totals if weight > 0}
@@ -133,14 +133,14 @@ def _mixture(sources: Sources, block: Block, variant: Variant) -> Mixture:
     return Mixture.linear([chosen, UNIGRAM], block.findings, sources.unigram, np.array([[1.0, 0.0]]))
 
 
-def _evidence(source: Source, findings: Findings | None, weight: float, context: Document) -> Evidence:
-    if findings is None or source.likeness:
+def _evidence(source: Source, continuations: Continuations | None, weight: float, context: Document) -> Evidence:
+    if continuations is None or source.likeness:
         return Evidence(source.name, weight, None, None, None, None, source.favours)
     if source.is_fuzzy:
-        return Evidence(source.name, weight, None, None, None, float(findings.strength[0]))
-    length = int(findings.strength[0])
+        return Evidence(source.name, weight, None, None, None, float(continuations.strength[0]))
+    length = int(continuations.strength[0])
     match = context.passage(len(context.tokens) - length, length).text
-    return Evidence(source.name, weight, length, match, int(findings.totals[0]), None)
+    return Evidence(source.name, weight, length, match, int(continuations.totals[0]), None)
 
 
 def _candidate(mixture: Mixture, token: int, finder: SpanFinder) -> Candidate:
@@ -150,9 +150,13 @@ def _candidate(mixture: Mixture, token: int, finder: SpanFinder) -> Candidate:
     parts = []
     for number in np.argsort(-probabilities, kind="stable")[: np.count_nonzero(probabilities)]:
         source = mixture.sources[number]
-        findings = mixture.findings.get(source.name)
-        count = round(findings.share(tokens)[0] * findings.totals[0]) if findings and source.is_exact else None
-        spans = finder.find(source, findings, token) if findings else []
+        continuations = mixture.continuations.get(source.name)
+        count = (
+            round(continuations.share(tokens)[0] * continuations.totals[0])
+            if continuations and source.is_exact
+            else None
+        )
+        spans = finder.find(source, continuations, token) if continuations else []
         probability = float(probabilities[number])
         parts.append(Contribution(source.name, probability, probability / float(weights[number]), count, spans))
     (text,) = finder.sources.tokenizer.token_texts(tokens)

@@ -16,8 +16,8 @@ from spanwise.tasks.gim.predict.batch import Batch
 from spanwise.tasks.gim.predict.block import Block
 from spanwise.tasks.gim.predict.catalogue import FAMILIES, NAMED, NUMBER, Family, Source, Tuning, Variant
 from spanwise.tasks.gim.predict.context import scan_context
+from spanwise.tasks.gim.predict.continuations import Continuations
 from spanwise.tasks.gim.predict.evidence import gather
-from spanwise.tasks.gim.predict.findings import Findings
 from spanwise.tasks.gim.predict.mixture import Mixture
 from spanwise.tasks.gim.predict.sources import Sources
 
@@ -87,7 +87,7 @@ def mixed_families(variant: Variant) -> set[Family]:
 
 
 def ask(sources: Sources, batch: Batch, tuning: Tuning, variants: Collection[Variant], *more: str) -> Iterator[Block]:
-    """Yield the findings that `variants` need, and those of the sources named in `more`."""
+    """Yield the continuations that `variants` need, and those of the sources named in `more`."""
     names = {*more, *(_ASKS[variant.method] for variant in variants if variant.method in _ASKS)}
     if not sources.matcher:
         names.discard("fuzzy")  # The stand-in serves the mixture alone.
@@ -152,8 +152,8 @@ def _predict_block(
 ) -> Iterator[tuple[Variant, Predictions]]:
     targets = block.targets
     for name in ("fuzzy", "corpus-fuzzy"):
-        if findings := block.findings.get(name):
-            yield Variant(name), _traced(findings, NAMED[name], findings.top(), targets)
+        if continuations := block.findings.get(name):
+            yield Variant(name), _traced(continuations, NAMED[name], continuations.top(), targets)
     for variant in variants:
         if variant.method == "mixture":
             mixture = sources.gate.mix(block.only(mixed_families(variant)), sources.unigram)
@@ -175,15 +175,15 @@ def _predict_block(
             yield Variant("llm+corpus"), _mixed(mixture, best, targets, model[rows, best], model[rows, targets])
 
 
-def _traced(findings: Findings, source: Source, predicted: Ints, targets: Ints) -> Predictions:
+def _traced(continuations: Continuations, source: Source, predicted: Ints, targets: Ints) -> Predictions:
     """Describe `predicted` as one source sees it."""
     unknown = np.full(len(targets), -1)
     length, occurrences = (
-        (findings.strength, findings.totals.astype(np.int64)) if source.is_exact else (unknown, unknown)
+        (continuations.strength, continuations.totals.astype(np.int64)) if source.is_exact else (unknown, unknown)
     )
-    shares = findings.share(predicted), findings.share(targets)
+    shares = continuations.share(predicted), continuations.share(targets)
     number = np.full(len(targets), NUMBER[source.name])
-    return Predictions(length, occurrences, predicted, *shares, findings.place(predicted), number)
+    return Predictions(length, occurrences, predicted, *shares, continuations.place(predicted), number)
 
 
 def _mixed(
@@ -198,9 +198,9 @@ def _mixed(
     hits = mixture.contributions(targets).sum(axis=1) + model_target
     numbers = np.array([*(NUMBER[source.name] for source in mixture.sources), NUMBER["llm"]])[parts.argmax(axis=1)]
     length, occurrences, evidence = np.full((3, len(targets)), -1)
-    for name, findings in mixture.findings.items():
+    for name, continuations in mixture.continuations.items():
         if len(rows := np.flatnonzero(numbers == NUMBER[name])):
-            seen = _traced(findings[rows], NAMED[name], predicted[rows], targets[rows])
+            seen = _traced(continuations[rows], NAMED[name], predicted[rows], targets[rows])
             length[rows] = seen.match_length
             occurrences[rows] = seen.occurrences
             evidence[rows] = seen.evidence

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spanwise.storage.filesystem.arrays import Floats, Ints
 from spanwise.tasks.compiled import compiled
 from spanwise.tasks.gim.predict.catalogue import Source
-from spanwise.tasks.gim.predict.findings import Findings
+from spanwise.tasks.gim.predict.continuations import Continuations
 
 # The unigram's least weight, which keeps the perplexity finite whatever a gate says.
 FLOOR = 1e-4
@@ -28,7 +28,7 @@ class Mixture:
     """
 
     sources: Sequence[Source]  # The unigram is last.
-    findings: Mapping[str, Findings]  # By the sources' names. One that was not asked has none.
+    continuations: Mapping[str, Continuations]  # By the sources' names. One that was not asked has none.
     unigram: Floats
     weights: Floats  # (positions, sources)
     candidates: Ints  # (positions, candidates) tokens, or -1.
@@ -36,10 +36,10 @@ class Mixture:
 
     @classmethod
     def linear(
-        cls, sources: Sequence[Source], findings: Mapping[str, Findings], unigram: Floats, weights: Floats
+        cls, sources: Sequence[Source], continuations: Mapping[str, Continuations], unigram: Floats, weights: Floats
     ) -> Mixture:
         """Return the mixture that emphasises no token."""
-        return cls(sources, findings, unigram, weights, np.empty((len(weights), 0), np.int64), weights[:, :0])
+        return cls(sources, continuations, unigram, weights, np.empty((len(weights), 0), np.int64), weights[:, :0])
 
     def scaled(self, factor: float) -> Mixture:
         """Return this mixture with every probability multiplied by `factor`."""
@@ -48,8 +48,8 @@ class Mixture:
     def shares(self, tokens: Ints) -> Floats:
         """Return (positions, ..., sources): what each source gives to `tokens` (positions, ...), and 0 to -1."""
         nothing = np.zeros(tokens.shape)
-        found = (self.findings.get(source.name) for source in self.sources[:-1])
-        by_source = [findings.share(tokens) if findings else nothing for findings in found]
+        found = (self.continuations.get(source.name) for source in self.sources[:-1])
+        by_source = [continuations.share(tokens) if continuations else nothing for continuations in found]
         return np.stack([*by_source, self.unigram[tokens] * (tokens >= 0)], axis=-1)
 
     def emphasis(self, tokens: Ints) -> Floats:
@@ -71,8 +71,8 @@ class Mixture:
             rows = slice(first, first + _DENSE_ROWS)
             dense = np.multiply.outer(self.weights[rows, -1].astype(np.float32), unigram)
             for source, weights in zip(self.sources, self.weights[rows].T, strict=True):
-                if source.name in self.findings:
-                    self.findings[source.name][rows].add_to(dense, weights)
+                if source.name in self.continuations:
+                    self.continuations[source.name][rows].add_to(dense, weights)
             chosen = np.nonzero(self.candidates[rows] >= 0)
             dense[chosen[0], self.candidates[rows][chosen]] *= self.emphases[rows][chosen]
             yield rows, dense

@@ -64,13 +64,13 @@ def inputs_of(block: Block, unigram: Floats, sources: Sequence[Source] = SOURCES
     statistics = np.zeros((count, len(sources) - 1, _STATISTICS), np.float32)
     totals = np.zeros((count, len(sources)), np.float32)
     for number, source in enumerate(sources):
-        if findings := block.findings.get(source.name):
+        if continuations := block.findings.get(source.name):
             # Scaled to about 1. Lengths and counts far past those of training would throw the gate off.
-            totals[:, number] = findings.totals.clip(0, 1e7)
-            length = np.log1p(findings.strength.clip(0, 256)) / 2 if source.is_exact else np.zeros(count)
-            counts = np.log1p(np.stack([totals[:, number], findings.distinct])) / 4
-            found = findings.distinct > 0
-            own = found, length, *counts, findings.top_share, agreement[:, number], block.records[source.name]
+            totals[:, number] = continuations.totals.clip(0, 1e7)
+            length = np.log1p(continuations.strength.clip(0, 256)) / 2 if source.is_exact else np.zeros(count)
+            counts = np.log1p(np.stack([totals[:, number], continuations.distinct])) / 4
+            found = continuations.distinct > 0
+            own = found, length, *counts, continuations.top_share, agreement[:, number], block.records[source.name]
             statistics[:, number] = np.column_stack(own) * found[:, None]
     return Inputs(statistics, totals, shares), replace(
         pooled, candidates=candidates, emphases=np.ones(candidates.shape)
@@ -113,7 +113,7 @@ def forward(layers: Mapping[str, Array], inputs: Inputs, arrays: ModuleType = np
 
 
 def mix(layers: Mapping[str, Array], block: Block, unigram: Floats) -> Mixture:
-    """Return the mixture of a block's findings."""
+    """Return the mixture of a block's continuations."""
     inputs, pooled = inputs_of(block, unigram)
     weights, emphases = forward({name: values.astype(float) for name, values in layers.items()}, inputs)
     return replace(pooled, weights=weights, emphases=emphases)

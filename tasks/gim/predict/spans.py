@@ -10,7 +10,7 @@ from spanwise.tasks.gim.matcher.parts import Neighbours
 from spanwise.tasks.gim.ngram.results import FUZZY_SPAN, SPAN_CONTEXT, Document, Span
 from spanwise.tasks.gim.predict.catalogue import Source, Tuning
 from spanwise.tasks.gim.predict.context import shared_suffixes
-from spanwise.tasks.gim.predict.findings import Findings
+from spanwise.tasks.gim.predict.continuations import Continuations
 from spanwise.tasks.gim.predict.likeness import Comparison, Layout
 from spanwise.tasks.gim.predict.sources import Sources
 
@@ -25,10 +25,10 @@ class SpanFinder:
     vectors: Vectors | None
     limit: int
 
-    def find(self, source: Source, findings: Findings, token: int) -> list[Span]:
+    def find(self, source: Source, continuations: Continuations, token: int) -> list[Span]:
         """Return up to `limit` spans that `token` follows: the heaviest, the context's latest or the corpus's first."""
         if source.is_exact:
-            length = int(findings.strength[0])
+            length = int(continuations.strength[0])
             return self._counted_in_corpus(length, token) if source.in_corpus else self._counted(length, token)
         return self._weighed_in_corpus(token) if source.in_corpus else self._weighed(source, token)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
-from spanwise.tasks.gim.predict.findings import Findings
+from spanwise.tasks.gim.predict.continuations import Continuations
 
 HISTORY = 128
 MEASURES = 4
@@ -23,15 +23,15 @@ class TrackRecord:
     def __init__(self) -> None:
         self._seen = np.zeros((HISTORY, 5))
 
-    def advance(self, findings: Findings, targets: Ints) -> Floats:
+    def advance(self, continuations: Continuations, targets: Ints) -> Floats:
         """Take in the next positions, and return (positions, MEASURES), each from the targets before it alone.
 
         The measures are the log share that the source gave to the last token, the mean of that where it found
         anything, its accuracy there, and the present match's strength in standard deviations from its mean.
         """
-        found = findings.distinct > 0
-        strength = findings.strength.astype(float)
-        new = [found, log_share(findings.share(targets)), findings.top() == targets, strength, strength**2]
+        found = continuations.distinct > 0
+        strength = continuations.strength.astype(float)
+        new = [found, log_share(continuations.share(targets)), continuations.top() == targets, strength, strength**2]
         seen = np.concatenate([self._seen, np.column_stack(new) * found[:, None]])
         self._seen = seen[-HISTORY:]
         before = np.cumsum(seen, axis=0) - seen

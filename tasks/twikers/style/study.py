@@ -59,7 +59,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class StyleFindings:
+class StudyRows:
     """Rows of `style_scores`, `style_clusters` and `style_profiles`; and a passage of each text, to shade."""
 
     scores: list[Row]
@@ -70,7 +70,7 @@ class StyleFindings:
 
 def study(
     parts: Sequence[Part], kinds: Sequence[str], model: Model, clusters: int, seed: int, attempt: Attempt
-) -> StyleFindings:
+) -> StudyRows:
     """Write the parts' kernels and gradients, and return their clusters under each of the `kinds` of feature."""
     types = [part.types() for part in parts]
     common = features.common_tokens(types)
@@ -99,7 +99,7 @@ def study(
             members.append({"features": kind, **part.about, "cluster": group, "nearest_label": nearest, "x": x, "y": y})
     profiles = [part.about | row for part, rows in described for row in features.profile(rows)]
     firsts = [(part, rows) for part, rows in described if part.number == 1 and part.trained][:_PASSAGES]
-    return StyleFindings(scores, members, profiles, {part.text: _passage(part, rows) for part, rows in firsts})
+    return StudyRows(scores, members, profiles, {part.text: _passage(part, rows) for part, rows in firsts})
 
 
 def _write_rows(attempt: Attempt, name: str, parts: Sequence[Rows]) -> None:

@@ -39,7 +39,7 @@ class Distributions:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Continuations:
     """Position i has the distribution `rows[i]`, which other positions may share."""
 
     distributions: Distributions
@@ -47,11 +47,11 @@ class Findings:
     strength: NDArray[Any]  # The match's length, or the best similarity.
 
     @classmethod
-    def each(cls, distributions: Distributions, strength: NDArray[Any]) -> Findings:
-        """Return the findings in which each position has a distribution to itself."""
+    def each(cls, distributions: Distributions, strength: NDArray[Any]) -> Continuations:
+        """Return the continuations in which each position has a distribution to itself."""
         return cls(distributions, np.arange(len(strength)), strength)
 
-    def __getitem__(self, positions: slice | Ints) -> Findings:
+    def __getitem__(self, positions: slice | Ints) -> Continuations:
         return replace(self, rows=self.rows[positions], strength=self.strength[positions])
 
     @property
