@@ -11,7 +11,7 @@ from spanwise.storage.filesystem.arrays import Floats
 from spanwise.storage.keys import Algorithm
 from spanwise.storage.workspace.commits import Attempt, Output
 from spanwise.tasks.audit.catalog import Catalog
-from spanwise.tasks.audit.regions import Run
+from spanwise.tasks.audit.regions import WordRun
 from spanwise.tasks.audit.rules import PHRASES, rule_columns, rules_of
 from spanwise.tasks.audit.scanning import OUTSIDE_COPIES, REGIONS, Search, StoredSearch, read_counts
 from spanwise.tasks.audit.verdicts import LEAKED, VERDICTS, Judgement, Thresholds, judge
@@ -112,8 +112,8 @@ def _weights(search: Search, counts: Output, thresholds: Thresholds) -> Floats:
     return catalog.weights * factors
 
 
-def _runs(region: Row) -> list[Run]:
-    return [Run(*run) for run in region["runs"]]
+def _runs(region: Row) -> list[WordRun]:
+    return [WordRun(*run) for run in region["runs"]]
 
 
 def _about(catalog: Catalog, judgement: Judgement, region: Row, field: int) -> Row:
@@ -122,13 +122,13 @@ def _about(catalog: Catalog, judgement: Judgement, region: Row, field: int) -> R
     return about | {"field": catalog.fields[field].name, "score": judgement.fields[field]}
 
 
-def _found(catalog: Catalog, judgement: Judgement, region: Row, field: int, thresholds: Thresholds) -> list[Run]:
+def _found(catalog: Catalog, judgement: Judgement, region: Row, field: int, thresholds: Thresholds) -> list[WordRun]:
     """Return a field's runs, or none if they are too few to be more than chance."""
     is_found = (judgement.fields[field] or 0) >= thresholds.partial_threshold
     return [run for run in _runs(region) if is_found and catalog.words.text[run.word] == field]
 
 
-def _excerpt(region: Row, runs: Sequence[Run]) -> str:
+def _excerpt(region: Row, runs: Sequence[WordRun]) -> str:
     return str(region["text"][runs[0].start - region["start"] : runs[-1].end - region["start"]])
 
 

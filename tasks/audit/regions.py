@@ -21,7 +21,7 @@ _RUN_FACTORS = np.array([1, 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D])
 _FOUND_SHARE = 0.7  # A question or a context that is found so far keeps its words from the later fields.
 
 
-class Run(NamedTuple):
+class WordRun(NamedTuple):
     """Neighbouring words of the catalog that are neighbours in a document too, between its `start` and its `end`."""
 
     word: int
@@ -34,7 +34,7 @@ class Run(NamedTuple):
 class Region:
     item: int
     document: int  # Its number among the texts that were searched.
-    runs: list[Run]
+    runs: list[WordRun]
 
     @property
     def start(self) -> int:
@@ -99,7 +99,7 @@ def _clusters(catalog: Catalog, documents: Characters) -> Iterator[tuple[int, in
         yield int(hits.text[first]), item, max(0, int(hits.start[first]) - margin), int(hits.end[last]) + margin
 
 
-def _align(catalog: Catalog, item: int, window: Grams) -> Iterator[Run]:
+def _align(catalog: Catalog, item: int, window: Grams) -> Iterator[WordRun]:
     """Yield the runs of each field: contexts first, then questions, then answers, which follow a question if they can.
 
     An answer often repeats its question, and a question its context, so the words of those are taken once found.
@@ -115,7 +115,7 @@ def _align(catalog: Catalog, item: int, window: Grams) -> Iterator[Run]:
         if role != "question" and blocks and blocks[0][1] < after:
             blocks = max(_blocks(words, free, after), blocks, key=_size)
         for word, place, size in blocks:
-            yield Run(int(numbers.start + word), size, int(window.start[place]), int(window.end[place + size - 1]))
+            yield WordRun(int(numbers.start + word), size, int(window.start[place]), int(window.end[place + size - 1]))
         if role in order[:2] and blocks and _size(blocks) >= _FOUND_SHARE * len(words):
             for _, place, size in blocks:
                 free[place : place + size] = 0

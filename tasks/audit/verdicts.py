@@ -9,7 +9,7 @@ import numpy as np
 from spanwise.storage.filesystem.arrays import Floats
 from spanwise.storage.keys import keyed
 from spanwise.tasks.audit.catalog import Catalog
-from spanwise.tasks.audit.regions import Run
+from spanwise.tasks.audit.regions import WordRun
 
 Verdict = Literal["too_short", "clean", "partial", "contaminated"]
 
@@ -44,7 +44,7 @@ class Judgement:
         return VERDICTS.index(self.verdict), self.score
 
 
-def judge(catalog: Catalog, weights: Floats, item: int, runs: Iterable[Run], thresholds: Thresholds) -> Judgement:
+def judge(catalog: Catalog, weights: Floats, item: int, runs: Iterable[WordRun], thresholds: Thresholds) -> Judgement:
     """Judge an item by the runs of one region. weights: (words,), for the whole catalog."""
     matching = catalog.matching
     fields = catalog.fields_of(item)

@@ -35,7 +35,7 @@ class Dealer:
         self._held: dict[int, list[int]] = {}
         self._steps: dict[int, int] = {}
         self._curves: dict[int, list[Row]] = {}
-        self._losses = Counter[int]()
+        self._times_lost = Counter[int]()
         self._failures: dict[int, SpanwiseError] = {}
         self._closed: set[int] = set()
 
@@ -75,11 +75,11 @@ class Dealer:
         self._closed.add(lane)
         held = self._held.pop(lane, [])
         for training in reversed(held):
-            self._losses[training] += 1
-            if self._losses[training] > RETRIES:
+            self._times_lost[training] += 1
+            if self._times_lost[training] > RETRIES:
                 remedy = "If memory ran out, lower --workers. Run again to go on from its last checkpoint."
                 self.give_up(training, SpanwiseError(f"training failed {RETRIES + 1} times: {error}\n{remedy}"))
-            if self._losses[training] >= _LOSSES_BEFORE_ALONE:
+            if self._times_lost[training] >= _LOSSES_BEFORE_ALONE:
                 self._groups.pop(training, None)
             if training not in self._failures:
                 self._waiting.insert(0, training)

@@ -60,7 +60,7 @@ class PlanningJob(Job):
         super().report_input(summary)
         self._read.append(summary)
 
-    def foresee(self, describe: Callable[[], Sequence[str]]) -> None:
+    def note_in_plan(self, describe: Callable[[], Sequence[str]]) -> None:
         self._notes += describe()
 
     def start(self, name: str | None = None) -> None:

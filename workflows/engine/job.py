@@ -130,7 +130,7 @@ class Job:
         """Say how some files are read."""
         log.info("%s", printable(str(summary)))
 
-    def foresee(self, describe: Callable[[], Sequence[str]]) -> None:
+    def note_in_plan(self, describe: Callable[[], Sequence[str]]) -> None:
         """Add the lines that `describe` returns to the plan of a dry run. A real run does not call it."""
 
     def prepare_workers(self, preparation: Callable[[], object]) -> None:

@@ -16,20 +16,20 @@ from spanwise.workflows.display import counted
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.finetune import ADAPTER, tables
-from spanwise.workflows.finetune.trials import Outcomes, PlannedTrial, record_trials
+from spanwise.workflows.finetune.trials import PlannedTrial, TrialResults, record_trials
 
 _GROUP = ("task", *SWEPT)
 
 
 def report_sweep(
-    job: Job, model: Model, tasks: dict[str, Row], trials: Sequence[PlannedTrial], outcomes: Outcomes
+    job: Job, model: Model, tasks: dict[str, Row], trials: Sequence[PlannedTrial], results: TrialResults
 ) -> tables.FinetuneSummary:
     """Store the adapters, publish the scores and their comparison, and return the run's summary."""
-    trained = [(trial, output) for trial in trials if isinstance(output := outcomes[trial.name], Output)]
+    trained = [(trial, output) for trial in trials if isinstance(output := results[trial.name], Output)]
     finished = [(trial, output) for trial, output in trained if not output.summary.paused_at]
     stopped = [trial.name for trial, output in trained if output.summary.paused_at]
     adapters = {trial.name: _publish(job, model, trial, output) for trial, output in finished}
-    counts = record_trials(job, trials, outcomes, adapters)
+    counts = record_trials(job, trials, results, adapters)
     rows = _compare(job, finished)
     job.publish(tables.FINETUNE_COMPARISON, rows, model=model.name)
     headlines = [row for row in rows if row["headline"]]

@@ -63,7 +63,7 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
         raise InputError(f"--pack is for causal models of the types {', '.join(DECODERS)}.\nLeave it out.")
     most_scored = config.max_scored or config.max_examples
     limits = config.fill(Limits, positions=model.max_positions, max_scored=most_scored)
-    job.foresee(partial(memory_needed, config, model, [*designs.values()], [*layouts.values()], limits))
+    job.note_in_plan(partial(memory_needed, config, model, [*designs.values()], [*layouts.values()], limits))
 
     job.start(config.name or ", ".join(tasks))
     if config.kind == "text" and config.label_column:
@@ -89,8 +89,8 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
         planned = recipe(config, model, examples, designs[variant], **varying, **shared)
         trials.append(PlannedTrial(_name(config.name, settings, grid), settings, planned, examples))
     sweep = Sweep(job, config, vocabulary)
-    outcomes = run_with_halving(sweep, trials) if config.stop_early else sweep.run(trials)
-    return report_sweep(job, model, described, trials, outcomes)
+    results = run_with_halving(sweep, trials) if config.stop_early else sweep.run(trials)
+    return report_sweep(job, model, described, trials, results)
 
 
 def _find_tasks(job: Job, config: FinetuneConfig) -> dict[str, Splits]:

@@ -49,7 +49,7 @@ class PlannedTrial:
         return sizes | {"examples": examples, "lora_targets": targets, "dtype": recipe.model.dtype}
 
 
-Outcomes = dict[str, Output[TrialSummary] | SpanwiseError]  # By the trials' names.
+TrialResults = dict[str, Output[TrialSummary] | SpanwiseError]  # By the trials' names.
 
 
 def on_device(job: Job, config: TrialsConfig, model: Model) -> Model:
@@ -73,7 +73,7 @@ def recipe(
     return Recipe(model, design, steps, *shared, **varying)
 
 
-def run_trials(job: Job, config: TrialsConfig, trials: Sequence[PlannedTrial], vocabulary: Vocabulary) -> Outcomes:
+def run_trials(job: Job, config: TrialsConfig, trials: Sequence[PlannedTrial], vocabulary: Vocabulary) -> TrialResults:
     """Return each trial's output or error by its name. It is an error only if none finishes."""
     return Sweep(job, config, vocabulary).run(trials)
 
@@ -84,7 +84,7 @@ class Sweep:
     config: TrialsConfig
     vocabulary: Vocabulary
 
-    def run(self, trials: Sequence[PlannedTrial], paused: Outcomes | None = None, divisor: int = 1) -> Outcomes:
+    def run(self, trials: Sequence[PlannedTrial], paused: TrialResults | None = None, divisor: int = 1) -> TrialResults:
         """Train each trial for its steps over `divisor`, from its output in `paused` if it has one there."""
         earlier = {name: each for name, each in (paused or {}).items() if isinstance(each, Output)}
         trainings = [self._training(trial, earlier.get(trial.name), divisor) for trial in trials]
@@ -129,31 +129,31 @@ class Sweep:
 
 
 def record_trials(
-    job: Job, trials: Sequence[PlannedTrial], outcomes: Outcomes, adapters: Mapping[str, str]
+    job: Job, trials: Sequence[PlannedTrial], results: TrialResults, adapters: Mapping[str, str]
 ) -> TrialsSummary:
     """Publish the tables `trials` and `curves`, from which MLflow's child runs are made, and return the counts."""
     rows = []
     curves = []
     for trial in trials:
-        outcome = outcomes[trial.name]
+        result = results[trial.name]
         row = {"trial": trial.name, "settings": json.dumps(trial.settings), "steps": trial.recipe.steps}
         row["used"] = json.dumps(trial.used)
-        if isinstance(outcome, SpanwiseError):
-            reason = str(outcome).partition("\n")[0]
+        if isinstance(result, SpanwiseError):
+            reason = str(result).partition("\n")[0]
             job.warn(f"the trial {trial.name} failed: {reason} The table `trials` has the whole message.")
-            rows.append(row | {"status": "failed", "error": str(outcome), "metrics": "{}"})
+            rows.append(row | {"status": "failed", "error": str(result), "metrics": "{}"})
             continue
-        metrics = {name: value for name, value in outcome.summary.metrics.items() if value is not None}
-        row |= {"metrics": json.dumps(metrics), "seconds": outcome.summary.seconds, "adapter": adapters.get(trial.name)}
-        if placement := outcome.summary.placement:
+        metrics = {name: value for name, value in result.summary.metrics.items() if value is not None}
+        row |= {"metrics": json.dumps(metrics), "seconds": result.summary.seconds, "adapter": adapters.get(trial.name)}
+        if placement := result.summary.placement:
             row |= {"node": placement.node, "gpu_ids": ",".join(map(str, placement.gpus))}
-        if outcome.summary.paused_at:
-            row["steps"] = outcome.summary.paused_at
-        rows.append(row | {"status": "stopped" if outcome.summary.paused_at else "finished"})
-        curves += [point | {"trial": trial.name} for point in (outcome.folder / CURVES).read_json()]
+        if result.summary.paused_at:
+            row["steps"] = result.summary.paused_at
+        rows.append(row | {"status": "stopped" if result.summary.paused_at else "finished"})
+        curves += [point | {"trial": trial.name} for point in (result.folder / CURVES).read_json()]
     job.publish(tables.TRIALS, rows)
     job.publish(tables.CURVES, curves)
-    failed = [name for name, outcome in outcomes.items() if isinstance(outcome, SpanwiseError)]
+    failed = [name for name, result in results.items() if isinstance(result, SpanwiseError)]
     # A trial that was stopped early has no last round, so the first one counts.
     return TrialsSummary(len(trials), job.reused("train to 1/4") or job.reused("train"), failed)
 

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import islice, pairwise
 
 from spanwise.storage.keys import unit_key
-from spanwise.tasks.gim.ngram.frequent import COUNTING, SearchPlan, Wanted, ngram_rows, plan_search, write_range
+from spanwise.tasks.gim.ngram.frequent import COUNTING, NgramQuery, SearchPlan, ngram_rows, plan_search, write_range
 from spanwise.tasks.gim.ngram.index import Index
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
@@ -26,25 +26,25 @@ def ngrams(job: Job, config: NgramsConfig) -> NgramsSummary:
     job.inputs["index"] = index.reference
     job.host(index)
 
-    lists = [Wanted(length, config.top, config.skip_punctuation) for length in config.length]
+    queries = [NgramQuery(length, config.top, config.skip_punctuation) for length in config.length]
     planning = [
         Unit(
-            unit_key(COUNTING, index.text_version, wanted, _RANGE_TOKENS),
-            partial(plan_search, index.pinned, wanted, _RANGE_TOKENS),
+            unit_key(COUNTING, index.text_version, query, _RANGE_TOKENS),
+            partial(plan_search, index.pinned, query, _RANGE_TOKENS),
             _PLAN_SECONDS * len(index.shards),
         )
-        for wanted in lists
+        for query in queries
     ]
     plans = job.compute("bound", planning)
-    searches = [_searches(index, wanted, plan.summary) for wanted, plan in zip(lists, plans, strict=True)]
+    searches = [_searches(index, query, plan.summary) for query, plan in zip(queries, plans, strict=True)]
     found = iter(job.compute("ngrams", [unit for units in searches for unit in units]))
 
     rows = []
-    for wanted, units in zip(lists, searches, strict=True):
-        of_length = ngram_rows(index, wanted, islice(found, len(units)))
+    for query, units in zip(queries, searches, strict=True):
+        of_length = ngram_rows(index, query, islice(found, len(units)))
         if not of_length:
-            job.warn(f"no document of {index.name!r} has such an n-gram of {wanted.length:,} tokens.")
-        job.metric("highest_count", str(wanted.length), value=of_length[0]["count"] if of_length else None)
+            job.warn(f"no document of {index.name!r} has such an n-gram of {query.length:,} tokens.")
+        job.metric("highest_count", str(query.length), value=of_length[0]["count"] if of_length else None)
         rows += of_length
     job.publish(TOP_NGRAMS, rows, index_name=index.name)
     shown = [
@@ -55,12 +55,12 @@ def ngrams(job: Job, config: NgramsConfig) -> NgramsSummary:
     return NgramsSummary(len(rows), shown)
 
 
-def _searches(index: Index, wanted: Wanted, plan: SearchPlan) -> list[Unit[None]]:
-    seconds = index.token_count * min(wanted.length, _COSTLY_LEVELS) * _LEVEL_SECONDS
+def _searches(index: Index, query: NgramQuery, plan: SearchPlan) -> list[Unit[None]]:
+    seconds = index.token_count * min(query.length, _COSTLY_LEVELS) * _LEVEL_SECONDS
     return [
         Unit(
-            unit_key(COUNTING, index.text_version, wanted, plan.least, first, stop),
-            partial(write_range, index.pinned, wanted, plan.least, range(first, stop)),
+            unit_key(COUNTING, index.text_version, query, plan.least, first, stop),
+            partial(write_range, index.pinned, query, plan.least, range(first, stop)),
             seconds / (len(plan.bounds) - 1),
         )
         for first, stop in pairwise(plan.bounds)

@@ -139,13 +139,13 @@ def _with_kernels(
         planned = recipe(config, model, part.sample, design, **training)
         settings = {"text": part.text, "part": part.number}
         trials.append(PlannedTrial(f"{part.text} {part.number}", settings, planned, part.sample))
-    outcomes = run_trials(job, config, trials, vocabulary)
+    results = run_trials(job, config, trials, vocabulary)
     trained = [
         replace(part, trained=output)
         for part, trial in zip(sampled, trials, strict=True)
-        if isinstance(output := outcomes[trial.name], Output)
+        if isinstance(output := results[trial.name], Output)
     ]
-    return trained, record_trials(job, trials, outcomes, {})
+    return trained, record_trials(job, trials, results, {})
 
 
 def _study(job: Job, config: StyleConfig, sampled: Sequence[study.Part], model: Model, clusters: int) -> list[Row]:

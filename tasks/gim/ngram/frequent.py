@@ -34,7 +34,7 @@ _UNBOUNDED_ENTRIES = 1 << 10
 
 @keyed("length top skip_punctuation")
 @dataclass(frozen=True)
-class Wanted:
+class NgramQuery:
     """The `top` n-grams of `length` tokens. With `skip_punctuation`, each token must have a letter or a digit."""
 
     length: int
@@ -69,32 +69,32 @@ class Ngrams:
         return Ngrams(np.empty((0, length), np.int64), np.empty(0, np.int64))
 
 
-def plan_search(pinned: PinnedIndex, wanted: Wanted, range_tokens: int, _: Attempt) -> SearchPlan:
+def plan_search(pinned: PinnedIndex, query: NgramQuery, range_tokens: int, _: Attempt) -> SearchPlan:
     """Bound the counts from evenly spread n-grams, and cut the first tokens into ranges of equal frequency."""
     index = pinned.open()
     size = index.token_count + index.document_count
-    sampled = min(max(_SAMPLED, 4 * wanted.top), _MOST_SAMPLED_TOKENS // wanted.length, size)
-    sample = _windows(index, np.arange(sampled) * size // sampled, wanted.length)
-    distinct = {*map(tuple, sample[_allowed(index, wanted)[sample].all(axis=1)].tolist())}
+    sampled = min(max(_SAMPLED, 4 * query.top), _MOST_SAMPLED_TOKENS // query.length, size)
+    sample = _windows(index, np.arange(sampled) * size // sampled, query.length)
+    distinct = {*map(tuple, sample[_allowed(index, query)[sample].all(axis=1)].tolist())}
     counts = np.sort(index.count_many(distinct))
-    least = int(counts[-wanted.top]) if len(counts) >= wanted.top else 1
+    least = int(counts[-query.top]) if len(counts) >= query.top else 1
 
     ranges = min(math.ceil(size / range_tokens), _MOST_RANGES)
     cuts = np.searchsorted(np.cumsum(index.token_counts), np.arange(1, ranges) * size // ranges)
     return SearchPlan(least, sorted({0, *cuts.tolist(), index.vocabulary}))
 
 
-def write_range(pinned: PinnedIndex, wanted: Wanted, least: int, first_tokens: range, attempt: Attempt) -> None:
+def write_range(pinned: PinnedIndex, query: NgramQuery, least: int, first_tokens: range, attempt: Attempt) -> None:
     """Write `most_frequent` of one range."""
-    found = most_frequent(pinned.open(), wanted, least, first_tokens)
+    found = most_frequent(pinned.open(), query, least, first_tokens)
     attempt.write_array("ngrams.npy", np.column_stack([found.counts, found.tokens]))
 
 
-def most_frequent(index: Index, wanted: Wanted, least: int, first_tokens: range) -> Ngrams:
+def most_frequent(index: Index, query: NgramQuery, least: int, first_tokens: range) -> Ngrams:
     """Return the best n-grams that start with one of `first_tokens` and occur `least` times or more."""
-    allowed = _allowed(index, wanted)
+    allowed = _allowed(index, query)
     firsts = np.array(first_tokens)[allowed[first_tokens]]
-    best = Ngrams.none(wanted.length)
+    best = Ngrams.none(query.length)
     # Depth first and in order of token ids, so an n-gram that only ties with the last of the best comes too late.
     stack = [Matches.everywhere(index.shards, np.ones(len(firsts), bool)).followed_by(firsts)]
     while stack:
@@ -102,10 +102,10 @@ def most_frequent(index: Index, wanted: Wanted, least: int, first_tokens: range)
         prefixes = prefixes[np.flatnonzero(prefixes.counts() >= least)]
         if not len(prefixes):
             continue
-        if prefixes.length[0] == wanted.length:
-            leaders = prefixes[np.argsort(-prefixes.counts(), kind="stable")[: wanted.top]]
-            best = best.joined(Ngrams(_windows(index, leaders.examples(), wanted.length), leaders.counts()), wanted.top)
-            least = int(best.counts[-1]) + 1 if len(best.counts) == wanted.top else least
+        if prefixes.length[0] == query.length:
+            leaders = prefixes[np.argsort(-prefixes.counts(), kind="stable")[: query.top]]
+            best = best.joined(Ngrams(_windows(index, leaders.examples(), query.length), leaders.counts()), query.top)
+            least = int(best.counts[-1]) + 1 if len(best.counts) == query.top else least
             continue
         entries = np.minimum(prefixes.high - prefixes.low, index.vocabulary).sum(axis=0)
         limit = _UNBOUNDED_ENTRIES if least == 1 else max(1, BLOCK_ENTRIES // len(index.shards))
@@ -114,14 +114,14 @@ def most_frequent(index: Index, wanted: Wanted, least: int, first_tokens: range)
     return best
 
 
-def ngram_rows(index: Index, wanted: Wanted, ranges: Iterable[Output]) -> list[Row]:
+def ngram_rows(index: Index, query: NgramQuery, ranges: Iterable[Output]) -> list[Row]:
     """Return the best n-grams of all the ranges, which are in order, as rows of `top_ngrams`."""
-    best = Ngrams.none(wanted.length)
+    best = Ngrams.none(query.length)
     for output in ranges:
         stored = output.read_array("ngrams.npy")
-        best = best.joined(Ngrams(stored[:, 1:], stored[:, 0]), wanted.top)
+        best = best.joined(Ngrams(stored[:, 1:], stored[:, 0]), query.top)
     return [
-        {"length": wanted.length, "rank": rank, "text": _text(index, tokens), "count": count, "token_ids": tokens}
+        {"length": query.length, "rank": rank, "text": _text(index, tokens), "count": count, "token_ids": tokens}
         for rank, (tokens, count) in enumerate(zip(best.tokens.tolist(), best.counts.tolist(), strict=True), 1)
     ]
 
@@ -132,11 +132,11 @@ def _text(index: Index, tokens: list[int]) -> str:
     return spelling.text(tokens) if spelling else text
 
 
-def _allowed(index: Index, wanted: Wanted) -> NDArray[np.bool_]:
+def _allowed(index: Index, query: NgramQuery) -> NDArray[np.bool_]:
     """Return (vocabulary,): whether an n-gram may hold each token."""
     allowed = np.ones(index.vocabulary, bool)
     allowed[index.end_of_text] = False
-    if wanted.skip_punctuation:
+    if query.skip_punctuation:
         texts = (index.tokenizer.decode([token]) for token in range(index.vocabulary))
         allowed &= [any(map(str.isalnum, text)) for text in texts]
     return allowed

@@ -25,7 +25,7 @@ _GPU_GIB = (8, 12, 16, 24, 32, 40, 48, 80, 141)
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryEstimate:
     """The bytes of one worker."""
 
     frozen: int
@@ -38,7 +38,7 @@ class Memory:
         return self.frozen + self.trained + self.activations + _PROGRAM_BYTES
 
 
-def estimate(recipe: Recipe, outputs: int, length: int, workers: int = 1) -> Memory:
+def estimate(recipe: Recipe, outputs: int, length: int, workers: int = 1) -> MemoryEstimate:
     """Return a worker's peak in a trial with a head of `outputs`, if all its examples have `length` tokens."""
     network = _without_weights(recipe, outputs)
     size = getattr(torch, recipe.model.dtype).itemsize
@@ -57,7 +57,7 @@ def estimate(recipe: Recipe, outputs: int, length: int, workers: int = 1) -> Mem
     tokens = length * max(1, min(-(-recipe.batch_size // workers), TOKENS_ON_A_CPU // length))
     logits = 0 if outputs else min(MOST_LOGITS, tokens * network.config.get_text_config().vocab_size)
     activations = tokens * bytes_a_token(network, gradients=True) + _BYTES_A_LOGIT * logits
-    return Memory(frozen, BYTES_A_TRAINED_WEIGHT * trained, activations)
+    return MemoryEstimate(frozen, BYTES_A_TRAINED_WEIGHT * trained, activations)
 
 
 def describe(recipe: Recipe, outputs: int, length: int, workers: int) -> Sequence[str]:
@@ -85,7 +85,7 @@ def _without_weights(recipe: Recipe, outputs: int) -> Any:
         return adapt(network.requires_grad_(False), recipe, outputs, [])
 
 
-def _needs(memory: Memory) -> str:
+def _needs(memory: MemoryEstimate) -> str:
     smallest = next((size for size in _GPU_GIB if memory.total < 0.95 * size * 2**30), None)
     return f"about {_gib(memory.total)}, which fits " + (f"a GPU of {smallest} GiB" if smallest else "no single GPU")
 

@@ -16,7 +16,7 @@ from spanwise.tasks.rows import grouped_by
 from spanwise.tasks.twikers.finetune.batches import TOKENS_ON_A_CPU, passes
 from spanwise.tasks.twikers.finetune.memory import BYTES_A_TRAINED_WEIGHT
 from spanwise.tasks.twikers.finetune.network import base_copy
-from spanwise.tasks.twikers.finetune.shared import Member, SharedBackbone
+from spanwise.tasks.twikers.finetune.shared_pass import Member, SharedBackbone
 from spanwise.tasks.twikers.finetune.training import Trial
 
 # Whether each of a team's first steps is shared. The first is not timed: it loads and allocates.

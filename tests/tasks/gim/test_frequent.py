@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from spanwise.tasks.gim.ngram import frequent
-from spanwise.tasks.gim.ngram.frequent import Ngrams, Wanted, most_frequent, plan_search
+from spanwise.tasks.gim.ngram.frequent import NgramQuery, Ngrams, most_frequent, plan_search
 from tests.support import oracles
 from tests.support.corpora import random_documents, sharded_indices
 
@@ -24,7 +24,7 @@ def test_the_top_ngrams_equal_brute_force_at_every_sharding(tmp_path, words, mon
     indices = sharded_indices(tmp_path, documents, words)
     for length, top in [(1, 3), (2, 10), (3, 1), (4, 1000), (7, 12), (20, 5), (61, 5)]:
         counts = Counter(tuple(each[at : at + length]) for each in documents for at in range(len(each) - length + 1))
-        wanted = Wanted(length, top)
+        wanted = NgramQuery(length, top)
         plans = [plan_search(index.pinned, wanted, 200, None) for index in indices]
         assert plans[0] == plans[1] == plans[2]
         for index in indices:

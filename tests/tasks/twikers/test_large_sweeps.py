@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 
 from spanwise import SpanwiseError
 from spanwise.tasks.models import onednn
-from spanwise.tasks.twikers.finetune import memory, network, shared, team
+from spanwise.tasks.twikers.finetune import memory, network, shared_pass, team
 from spanwise.tasks.twikers.finetune.batches import held_out
 from spanwise.tasks.twikers.finetune.preparing import TRAINING
 from spanwise.tasks.twikers.finetune.recipe import PREDICTIONS
@@ -71,8 +71,10 @@ def test_a_shared_pass_gives_each_trial_its_own_gradient(architecture, kind, set
     trials = [stirred(bench.begin(**rival | settings)) for rival in RIVALS]
     expected = [(trial.backward(), copy.deepcopy(gradients(trial))) for trial in trials]
     members = []
-    reading = shared.SharedBackbone.reading
-    monkeypatch.setattr(shared.SharedBackbone, "reading", lambda *given: members.append(given[1]) or reading(*given))
+    reading = shared_pass.SharedBackbone.reading
+    monkeypatch.setattr(
+        shared_pass.SharedBackbone, "reading", lambda *given: members.append(given[1]) or reading(*given)
+    )
     Team(3).backward(trials)
     assert max(map(len, members)) > 1
     for trial, (loss, own) in zip(trials, expected, strict=True):
@@ -111,7 +113,7 @@ def test_a_trial_that_diverges_fails_alone(words, tmp_path):
 def test_after_a_shared_pass_fails_the_trials_take_turns(words, tmp_path, monkeypatch, caplog):
     bench = bench_of("gpt2", "classification", words, tmp_path)
     trials = [bench.begin("off", seed=seed) for seed in (0, 1)]
-    monkeypatch.setattr(shared.SharedBackbone, "reading", None)
+    monkeypatch.setattr(shared_pass.SharedBackbone, "reading", None)
     together = Team(2)
     for _ in range(3):
         together.backward(trials)
