@@ -19,8 +19,8 @@ from spanwise.storage.workspace.artifacts import Artifacts
 from spanwise.tasks.gim.ngram.hits import Term
 from spanwise.tasks.gim.ngram.metadata import Condition, Where, metadata_of, written_conditions
 from spanwise.tasks.gim.ngram.pattern import Pattern
-from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan, natural
-from spanwise.tasks.gim.ngram.selection import Options, Query, Selection
+from spanwise.tasks.gim.ngram.results import Document, Excerpt, NextTokens, Passage, Scan
+from spanwise.tasks.gim.ngram.selection import Options, Query, Selection, whole_number
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Hosts, Shards
 from spanwise.tasks.gim.ngram.tallies import Question
@@ -201,7 +201,7 @@ class Index:
 
     def positions(self, query: Query, limit: int | None) -> list[int]:
         """Return where in the corpus the first `limit` occurrences of `query` start. None is no limit."""
-        limit = self.token_count + self.document_count if limit is None else natural("limit", limit)
+        limit = self.token_count + self.document_count if limit is None else whole_number("limit", limit)
         requests = []
         for number, ranks in enumerate(self._find(self._ids(query))):
             if (wanted := min(limit, len(ranks))) > 0:
@@ -226,7 +226,7 @@ class Index:
         if offset or documents or options:
             return self.select(query, **options).page(limit, context, offset=offset, documents=documents)
         ids = self._ids(query)
-        reach = len(ids) + natural("context", context)
+        reach = len(ids) + whole_number("context", context)
         places = (self.excerpt_at(position, reach) for position in self.positions(ids, limit))
         return [document.passage(position, len(ids), context) for document, position in places]
 
@@ -247,7 +247,7 @@ class Index:
 
     def following(self, position: int, limit: int) -> list[int]:
         """Return up to `limit` tokens from a position in the corpus, as far as its document goes."""
-        limit = natural("limit", limit)
+        limit = whole_number("limit", limit)
         (tokens,) = self.shards.ask(Shard.following, [(self._shard_numbers(np.array([position]))[0], position, limit)])
         return tokens[: tokens.index(self.end_of_text)] if self.end_of_text in tokens else tokens
 

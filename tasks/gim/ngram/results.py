@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.arrays import Floats, Ints, Tokens
 from spanwise.tasks.gim.ngram.metadata import metadata_of
 from spanwise.tasks.models.tokenizer import Encoding, Tokenizer
@@ -161,10 +160,3 @@ class Excerpt(Document):
             char_start=within.char_start + self.first_char,
             char_end=within.char_end + self.first_char,
         )
-
-
-def natural(name: str, value: object) -> int:
-    """Return the argument `name` of a query. Refuse any but a whole number from 0 up."""
-    if not isinstance(value, int | np.integer) or value < 0:
-        raise InputError(f"{name} cannot be {value!r:.40}.\nPass a whole number from 0 up.")
-    return int(value)

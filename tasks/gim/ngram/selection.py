@@ -17,7 +17,7 @@ from spanwise.tasks.gim.ngram import tallies
 from spanwise.tasks.gim.ngram.hits import count_hits
 from spanwise.tasks.gim.ngram.metadata import Where
 from spanwise.tasks.gim.ngram.pattern import Pattern
-from spanwise.tasks.gim.ngram.results import SPAN_CONTEXT, Document, Passage, natural
+from spanwise.tasks.gim.ngram.results import SPAN_CONTEXT, Document, Passage
 from spanwise.tasks.gim.ngram.shard import Shard
 from spanwise.tasks.gim.ngram.shards import Shards
 
@@ -96,8 +96,8 @@ class Selection:
         self, limit: int | None = 10, context: int = SPAN_CONTEXT, *, offset: int = 0, documents: bool = False
     ) -> list[Passage]:
         """Return `limit` hits, or all, after the first `offset`. With `documents`, only the first of each counts."""
-        ranks = range(self._totals[int(documents)].sum())[natural("offset", offset) :]
-        ranks = ranks if limit is None else ranks[: natural("limit", limit)]
+        ranks = range(self._totals[int(documents)].sum())[whole_number("offset", offset) :]
+        ranks = ranks if limit is None else ranks[: whole_number("limit", limit)]
         return self._passages(np.arange(ranks.start, ranks.stop), context, documents)
 
     def sample(
@@ -105,8 +105,8 @@ class Selection:
     ) -> list[Passage]:
         """Return `size` different hits, each as likely as any other; or the first hits of so many `documents`."""
         total = int(self._totals[int(documents)].sum())
-        chooser = np.random.default_rng(natural("seed", seed))
-        ranks = chooser.choice(total, min(natural("sample", size), total), replace=False)
+        chooser = np.random.default_rng(whole_number("seed", seed))
+        ranks = chooser.choice(total, min(whole_number("sample", size), total), replace=False)
         return self._passages(np.sort(ranks), context, documents)
 
     def documents(self) -> Iterator[Document]:
@@ -123,7 +123,7 @@ class Selection:
         return np.array(list(self._shards.ask_all(tallies.totals, self._question))).T
 
     def _passages(self, ranks: Ints, context: int, of_documents: bool) -> list[Passage]:
-        context = natural("context", context)
+        context = whole_number("context", context)
         if self._question.term is None:
             raise InputError("there are no passages without a query.\nPass one, or iterate over `documents()`.")
         firsts = np.append(0, np.cumsum(self._totals[int(of_documents)]))
@@ -154,3 +154,10 @@ class Selection:
                 f"no document of the index {self._index.name!r} has a field {min(missing)!r}.\n"
                 f"{suggest(min(missing), known)}"
             )
+
+
+def whole_number(name: str, value: object) -> int:
+    """Return the argument `name` of a query. Refuse any but a whole number from 0 up."""
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise InputError(f"{name} cannot be {value!r:.40}.\nPass a whole number from 0 up.")
+    return int(value)
