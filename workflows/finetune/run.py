@@ -10,7 +10,7 @@ from typing import Any
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import content_key, unit_key
 from spanwise.storage.readers.finetune.chats import read_template
-from spanwise.storage.readers.finetune.layouts import Stated
+from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Stated
 from spanwise.storage.readers.finetune.splits import Splits, find_splits
 from spanwise.storage.readers.finetune.task import preview_task
 from spanwise.storage.results.tables import INPUT_FILES
@@ -72,7 +72,7 @@ def finetune(job: Job, config: FinetuneConfig) -> FinetuneSummary:
         job.warn(
             "--chat-template is not used, since no task has chats, or prompts with answers. --kind chat makes it so."
         )
-    if config.pack and any(layout.kind in ("classification", "regression") for layout in layouts.values()):
+    if config.pack and any(layout.kind in HEAD_KINDS for layout in layouts.values()):
         job.warn("--pack does not apply to classification and regression, whose batches are padded as usual.")
     data = _prepare(job, tasks, stated, limits, vocabulary, tokenizer, templates)
     described = {name: _describe(job, tasks[name], output.summary, config.split) for name, output in data.items()}

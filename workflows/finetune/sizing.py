@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from spanwise.storage.readers.finetune.layouts import Layout
+from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, QUESTION_KINDS, Kind, Layout
 from spanwise.tasks.models.causal import Model
 from spanwise.tasks.twikers.finetune.preparing import Limits
 from spanwise.tasks.twikers.finetune.recipe import Recipe
@@ -18,8 +18,8 @@ def memory_needed(
     from spanwise.tasks.twikers.finetune.memory import describe
 
     kinds = {layout.kind for layout in layouts}
-    has_head = kinds <= {"classification", "regression"}
-    length = max(sum(limits.lengths(kind)[: 2 if kind in ("choice", "generation") else 1]) for kind in kinds)
+    has_head = kinds.issubset(HEAD_KINDS)
+    length = max(_longest_example(limits, kind) for kind in kinds)
     recipe = config.fill(
         Recipe,
         model=replace(model, dtype=config.dtype or ("float32" if config.gpus == 0 else "bfloat16")),
@@ -29,3 +29,8 @@ def memory_needed(
         seed=0,
     )
     return describe(recipe, int(has_head), length, config.train_workers)
+
+
+def _longest_example(limits: Limits, kind: Kind) -> int:
+    prompt, answer = limits.lengths(kind)
+    return prompt + answer if kind in QUESTION_KINDS else prompt

@@ -12,6 +12,9 @@ from spanwise.storage.readers.formats.table import Table, is_called
 from spanwise.storage.readers.formats.values import as_number
 
 Kind = Literal["classification", "regression", "choice", "generation", "text", "chat"]
+HEAD_KINDS = ("classification", "regression")  # A new head predicts these, and not the model's own output layer.
+QUESTION_KINDS = ("choice", "generation")  # An answer follows a question.
+PERPLEXITY_KINDS = ("text", "chat")  # They are scored by their loss alone.
 # How a prompt and its answer are put: as a `generation` task, as a chat, or as a chat with no template.
 Prompts = Literal["question", "chat", "plain"]
 

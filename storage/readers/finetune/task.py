@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.finetune.examples import Example, no_examples, read_examples
-from spanwise.storage.readers.finetune.layouts import Layout, Stated
+from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.formats.values import as_number
 from spanwise.storage.readers.labels import minus_one_is_missing, usual_spellings
@@ -33,7 +33,7 @@ def read_task(splits: Splits, stated: Stated) -> TaskExamples:
     scored = read_examples(splits.scored, replace(stated, kind=layout.kind), left_out).examples if splits.scored else []
     if splits.scored and not scored and not left_out["unlabelled"]:
         raise no_examples(splits.scored[0])
-    if layout.kind in ("classification", "regression"):
+    if layout.kind in HEAD_KINDS:
         fills_split = {as_number(example.target) for example in scored} == {-1} and len(scored) > 1
         labels = {example.target for example in (*training, *scored)}
         is_scale = layout.kind == "regression"

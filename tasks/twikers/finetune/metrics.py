@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Floats
+from spanwise.storage.readers.finetune.layouts import PERPLEXITY_KINDS
 from spanwise.tasks.twikers.finetune.encoding import Task
 
 _POSITIVES = (["0", "1"], ["false", "true"], ["no", "yes"])
@@ -13,7 +14,7 @@ def headline(task: Task, name: str) -> str:
     """Return the metric that a task is known by."""
     if task.kind == "classification" and (name == "cola" or task.layout.target == "acceptable"):
         return "matthews"
-    if task.kind in ("text", "chat"):
+    if task.kind in PERPLEXITY_KINDS:
         return "perplexity"
     return {"regression": "pearson", "generation": "exact_match"}.get(task.kind, "accuracy")
 
@@ -29,7 +30,7 @@ def weighted_scores(task: Task, predictions: pa.Table, weights: Floats) -> dict[
     """Return each metric, (resamples,), under weights of shape (resamples, examples). An undefined one is NaN."""
     shares = weights / weights.sum(1, keepdims=True)
     loss = (shares @ predictions["loss"].to_numpy()) / (shares @ predictions["tokens"].to_numpy())
-    if task.kind in ("text", "chat"):
+    if task.kind in PERPLEXITY_KINDS:
         return {"perplexity": np.exp(loss), "loss": loss}
     target, predicted = (predictions[column].to_numpy() for column in ("target", "predicted"))
     if task.kind == "regression":

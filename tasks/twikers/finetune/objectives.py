@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 from transformers import GenerationConfig
 
+from spanwise.storage.readers.finetune.layouts import PERPLEXITY_KINDS
 from spanwise.tasks.models.architectures import DECODERS
 from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, final_answer
@@ -20,7 +21,6 @@ from spanwise.tasks.twikers.kernels.table import Twikers
 
 # A quarter of a gigabyte in float32, and the loss takes three times as much.
 MOST_LOGITS = 1 << 26
-_SCORED_BY_LOSS = ("text", "chat")
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,14 @@ class Objective:
             predictions = self._read_head(logits)
             losses = self._head_losses(logits, rows) * self.task.scale**2
         else:
-            predictions = [{}] * len(rows) if kind in _SCORED_BY_LOSS else self.predict(rows)
+            predictions = [{}] * len(rows) if kind in PERPLEXITY_KINDS else self.predict(rows)
             losses = self.losses(rows)
         scored = []
         for row, prediction, loss in zip(rows, predictions, losses.tolist(), strict=True):
             target = final_answer(row["target"]) if kind == "generation" else row["target"]
             if kind == "generation" and prediction["predicted"] in map(final_answer, row["choices"]):
                 target = prediction["predicted"]
-            correct = None if kind in (*_SCORED_BY_LOSS, "regression") else prediction["predicted"] == target
+            correct = None if kind in (*PERPLEXITY_KINDS, "regression") else prediction["predicted"] == target
             about = {"example": row["example"], "text": row["text"], "target": target}
             scored.append(about | prediction | {"correct": correct, "loss": loss, "tokens": self.weight(row)})
         return scored

@@ -11,7 +11,7 @@ import pyarrow as pa
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.keys import Algorithm, content_key, keyed
 from spanwise.storage.readers.finetune.examples import Example
-from spanwise.storage.readers.finetune.layouts import Kind, Layout, Stated
+from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, QUESTION_KINDS, Kind, Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.finetune.task import read_task
 from spanwise.storage.readers.formats.contents import describe_file
@@ -45,7 +45,7 @@ class Limits:
     def lengths(self, kind: Kind) -> tuple[int, int]:
         """Return the most tokens of an input and of an answer."""
         answer = min(self.max_new_tokens, self.positions // 2)
-        room = self.positions - answer * (kind in ("choice", "generation"))
+        room = self.positions - answer * (kind in QUESTION_KINDS)
         usual = {"classification": 128, "regression": 128, "chat": 1024}.get(kind, 256)
         return min(self.max_length or usual, room), answer
 
@@ -123,7 +123,7 @@ def prepare(
 
 def require_able(causal: bool, layout: Layout, where: object) -> None:
     """Refuse a task that an encoder cannot do."""
-    if layout.kind not in ("classification", "regression") and not causal:
+    if layout.kind not in HEAD_KINDS and not causal:
         raise InputError(f"{where} is a {layout.kind} task, which an encoder cannot do.\nUse a causal --model.")
 
 

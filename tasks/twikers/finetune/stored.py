@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.readers.finetune.layouts import QUESTION_KINDS
 from spanwise.storage.workspace.artifacts import Manifest
 from spanwise.storage.workspace.commits import Output
 from spanwise.storage.workspace.summaries import read_summary
@@ -97,7 +98,7 @@ class StoredAdapter:
 
     def encode_prompt(self, tokenizer: Any, prompt: str | Conversation, chat: bool | None) -> list[int]:
         """Return a prompt's tokens as `prompting.encode_prompt` does, but a question as it was put in training."""
-        if self.task.kind not in ("generation", "choice") or chat is not None or not isinstance(prompt, str):
+        if self.task.kind not in QUESTION_KINDS or chat is not None or not isinstance(prompt, str):
             return encode_prompt(tokenizer, prompt, chat)
         start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         question = tokenizer(as_question(prompt), add_special_tokens=False, split_special_tokens=True, verbose=False)
