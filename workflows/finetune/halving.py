@@ -8,10 +8,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.rows import grouped_by
 from spanwise.tasks.twikers.finetune.recipe import SWEPT, TrialSummary
-from spanwise.workflows.finetune.trials import PlannedTrial, Sweep, TrialResults
-
-# A round ends after the steps divided by one of these, where a trial has just measured its validation loss.
-_DIVISORS = (4, 2)
+from spanwise.workflows.finetune.trials import ROUND_DIVISORS, PlannedTrial, Sweep, TrialResults
 
 
 def run_with_halving(sweep: Sweep, trials: Sequence[PlannedTrial]) -> TrialResults:
@@ -19,10 +16,10 @@ def run_with_halving(sweep: Sweep, trials: Sequence[PlannedTrial]) -> TrialResul
 
     Each round waits for all its trials, so the same ones are stopped whatever the cluster and the order.
     """
-    if (fewest := min(trial.recipe.steps for trial in trials)) < _DIVISORS[0]:
+    if (fewest := min(trial.recipe.steps for trial in trials)) < ROUND_DIVISORS[0]:
         raise InputError(f"a trial of {fewest} steps cannot be stopped early.\nRaise --steps or --epochs.")
     results: TrialResults = {}
-    for divisor in _DIVISORS:
+    for divisor in ROUND_DIVISORS:
         results |= sweep.run(trials, paused=results, divisor=divisor)
         trials = better_half(trials, results)
     return results | sweep.run(trials, paused=results)

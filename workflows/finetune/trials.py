@@ -28,6 +28,9 @@ from spanwise.workflows.finetune.config import TrialsConfig
 from spanwise.workflows.finetune.tables import TrialsSummary
 from spanwise.workflows.finetune.watching import LiveCurves
 
+# A round of halving ends after the steps divided by one of these, where a trial has just measured its validation loss.
+ROUND_DIVISORS = (4, 2)
+
 
 @dataclass(frozen=True)
 class PlannedTrial:
@@ -73,11 +76,6 @@ def recipe(
     return Recipe(model, design, steps, *shared, **varying)
 
 
-def run_trials(job: Job, config: TrialsConfig, trials: Sequence[PlannedTrial], vocabulary: Vocabulary) -> TrialResults:
-    """Return each trial's output or error by its name. It is an error only if none finishes."""
-    return Sweep(job, config, vocabulary).run(trials)
-
-
 @dataclass(frozen=True)
 class Sweep:
     job: Job
@@ -98,10 +96,9 @@ class Sweep:
 
         workers = self.config.train_workers
         needs = Needs(self.config.gpus, _worker_bytes(trials[0], workers))
-        stage = "train" if divisor == 1 else f"train to 1/{divisor}"
         store = self.job.workspace.units("train")
         with live.sending():
-            outputs = train(self.job, trainings, store, workers, needs, stage=stage, watch=watch)
+            outputs = train(self.job, trainings, store, workers, needs, stage=_stage(divisor), watch=watch)
         errors = [output for output in outputs if isinstance(output, SpanwiseError)]
         if len(errors) == len(outputs):
             raise errors[0]
@@ -155,7 +152,11 @@ def record_trials(
     job.publish(tables.CURVES, curves)
     failed = [name for name, result in results.items() if isinstance(result, SpanwiseError)]
     # A trial that was stopped early has no last round, so the first one counts.
-    return TrialsSummary(len(trials), job.reused("train to 1/4") or job.reused("train"), failed)
+    return TrialsSummary(len(trials), job.reused(_stage(ROUND_DIVISORS[0])) or job.reused(_stage(1)), failed)
+
+
+def _stage(divisor: int) -> str:
+    return "train" if divisor == 1 else f"train to 1/{divisor}"
 
 
 def _examples_trained_on(data: Output[TrainingSet], hold_out: bool) -> int:

@@ -28,7 +28,7 @@ from spanwise.tasks.twikers.style.chance import chance_levels
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.finetune.tables import TrialsSummary
-from spanwise.workflows.finetune.trials import PlannedTrial, on_device, recipe, record_trials, run_trials
+from spanwise.workflows.finetune.trials import PlannedTrial, Sweep, on_device, recipe, record_trials
 from spanwise.workflows.reading import run_name
 from spanwise.workflows.style.config import DEFAULT_FEATURES, StyleConfig
 from spanwise.workflows.style.tables import (
@@ -139,7 +139,7 @@ def _with_kernels(
         planned = recipe(config, model, part.sample, design, **training)
         settings = {"text": part.text, "part": part.number}
         trials.append(PlannedTrial(f"{part.text} {part.number}", settings, planned, part.sample))
-    results = run_trials(job, config, trials, vocabulary)
+    results = Sweep(job, config, vocabulary).run(trials)
     trained = [
         replace(part, trained=output)
         for part, trial in zip(sampled, trials, strict=True)
