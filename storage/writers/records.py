@@ -16,7 +16,7 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.formats import parquet
 from spanwise.storage.readers.formats.delimited import parse_delimited
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.json_records import frame_rows
+from spanwise.storage.readers.formats.json_records import records_in
 from spanwise.storage.readers.formats.options import Layout
 from spanwise.storage.readers.formats.plain import BLANK_LINES, count_lines
 from spanwise.storage.readers.formats.streams import open_plain, open_utf8
@@ -104,7 +104,7 @@ def _kept_values(text: str, dropped: Collection[int]) -> Iterator[Any]:
     position = 0
     while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         value, position = decoder.raw_decode(text, start)
-        rows = value if isinstance(value, list) else frame_rows(value) if not start else [value]
+        rows = records_in(value, opens_file=not start)
         kept = [place for place in range(len(rows)) if number + place not in dropped]
         number += len(rows)
         if isinstance(value, list):

@@ -70,7 +70,7 @@ def _items(text: str) -> Iterator[Any]:
                 raise
             position = _next_object(text, start)
             value = ValueError(_problem(error) + (f" of line {error.lineno}" if hasattr(error, "lineno") else ""))
-        yield from value if isinstance(value, list) else frame_rows(value) if not start else [value]
+        yield from records_in(value, opens_file=not start)
 
 
 def _next_object(text: str, start: int) -> int:
@@ -80,7 +80,14 @@ def _next_object(text: str, start: int) -> int:
     return following.end() if following else len(text)
 
 
-def frame_rows(value: Any) -> list[Any]:
+def records_in(value: Any, *, opens_file: bool) -> list[Any]:
+    """Return the records in one of a file's top-level values. Only the one that opens the file can be a data frame."""
+    if isinstance(value, list):
+        return value
+    return _frame_rows(value) if opens_file else [value]
+
+
+def _frame_rows(value: Any) -> list[Any]:
     """Return the rows of pandas' orientations `split`, `table` and `columns`. Any other value is one record."""
     if not isinstance(value, dict) or not value:
         return [value]
