@@ -47,9 +47,8 @@ def _mean(values: Sequence[float]) -> Row:
     if set(values) <= {0, 1}:
         low, high = binomtest(int(sum(values)), len(values)).proportion_ci(method="wilson")
     else:
-        estimates = ratio_intervals(np.array(values)[:, None], np.ones((len(values), 1)), seed=0)
-        low, high = estimates.low[0], estimates.high[0]
-    bounds = {"ci_low": float(low), "ci_high": float(high)} if math.isfinite(low) else {}
+        _, low, high = ratio_intervals(np.array(values)[:, None], np.ones((len(values), 1)), seed=0).at(0)
+    bounds = {} if low is None else {"ci_low": float(low), "ci_high": float(high)}
     return {"items": len(values), "mean": float(np.mean(values)), **bounds}
 
 

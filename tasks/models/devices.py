@@ -75,6 +75,13 @@ def free_bytes() -> int:
     return int(min(cuda.mem_get_info(gpu)[0] + cuda.memory_reserved(gpu) - cuda.memory_allocated(gpu) for gpu in gpus))
 
 
+def autocast_for(weights: torch.Tensor) -> Any:
+    """Return the context for a pass through a model with such `weights`: autocast if they are bfloat16."""
+    import torch
+
+    return torch.autocast(weights.device.type, torch.bfloat16, enabled=weights.dtype == torch.bfloat16)
+
+
 def bytes_a_token(network: Any, *, gradients: bool = False, logits: bool = False) -> int:
     """Return about how much memory each token of a pass through a transformers model takes.
 

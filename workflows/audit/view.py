@@ -4,9 +4,10 @@ from rich.console import Console
 
 from spanwise.tasks.rows import Row
 from spanwise.workflows.audit.tables import AuditSummary
-from spanwise.workflows.display import counted, estimate_texts, footer, number_text, printable, text_table
+from spanwise.workflows.display import counted, estimate_texts, footer, printable, text_table
 from spanwise.workflows.engine.result import Run
 from spanwise.workflows.evidence import Evidence, Exhibit, StoredRun, marked
+from spanwise.workflows.findings import with_interval
 
 # Evenly spaced in order of score, so that doubtful verdicts are shown beside certain ones.
 _EXAMPLES = """
@@ -45,9 +46,9 @@ def evidence(run: StoredRun) -> Evidence:
 
 
 def _score_cells(row: Row) -> list[object]:
-    difference = number_text(row.get("difference"), "+.3f")
-    if "difference_low" in row:
-        difference += f" ({row['difference_low']:+.3f} to {row['difference_high']:+.3f})"
+    difference = ""
+    if "difference" in row:
+        difference = with_interval(row["difference"], row.get("difference_low"), row.get("difference_high"), "+.3f")
     return [row["dataset"], row["metric"], row["subset"], row["items"], *estimate_texts(row, "mean"), difference]
 
 

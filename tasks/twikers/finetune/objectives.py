@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 
 from spanwise.storage.readers.finetune.layouts import PERPLEXITY_KINDS
 from spanwise.tasks.models.architectures import DECODERS
+from spanwise.tasks.models.devices import autocast_for
 from spanwise.tasks.rows import Row
 from spanwise.tasks.twikers.finetune.encoding import Task, Vocabulary, final_answer
 from spanwise.tasks.twikers.finetune.pieces import pieces_of
@@ -119,7 +120,7 @@ class Objective:
             return (given[0][:, :0],)
 
         def losses(states: Tensor, tokens: Tensor) -> Tensor:
-            with self._precision():
+            with autocast_for(self._embeddings):
                 logits = output_layer(states).float()
             return cross_entropy(logits, tokens.to(logits.device), reduction="none")
 
@@ -159,17 +160,13 @@ class Objective:
             eos_token_id=ends,
             pad_token_id=end,
         )
-        with self._precision():
+        with autocast_for(self._embeddings):
             answers = self.network.generate(**inputs, generation_config=greedy, synced_gpus=self.sharded)
         return [text.strip() for text in self._backend.decode_batch(answers[:, width:].tolist())]
 
     def _logits(self, inputs: dict[str, Tensor], **options: Any) -> Tensor:
-        with self._precision():
+        with autocast_for(self._embeddings):
             return self.network(**inputs, **options, use_cache=False).logits.float()
-
-    def _precision(self) -> Any:
-        weights = self._embeddings
-        return torch.autocast(weights.device.type, torch.bfloat16, enabled=weights.dtype == torch.bfloat16)
 
     @cached_property
     def _backend(self) -> Any:

@@ -18,6 +18,7 @@ from torch.nn.functional import linear, pad
 
 from spanwise.tasks.models.additions import active_addition, backbone_of
 from spanwise.tasks.models.architectures import DECODERS, ENCODERS
+from spanwise.tasks.models.devices import autocast_for
 from spanwise.tasks.twikers.finetune.pieces import attend_in_pieces, pieces_of
 from spanwise.tasks.twikers.finetune.tensors import Tensors
 from spanwise.tasks.twikers.kernels.table import Twikers
@@ -84,8 +85,7 @@ class SharedBackbone:
             for name in {name for member in members for name in member.loras}:
                 add = partial(_add_loras, [member.loras.get(name) for member in members], sizes, axis)
                 stack.enter_context(self._layers[name].register_forward_hook(add))
-            weight = self._backbone.get_input_embeddings().weight
-            with torch.autocast(weight.device.type, torch.bfloat16, enabled=weight.dtype == torch.bfloat16):
+            with autocast_for(self._backbone.get_input_embeddings().weight):
                 outputs = self._backbone(**inputs, **{keyword: pieces}, use_cache=False)
             shares = {name: value.split(sizes, axis) for name, value in outputs.items()}
             for number, (member, (_, width)) in enumerate(zip(members, shapes, strict=True)):
