@@ -17,7 +17,7 @@ from spanwise.storage.readers.formats.streams import UnreadableFileError
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.inference.columns import DETECTION_COLUMNS, LATER_SCORE_COLUMNS, SCORE_COLUMNS
 from spanwise.tasks.concepts.inference.exhibits import Exhibits
-from spanwise.tasks.concepts.inference.findings import runs
+from spanwise.tasks.concepts.inference.markings import runs
 from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.rows import Row, rows_table
 
@@ -51,14 +51,14 @@ def detect(scanner: Scanner, items: Iterable[tuple[str, Any]], exhibits: Exhibit
     lengths = Counter[int]()
     states = np.zeros(scanner.encoder.width)
     windows = 0
-    for document, findings in scanner.find(items):
-        spans += (row for finding in findings for row in runs(document, finding))
-        rows += [finding.verdict for finding in findings]
+    for document, markings in scanner.find(items):
+        spans += (row for marking in markings for row in runs(document, marking))
+        rows += [marking.verdict for marking in markings]
         lengths[len(document.places)] += 1
         states += document.states.sum(axis=0)
         windows += len(document.states)
         if exhibits:
-            exhibits.add(document, findings)
+            exhibits.add(document, markings)
     detected = Counter(row["concept"] for row in rows if row["detected"])
     return Detected(
         pa.Table.from_pylist(spans, pa.schema(DETECTION_COLUMNS)),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, zip_longest
 
-from spanwise.tasks.concepts.inference.findings import Finding, Scanned, runs
+from spanwise.tasks.concepts.inference.markings import Marking, Scanned, runs
 from spanwise.tasks.rows import Row, grouped
 
 MOST_PICKED = 48
@@ -30,15 +30,15 @@ class Exhibits:
         self.rows: list[Row] = []
         self._patterns = patterns
 
-    def add(self, document: Scanned, findings: Sequence[Finding]) -> None:
+    def add(self, document: Scanned, markings: Sequence[Marking]) -> None:
         """Take each concept that was detected; or in a picked document that has none, the nearest to it."""
         if self._patterns and (len(self.rows) > MOST_PICKED or not is_picked(document.id, self._patterns)):
             return
-        shown = [finding for finding in findings if finding.verdict["detected"]]
+        shown = [marking for marking in markings if marking.verdict["detected"]]
         if self._patterns:
-            shown = shown or [max(findings, key=lambda finding: finding.margin)]
-        self.rows += [finding.verdict | _drawing(document, finding) for finding in shown]
-        if not self._patterns and len(self.rows) > 4 * max(_STRONGEST, len(findings)):
+            shown = shown or [max(markings, key=lambda marking: marking.margin)]
+        self.rows += [marking.verdict | _drawing(document, marking) for marking in shown]
+        if not self._patterns and len(self.rows) > 4 * max(_STRONGEST, len(markings)):
             self.rows = strongest(self.rows)
 
 
@@ -49,15 +49,15 @@ def strongest(rows: Iterable[Row]) -> list[Row]:
     return list(filter(None, in_turn))[:_STRONGEST]
 
 
-def _drawing(document: Scanned, finding: Finding) -> Row:
+def _drawing(document: Scanned, marking: Marking) -> Row:
     """Return an image's patches; or the passage around a text's highest token, with the spans in it."""
     if document.grid:
-        heat = {"scores": finding.heat.tolist(), "heat_threshold": finding.heat_threshold}
-        return heat | {"places": document.places.tolist(), "marked": finding.marked.tolist()}
+        heat = {"scores": marking.heat.tolist(), "heat_threshold": marking.heat_threshold}
+        return heat | {"places": document.places.tolist(), "marked": marking.marked.tolist()}
     text = document.text
-    at = int(document.places[finding.scores.argmax(), 0])
+    at = int(document.places[marking.scores.argmax(), 0])
     start, end = (_word_start(text, near) for near in (at - _CHARACTERS_AROUND, at + _CHARACTERS_AROUND))
-    spans = [(max(row["char_start"], start), min(row["char_end"], end)) for row in runs(document, finding)]
+    spans = [(max(row["char_start"], start), min(row["char_end"], end)) for row in runs(document, marking)]
     within = [[first - start, last - start] for first, last in spans if first < last]
     return {"char_start": start, "text": text[start:end], "spans": within}
 

@@ -31,7 +31,7 @@ from spanwise.tasks.concepts.fitting.saved import Saved
 from spanwise.tasks.concepts.fitting.spans import Flags, marking_scores
 from spanwise.tasks.concepts.fitting.thresholds import conformal_rank, conformal_threshold
 from spanwise.tasks.concepts.inference.calibration import Calibration
-from spanwise.tasks.concepts.inference.findings import Finding, Scanned
+from spanwise.tasks.concepts.inference.markings import Marking, Scanned
 from spanwise.tasks.rows import batches
 
 _TOKENS_AT_ONCE = 16384
@@ -150,14 +150,14 @@ class Scanner:
             "Recalibrate on negatives of this length, with --negatives or `recalibrate`."
         )
 
-    def find(self, items: Iterable[tuple[str, Any]]) -> Iterator[tuple[Scanned, list[Finding]]]:
+    def find(self, items: Iterable[tuple[str, Any]]) -> Iterator[tuple[Scanned, list[Marking]]]:
         """Yield each (id, text or image) pair's scores, with what was found in it of each concept."""
         negatives = self._negatives()
         for document in self._scan(items, [*self.choices, *filter(None, self._markers)]):
             joined = np.zeros(len(document.places), bool)
             if self._marks_words:
                 joined = continues_word(document.text, document.places)
-            yield document, [self._finding(document, number, each, joined) for number, each in enumerate(negatives)]
+            yield document, [self._marking(document, number, each, joined) for number, each in enumerate(negatives)]
 
     def scan(self, items: Iterable[tuple[str, Any]]) -> Iterator[Scanned]:
         """Yield the token scores of each pair of an id and a text or an image."""
@@ -186,7 +186,7 @@ class Scanner:
         calibration = Calibration(self._saved)
         return [None if self._is_recalibrated else calibration.negatives(choice) for choice in self.choices]
 
-    def _finding(self, document: Scanned, number: int, negatives: Negatives | None, joined: Flags) -> Finding:
+    def _marking(self, document: Scanned, number: int, negatives: Negatives | None, joined: Flags) -> Marking:
         choice = self.choices[number]
         scores = document.scores[:, number]
         if negatives and len(scores) > self._held_beyond:
@@ -204,7 +204,7 @@ class Scanner:
         marker = marker or choice
         if windows.any():
             fired = marking_scores(heat, joined, document.lengths, windows) >= np.float64(marker.cutoff)
-        return Finding(verdict, scores, heat, marker.threshold, fired)
+        return Marking(verdict, scores, heat, marker.threshold, fired)
 
     def _scan(self, items: Iterable[tuple[str, Any]], choices: Sequence[Choice]) -> Iterator[Scanned]:
         fitted = Fitted(self._saved, choices)

@@ -32,7 +32,7 @@ class Scanned:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Marking:
     """What was found of one concept in one document."""
 
     verdict: Row  # Its row of `detection_scores`.
@@ -48,11 +48,11 @@ class Finding:
         return -np.inf if threshold is None else float(self.verdict["score"] - threshold)
 
 
-def runs(document: Scanned, finding: Finding) -> Iterator[Row]:
+def runs(document: Scanned, marking: Marking) -> Iterator[Row]:
     """Yield the row of `detections` for each run of marked tokens, or for each connected group of patches."""
     from scipy import ndimage
 
-    marked = finding.marked
+    marked = marking.marked
     if not marked.any():
         return
     groups = ndimage.label(marked.reshape(document.grid or -1))[0].ravel()
@@ -61,7 +61,7 @@ def runs(document: Scanned, finding: Finding) -> Iterator[Row]:
     half = document.places.shape[1] // 2
     low, high = (extreme.reduceat(document.places[tokens], firsts) for extreme in (np.minimum, np.maximum))
     columns = place_columns(np.hstack([low[:, :half], high[:, half:]]), [document.text] * len(firsts))
-    columns["score"] = np.maximum.reduceat(finding.scores[tokens], firsts)
+    columns["score"] = np.maximum.reduceat(marking.scores[tokens], firsts)
     columns["tokens"] = np.diff([*firsts, len(tokens)])
-    about = {name: finding.verdict[name] for name in ("document", "concept", "threshold")}
+    about = {name: marking.verdict[name] for name in ("document", "concept", "threshold")}
     yield from (about | row for row in pa.table(columns).to_pylist())
