@@ -2,13 +2,14 @@
 
 A document of m times their mean length is taken as m of them, so its highest score stays below t with probability
 (1 - S(t))^m, where S is the share of negatives above t. A long document needs a share far smaller than one over their
-number, so S is continued beyond the highest few by an exponential tail.
+number, so S is continued beyond the highest few by a Weibull tail.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -25,38 +26,67 @@ _TOKENS_AROUND_A_SPAN = 2
 
 
 @dataclass(frozen=True)
+class _Tail:
+    """The `count` highest scores, whose heights, (score - centre)^power, exceed `start` by `total` in all.
+
+    The excess is taken as exponential. Averaged over its possible scales, its share above x is (1 + x / total)^-count.
+    """
+
+    count: int
+    centre: float
+    power: float
+    start: float
+    total: float
+
+    @classmethod
+    def of(cls, scores: Floats) -> Self:
+        """The power goes from an exponential's 1, for 55 scores, to a Gaussian's 2, for 3,000.
+
+        Few scores show only where a tail begins, and it is heavier there. The rule was chosen on GoEmotions' training
+        comments: at 100 times their length and an alpha of 0.05, a power of 1 gave rates near 0.02, and one of 2 gave
+        up to 0.16 with 150 negatives.
+        """
+        count = round(math.sqrt(len(scores)))
+        centre = float(np.median(scores))
+        power = float(np.clip(math.log(len(scores)) / 4, 1, 2))
+        heights = (scores[-count - 1 :] - centre) ** power
+        return cls(count, centre, power, float(heights[0]), max(float((heights - heights[0]).sum()), 1e-9))
+
+    def share_above(self, score: float) -> float:
+        excess = math.pow(score - self.centre, self.power) - self.start
+        return math.pow(1 + max(0, excess) / self.total, -self.count)
+
+    def score_at(self, share: float) -> float:
+        excess = self.total * (math.pow(share, -1 / self.count) - 1)
+        return self.centre + math.pow(self.start + excess, 1 / self.power)
+
+
+@dataclass(frozen=True)
 class Negatives:
     scores: Floats  # Rising.
     length: float  # Their mean, in tokens.
 
     def p_value(self, score: float, tokens: float) -> float:
         """Return the probability that a document of so many tokens, without the concept, scores as high."""
-        count, start, total = self._tail
-        share = (1 + len(self.scores) - int(np.searchsorted(self.scores, score))) / (len(self.scores) + 1)
-        if score > start:
-            share = (count + 1) / (len(self.scores) + 1) * (1 + (score - start) / total) ** -count
+        rank: float = 1 + len(self.scores) - int(np.searchsorted(self.scores, score))
+        if rank <= self._tail.count + 1:
+            rank = (self._tail.count + 1) * self._tail.share_above(score)
+        share = rank / (len(self.scores) + 1)
         return 1.0 if share >= 1 else -math.expm1(self._multiple(tokens) * math.log1p(-share))
 
     def threshold(self, alpha: float, tokens: float) -> float:
         """Return the score above which `p_value` is at most `alpha`."""
-        count, start, total = self._tail
         rank = -math.expm1(math.log1p(-alpha) / self._multiple(tokens)) * (len(self.scores) + 1)
-        if rank >= count + 1:
+        if rank >= self._tail.count + 1:
             return float(self.scores[-int(rank)])
-        return float(start + total * (((count + 1) / rank) ** (1 / count) - 1))
+        return self._tail.score_at(rank / (self._tail.count + 1))
 
     def _multiple(self, tokens: float) -> float:
         return max(1, tokens / self.length)
 
     @cached_property
-    def _tail(self) -> tuple[int, float, float]:
-        """The number of scores in the tail, the score below them, and the sum of what they exceed that by.
-
-        With these, (1 + x / sum)^-number is the exponential's share above x, averaged over what its scale may be.
-        """
-        count = round(math.sqrt(len(self.scores)))
-        start = float(self.scores[-count - 1])
-        return count, start, max(float((self.scores[-count:] - start).sum()), 1e-9)
+    def _tail(self) -> _Tail:
+        return _Tail.of(self.scores)
 
 
 def describe_negatives(calibration: Sequence[Part], fitted: Fitted) -> Iterator[Row]:

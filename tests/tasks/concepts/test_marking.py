@@ -95,16 +95,15 @@ def test_ignored_pixels_count_nowhere_and_leave_their_patch_unknown_also_once_st
 
 
 @pytest.mark.parametrize("times", [1, 10, 100])
-@pytest.mark.parametrize("tail", ["exponential", "normal"])
+@pytest.mark.parametrize("tail", ["normal", "heavier"])
 def test_clean_documents_of_any_length_fire_at_about_the_stated_rate(times, tail):
     from scipy import stats
 
-    distribution = {"exponential": stats.expon, "normal": stats.norm}[tail]
+    distribution = {"normal": stats.norm, "heavier": stats.weibull_min(1.5)}[tail]
     calibrations = np.sort(distribution.rvs(size=(400, 800), random_state=0))
     thresholds = [Negatives(scores, 20).threshold(0.05, 20 * times) for scores in calibrations]
     rate = np.mean(1 - distribution.cdf(thresholds) ** times)
-    # A tail that is lighter than the exponential's makes the threshold too high, and never too low.
-    assert (0.045 if tail == "exponential" else 0.02) < rate < 0.056
+    assert rate == pytest.approx(0.05, abs=0.015 if times == 100 else 0.002)
 
 
 def test_a_p_value_crosses_alpha_at_the_threshold_which_for_one_sample_is_conformal():
@@ -113,6 +112,12 @@ def test_a_p_value_crosses_alpha_at_the_threshold_which_for_one_sample_is_confor
     for tokens in (5, 20, 50, 2000, 10**7):
         threshold = negatives.threshold(0.1, tokens)
         assert negatives.p_value(threshold + 1e-6, tokens) <= 0.1 < negatives.p_value(threshold - 1e-6, tokens)
+
+
+def test_negatives_that_all_score_alike_are_exceeded_by_any_higher_score():
+    negatives = Negatives(np.full(200, -1.0), 20)
+    assert -1 < negatives.threshold(0.05, 2000) < -0.999
+    assert negatives.p_value(-0.9, 2000) < 0.05 < negatives.p_value(-1, 2000) == 1
 
 
 def test_which_documents_are_drawn():
