@@ -288,7 +288,8 @@ def test_squares_in_photos_are_detected_with_their_boxes(tmp_path, workspace, gp
     assert [row["f1"] for row in rows(run, "concept_averages", detector="sweep")] == [1, 1]
     assert "conformal never fires" in run.warnings[-1]
     assert not any(row["detected"] for row in rows(run, "concept_predictions", detector="conformal"))
-    assert [row["iou"] for row in rows(run, "span_scores", vector="linear", method="spans")] == [1, 1]
+    recalls = [row["recall"] for row in rows(run, "concept_scores", vector="linear", detector="superactivator")]
+    assert [row["iou"] for row in rows(run, "span_scores", vector="linear", method="spans")] == pytest.approx(recalls)
     assert len(rows(run, "concept_averages", detector="pooled")) == 2
     detected = spanwise.detect("squares", tmp_path / "photos/images", detector="sweep", draw="1*.png", **settings)
     assert (workspace / "figures" / detected.run_id / "heat-maps-1.png").is_file()

@@ -94,6 +94,6 @@ def _at_layer(parts: Sequence[Part], fitted: Fitted, detected: dict[tuple[str, s
             sums[number] += np.sum([2 * hits, sizes, 2 * hits / sizes.clip(1), sizes > 0], axis=1)
     for number, (shared, sizes, f1, samples) in sums.items():
         merits = (shared / sizes.clip(1) + f1 / samples.clip(1)) / 2
-        best = len(merits) - 1 - int(merits[::-1].argmax())  # Of equals, the one that marks least.
+        best = int(merits.argmax())  # Of equals the lowest, or one-token spans would never let a second be marked.
         choice = replace(fitted.choices[number], detector="spans", sparsity=None)
         yield replace(choice, threshold=float(tried[number][best]), merit=float(merits[best]))
