@@ -70,6 +70,7 @@ def report(
 
 def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
     rank = {row["concept"]: -row.get("positives", 0) for row in reversed(rows.scores)}
+    baselines = {row["concept"]: row.get("baseline_f1") for row in rows.scores if row.get("vector") == vector}
 
     def shown(all_rows: Rows) -> Rows:
         """Return the rows of `vector`, and of a transferred detector, the most frequent concept first."""
@@ -81,7 +82,7 @@ def _draw(job: Job, rows: ConceptRows, vector: str, images: bool) -> None:
         ("detectors", figures.detectors, [row for row in rows.averages if row["f1"] is not None]),
         ("spans", figures.spans, shown(rows.spans)),
         ("distributions", partial(figures.distributions, tails=shown(rows.tails)), shown(rows.histograms)),
-        ("sparsity", figures.sparsity, shown(rows.curves)),
+        ("sparsity", partial(figures.sparsity, baselines=baselines), shown(rows.curves)),
         ("tails", figures.tails, shown(rows.tails)),
         ("sinks", figures.sinks, shown(rows.sinks)),
         ("overlaps", figures.overlaps, shown(rows.overlaps)),

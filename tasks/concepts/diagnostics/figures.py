@@ -1,5 +1,6 @@
 """Figures of concept detectors, each drawn from the rows of a table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from spanwise.tasks.rows import Rows, grouped
 
 _MOST_ROWS = 6
 _MOST_LAYERS = 8
+# The top leaves room for a legend.
+_F1_AXIS: dict[str, Any] = {"ylabel": "F1", "ylim": (0, 1.15), "yticks": np.linspace(0, 1, 6)}
+_BASELINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 
 
 def detectors(averages: Rows) -> Figure:
@@ -18,11 +22,8 @@ def detectors(averages: Rows) -> Figure:
     figure, axes = panels(list(groups), "Test F1, weighted over concepts, with 95% intervals", 3.8)
     for name, panel in axes.items():
         rows = [row | {"vector": row["vector"] or "no vector"} for row in groups[name]]
-        _bars(panel, rows, "detector", "vector", "f1")
-        panel.set(title=f"Concepts labelled on {name}", ylabel="F1", ylim=(0, 1.15), yticks=np.linspace(0, 1, 6))
-        if (baseline := rows[0].get("baseline_f1")) is not None:
-            panel.axhline(baseline, color="C3", linestyle="--", label="always yes")
-            panel.legend(frameon=False, fontsize=8, ncols=3, loc="upper right")
+        _bars(panel, rows, "detector", "vector", "f1", baseline="always yes")
+        panel.set(title=f"Concepts labelled on {name}", **_F1_AXIS)
     return figure
 
 
@@ -30,7 +31,7 @@ def spans(rows: Rows) -> Figure:
     """Return bars of each concept's F1 over characters or pixels, from the rows of `span_scores`."""
     concepts = list(grouped(rows, "concept"))[: 2 * _MOST_ROWS]
     figure = blank(max(6.5, 2 + 0.8 * len(concepts)), 4.2, f"Test F1 over {rows[0]['unit']}, by what is marked")
-    panel = tidy(figure.add_subplot(ylabel="F1", ylim=(0, 1)))
+    panel = tidy(figure.add_subplot(**_F1_AXIS))
     _bars(panel, [row for row in rows if row["concept"] in concepts], "concept", "method", "f1")
     return figure
 
@@ -55,13 +56,15 @@ def distributions(histograms: Rows, tails: Rows) -> Figure:
     return figure
 
 
-def sparsity(curves: Rows) -> Figure:
-    """Return each concept's F1 against the sparsity, with a line for each layer."""
+def sparsity(curves: Rows, baselines: Mapping[str, float | None]) -> Figure:
+    """Return each concept's F1 against the sparsity, with a line for each layer and one for always saying yes."""
     groups = grouped(curves, "concept")
     figure, axes = panels(list(groups), "Test F1 against sparsity", 2.6, "concepts")
     for concept, panel in axes.items():
         for layer, rows in sorted(grouped(groups[concept], "layer").items()):
             panel.plot(_of(rows, "sparsity"), _of(rows, "f1"), marker=".", label=f"layer {layer}")
+        if (baseline := baselines.get(concept)) is not None:
+            panel.axhline(baseline, label="always yes", **_BASELINE)
         panel.set(title=label(concept), xscale="log", xlabel="Share of the positives kept", ylabel="F1", ylim=(0, 1))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
@@ -127,8 +130,8 @@ def shifts(rows: Rows) -> Figure:
     """Return bars of each concept's F1 in each condition."""
     concepts = list(grouped(rows, "concept"))[: 2 * _MOST_ROWS]
     figure = blank(max(6.5, 2 + 0.8 * len(concepts)), 4.2, "Test F1 in another context, or from another data set")
-    panel = tidy(figure.add_subplot(ylabel="F1", ylim=(0, 1)))
-    _bars(panel, [row for row in rows if row["concept"] in concepts], "concept", "condition", "f1")
+    shown = [row for row in rows if row["concept"] in concepts]
+    _bars(tidy(figure.add_subplot(**_F1_AXIS)), shown, "concept", "condition", "f1", baseline="always yes")
     return figure
 
 
@@ -138,12 +141,13 @@ def localisation(rows: Rows) -> Figure:
     names = {name: title for name, title in names.items() if name == "f1" or rows[0][name] is not None}
     figure, axes = panels(list(names), "Localisation, averaged over concepts", 3.8)
     for measure, panel in axes.items():
-        _bars(panel, rows, "explainer", "target", measure)
+        _bars(panel, rows, "explainer", "target", measure, baseline="every token" if measure == "f1" else None)
         panel.set(title=names[measure], ylabel="F1" if measure == "f1" else "Mean alignment")
     return figure
 
 
-def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str) -> None:
+def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str, baseline: str | None = None) -> None:
+    """baseline: what to call the rows' `baseline_f1`, which is then drawn across each group of bars."""
     rows = [row for row in rows if row[value] is not None]
     places = {name: list(grouped(of_place, colour)) for name, of_place in grouped(rows, across).items()}
     names = list(places)
@@ -156,10 +160,14 @@ def _bars(axes: Axes, rows: Rows, across: str, colour: str, value: str) -> None:
         axes.bar(at, _of(of_series, value), width, color=f"C{number}", label=label(name))
         if "ci_low" in of_series[0]:
             axes.vlines(at, _of(of_series, "ci_low"), _of(of_series, "ci_high"), color="black", linewidth=1)
+    levels = {names.index(row[across]): row["baseline_f1"] for row in rows if row.get("baseline_f1") is not None}
+    if baseline and levels:
+        centres = np.array(list(levels))
+        axes.hlines(list(levels.values()), centres - 0.5, centres + 0.5, label=baseline, **_BASELINE)
     axes.set_xticks(range(len(names)), list(map(label, names)), rotation=30, ha="right")
     axes.margins(y=0.15)  # Room for the legend.
     if series:
-        axes.legend(frameon=False, fontsize=8, ncols=2)
+        axes.legend(frameon=False, fontsize=8, ncols=3)
 
 
 def _of(rows: Rows, column: str) -> list[Any]:
