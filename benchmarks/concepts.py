@@ -1,11 +1,13 @@
 """The speed, memory and false positives of concept detectors.
 
-python -m benchmarks.concepts DATA    # a folder with concepts-text/ and concepts-images/
+python -m benchmarks.concepts DATA [embedding fitting memory conformal long_wnut long_goemotions]
+
+DATA is a folder with concepts-text/ and concepts-images/.
 """
 
 import json
-import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 import spanwise
-from benchmarks.measure import Report, run_spanwise, seconds
+from benchmarks.measure import run_parts, run_spanwise, seconds
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.concepts.datasets import read_dataset
 from spanwise.storage.readers.concepts.images import open_image
@@ -37,10 +39,30 @@ from spanwise.workflows.engine.job import Job
 
 TEXT = "sentence-transformers/all-MiniLM-L6-v2"
 VISION = "facebook/dinov2-small"
+WNUT = "concepts-text/wnut17"
+GOEMOTIONS = "concepts-text/goemotions"
+COCO = "concepts-images/coco-subset"
+BASIC_EMOTIONS = ["anger", "disgust", "fear", "joy", "sadness", "surprise"]
 
 
 def samples_of(path):
     return [sample for file in read_dataset(find_files([str(path)]), Reading()).files for sample in file]
+
+
+@contextmanager
+def store_on_one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        yield UnitStore(Location.parse(scratch))
+    torch.set_num_threads(threads)
+
+
+def embedding(report, options):
+    with store_on_one_thread() as store:
+        sentences = samples_of(options.data / WNUT / "emerging.test.annotated")
+        embedding_speed(report, "1,287 sentences", sentences, TEXT, store)
+        embedding_speed(report, "64 photos", samples_of(options.data / COCO)[:64], VISION, store)
 
 
 def embedding_speed(report, name, samples, model, store):
@@ -102,9 +124,18 @@ def scikit_learn_layer(splits):
         yield -max(f1), SPARSITIES[np.argmax(f1)], verdicts
 
 
-def fitting_speed(report, name, embedding, layers, store):
-    parts = embedding.parts
-    concepts = embedding.concepts
+def fitting(report, options):
+    text = embedded(options.data / WNUT, TEXT, [2, 4, 6])
+    photos = embedded(options.data / COCO, VISION, [4, 8, 12], supercategories=True)
+    with store_on_one_thread() as store:
+        fitting_speed(report, "WNUT", text, [2, 4, 6], store)
+    with store_on_one_thread() as store:
+        fitting_speed(report, "COCO", photos, [4, 8, 12], store)
+
+
+def fitting_speed(report, name, states, layers, store):
+    parts = states.parts
+    concepts = states.concepts
     fits = []
     theirs = []
     first = 0
@@ -118,11 +149,10 @@ def fitting_speed(report, name, embedding, layers, store):
         first += seconds(lambda: fits.append(attempt.commit(fit_layer(*arguments))))  # noqa: B023
         splits = []  # The loop is given its arrays in memory, and that is not timed.
         for stream in (Stream(parts[name], layer) for name in SPLITS):
-            states, labels = (
-                torch.cat(each).numpy() for each in zip(*((b.states, b.labels == 1) for b in stream), strict=True)
-            )
+            tokens = torch.cat([block.states for block in stream]).numpy()
+            labels = torch.cat([block.labels == 1 for block in stream]).numpy()
             labels = (labels, stream.sample_labels() == 1) if splits else labels
-            splits.append((states, labels, np.cumsum(stream.lengths()) - stream.lengths()))
+            splits.append((tokens, labels, np.cumsum(stream.lengths()) - stream.lengths()))
         second += seconds(lambda: theirs.append(list(scikit_learn_layer(splits))))  # noqa: B023
     choices = best_layers(choice for fit in fits for choice in fit.summary.choices)
     fitted = Fitted(fits[0], choices, concepts, fits[1:])
@@ -132,28 +162,27 @@ def fitting_speed(report, name, embedding, layers, store):
         f1_score(truth, found, average="weighted")
         for found in (fitted.sample_scores(parts["test"]) >= fitted.cutoffs, chosen)
     ]
-    cells = f"{first:.1f} s, F1 {f1[0]:.3f}", f"{second:.1f} s, F1 {f1[1]:.3f}", f"{second / first:.1f}x"
+    cells = f"{first:.2f} s, F1 {f1[0]:.3f}", f"{second:.2f} s, F1 {f1[1]:.3f}", f"{second / first:.1f}x"
     report.add(f"Fitting {name}", *cells, "10x, F1 within 0.01", second > 10 * first and abs(f1[0] - f1[1]) <= 0.01)
 
 
-def memory(report, folder, scratch):
-    samples = samples_of(folder)[:50_000]
+def memory(report, options):
+    samples = samples_of(options.data / GOEMOTIONS)[:50_000]
     peaks = []
-    for count in (5000, 50_000):
-        records = ({"text": sample.text, "labels": sorted(sample.labels)} for sample in samples[:count])
-        (scratch / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
-        settings = "--layers", 1, "--dtype", "bfloat16", "--preamble", "", "--workspace", scratch / "workspace"
-        peaks.append(
-            run_spanwise(
-                "concepts", scratch / "data.jsonl", "--model", TEXT, "--name", "m", *settings
-            ).worker_peak_bytes
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "data.jsonl")
+        settings = "--layers", 1, "--dtype", "bfloat16", "--preamble", "", "--workspace", Path(scratch, "workspace")
+        for count in (5000, 50_000):
+            records = ({"text": sample.text, "labels": sorted(sample.labels)} for sample in samples[:count])
+            file.write_text("\n".join(map(json.dumps, records)))
+            peaks.append(run_spanwise("concepts", file, "--model", TEXT, "--name", "m", *settings).worker_peak_bytes)
     cells = f"{peaks[1] / 1e6:.0f} MB", f"{peaks[0] / 1e6:.0f} MB at a tenth", f"{peaks[1] / peaks[0]:.2f}x"
     report.add("A worker's peak memory", *cells, "the same", peaks[1] < 1.05 * peaks[0])
 
 
-def conformal(report, run, splits=2000):
+def conformal(report, options, splits=2000):
     """The vector and the layer come from the train split, so any cut of the test negatives is a fair trial."""
+    run = spanwise.concepts(options.data / WNUT, model=TEXT, name="benchmark", dtype="bfloat16", preamble="")
     verdicts = run.table("concept_predictions").to_pandas()
     random = np.random.default_rng(0)
     for concept, own in verdicts[verdicts.detector == "conformal"].groupby("concept"):
@@ -173,44 +202,50 @@ def conformal(report, run, splits=2000):
         report.add(f"Conformal, {concept}", *cells, "within 3", abs(errors) <= 3)
 
 
-def lengths(samples):
-    """Join random sentences that have no concept into longer documents."""
-    detector = spanwise.load_detector("benchmark")
+def long_wnut(report, options):
+    long_documents(report, options.data / WNUT, [])
+
+
+def long_goemotions(report, options):
+    long_documents(report, options.data / GOEMOTIONS, BASIC_EMOTIONS)
+
+
+def long_documents(report, path, concepts, documents=500, planted=100):
+    """Join random test samples that have none of the concepts, and in some documents plant one sample of each."""
+    settings = {"layers": [2], "detectors": "conformal", "dtype": "bfloat16", "preamble": "", "concepts": concepts}
+    spanwise.concepts(path, model=TEXT, name="long", **settings)
+    detector = spanwise.load_detector("long")
+    concepts = detector.concepts
+    fixed = np.array(list(detector.thresholds.values()))
+    test = [sample for sample in samples_of(path) if sample.split == "test"]
+    clean = np.array([sample.text for sample in test if sample.concepts.isdisjoint(concepts)], object)
+    positives = [[sample.text for sample in test if concept in sample.concepts] for concept in concepts]
     random = np.random.default_rng(0)
-    negatives = [sample.text for sample in samples if not sample.concepts]
-    print("\n| Length | Documents | Windows that fire | Documents that fire | Recalibrated |\n" + "|---" * 5 + "|")
-    for times, count in ((1, 400), (10, 200), (100, 59)):
-        earlier, later = ([" ".join(random.choice(negatives, times)) for _ in range(count)] for _ in range(2))
-        found = detector.scores(later).to_pandas()
-        renewed = found.score > found.concept.map(detector.recalibrate(earlier).thresholds)
-        rates = found.windows_detected.sum() / found.windows.sum(), found.detected.mean(), renewed.mean()
-        print(f"| {times}x | {count} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |")
 
+    def scan(texts):
+        scored = detector.scores([" ".join(parts) for parts in texts])
+        return (scored[column].to_numpy().reshape(len(texts), -1) for column in ("score", "detected"))
 
-def main(root):
-    report = Report()
-    wnut = root / "concepts-text/wnut17"
-    coco = root / "concepts-images/coco-subset"
-    test = samples_of(wnut / "emerging.test.annotated")
-    with spanwise.connect():
-        run = spanwise.concepts(wnut, model=TEXT, name="benchmark", dtype="bfloat16", preamble="")
-        text = embedded(wnut, TEXT, [2, 4, 6])
-        photos = embedded(coco, VISION, [4, 8, 12], supercategories=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        store = UnitStore(Location.parse(scratch))
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        with threadpool_limits(1):
-            embedding_speed(report, "1,287 sentences", test, TEXT, store)
-            embedding_speed(report, "64 photos", samples_of(coco)[:64], VISION, store)
-            fitting_speed(report, "wnut17, 6 concepts", text, [2, 4, 6], store)
-            fitting_speed(report, "COCO, 12 concepts", photos, [4, 8, 12], store)
-        torch.set_num_threads(threads)
-        memory(report, root / "concepts-text/goemotions", Path(scratch))
-    conformal(report, run)
-    report.print()
-    lengths(test)
+    for times in (10, 100):
+        scores, fired = scan(random.choice(clean, (documents, times)))
+        texts = random.choice(clean, (planted, times))
+        for parts in texts:
+            parts[random.choice(times, len(concepts), replace=False)] = [random.choice(each) for each in positives]
+        planted_scores, found = scan(texts)
+        # The thresholds that --negatives takes from each half of the clean documents, tried on the other half.
+        halves = np.stack(np.split(scores, 2))
+        renewed = np.stack([conformal_threshold(half, 0.05) for half in halves])[:, None]
+        renewed_recall = np.mean(planted_scores > renewed)
+        rates = fired.mean(axis=0)
+        report.add(
+            f"{path.name}, {times} times the length",
+            f"{rates.mean():.1%} fire ({rates.min():.1%} to {rates.max():.1%}), recall {found.mean():.3f}",
+            f"--negatives: {np.mean(halves[::-1] > renewed):.1%} fire, recall {renewed_recall:.3f}",
+            f"--hold-rate none: {np.mean(scores > fixed):.1%} fire",
+            "3 to 7%, recall no lower",
+            0.03 <= rates.mean() <= 0.07 and found.mean() >= renewed_recall,
+        )
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    run_parts(__doc__, ["data"], [embedding, fitting, memory, conformal, long_wnut, long_goemotions])
