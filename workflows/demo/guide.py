@@ -9,7 +9,7 @@ from spanwise.workflows.queries.view import show_explanation
 from spanwise.workflows.registry import find_command
 from spanwise.workflows.report.view import section_of, show_findings
 from spanwise.workflows.study.plan import Step
-from spanwise.workflows.study.steps import Outcome
+from spanwise.workflows.study.steps import StepResult
 
 PROMPT = "def read_config(path):\n    try:\n        return load(path)\n    except FileNotFoundError:\n        raise"
 
@@ -42,7 +42,7 @@ class Guide:
         self._console = plain_console(stderr=True)
         self._seconds: dict[str, float] = {}
 
-    def after(self, step: Step, outcome: Outcome) -> None:
+    def after(self, step: Step, outcome: StepResult) -> None:
         """Show what a step found."""
         if outcome.exit_code != 0:
             return

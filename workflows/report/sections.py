@@ -18,7 +18,7 @@ _WIDEST_FIGURE = 1600  # In pixels.
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class FirstRows:
     """The first rows of a table, without the columns that are empty in them."""
 
     table: Table
@@ -74,7 +74,7 @@ class Section:
         return evidence if evidence and evidence.exhibits else None
 
     @cached_property
-    def tables(self) -> list[Excerpt]:
+    def tables(self) -> list[FirstRows]:
         """Those in which it has rows, from its headline table to the ones that every run has."""
         results = self._stored.results
         headline = self._spec.headline if self._spec else None
@@ -88,11 +88,11 @@ class Section:
         filled.sort(key=lambda each: (each is not headline, each in (TIMINGS, INPUT_FILES), each in SHARED_TABLES))
         return [excerpt for excerpt in map(self._excerpt, filled) if excerpt.count]
 
-    def _excerpt(self, table: Table) -> Excerpt:
+    def _excerpt(self, table: Table) -> FirstRows:
         count = f"(select count(*) from {table.name}) as _rows"
         first = self._stored.rows(f"select * exclude (run_id), {count} from {table.name} limit $rows", rows=self._rows)
         columns = [name for name in table.schema.names[1:] if any(row.get(name) is not None for row in first)]
-        return Excerpt(
+        return FirstRows(
             table, first[0]["_rows"] if first else 0, columns, [[row[name] for name in columns] for row in first]
         )
 

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """`exit_code` is None for a step that was skipped. `result` is what its command prints with `--json`."""
 
     exit_code: int | None
@@ -48,21 +48,21 @@ class Outcome:
         return {0: "finished", None: "skipped"}.get(self.exit_code, "failed")
 
 
-Callback = Callable[[Step, Outcome], None]
+Callback = Callable[[Step, StepResult], None]
 
 
 def run_steps(
     study: Study, shared: Values, address: str, parallel: int, after: Callback | None = None
-) -> dict[str, Outcome]:
+) -> dict[str, StepResult]:
     """Return each step's outcome, by its name.
 
     A step that fails stops only those that need it. shared: settings for every step. after: called as each ends.
     """
-    outcomes: dict[str, Outcome] = {}
-    running: dict[Future[Outcome], str] = {}
+    outcomes: dict[str, StepResult] = {}
+    running: dict[Future[StepResult], str] = {}
     drivers: list[Popen[str]] = []
 
-    def ended(step: Step, outcome: Outcome) -> None:
+    def ended(step: Step, outcome: StepResult) -> None:
         outcomes[step.name] = outcome
         detail = f": {outcome.error}" if outcome.error else f" in {outcome.seconds:.0f} s"
         log.info("[%s] %s%s", step.name, outcome.status, detail)
@@ -79,7 +79,7 @@ def run_steps(
                     continue
                 step = ready[0]
                 if unfinished := [name for name in step.needs if outcomes[name].exit_code != 0]:
-                    ended(step, Outcome(None, error=f"it needs {', '.join(unfinished)}"))
+                    ended(step, StepResult(None, error=f"it needs {', '.join(unfinished)}"))
                     continue
                 log.info("[%s] %s", step.name, step.command)
                 results = {name: each.result for name, each in outcomes.items()}
@@ -94,23 +94,23 @@ def run_steps(
     return {name: outcomes[name] for name in study.steps}
 
 
-def _attempt(run: Callable[[Step, Values], Outcome], step: Step, shared: Values, results: Values) -> Outcome:
+def _attempt(run: Callable[[Step, Values], StepResult], step: Step, shared: Values, results: Values) -> StepResult:
     started = time.monotonic()
     try:
         outcome = run(step, {**shared, **step.resolved(results)})
     except (SpanwiseError, OSError) as error:
-        outcome = Outcome(1 + isinstance(error, InputError), error=str(error))
+        outcome = StepResult(1 + isinstance(error, InputError), error=str(error))
     except Exception:
-        outcome = Outcome(1, error=traceback.format_exc())
+        outcome = StepResult(1, error=traceback.format_exc())
     return replace(outcome, seconds=time.monotonic() - started)
 
 
-def _run_in_process(step: Step, values: Values) -> Outcome:
+def _run_in_process(step: Step, values: Values) -> StepResult:
     run = run_command(step.workflow, values)
-    return Outcome(run.exit_code, run.as_json(), None if run.ok else run.warnings[-1])
+    return StepResult(run.exit_code, run.as_json(), None if run.ok else run.warnings[-1])
 
 
-def _run_in_subprocess(address: str, drivers: list[Popen[str]], step: Step, values: Values) -> Outcome:
+def _run_in_subprocess(address: str, drivers: list[Popen[str]], step: Step, values: Values) -> StepResult:
     lines: list[str] = []
     with tempfile.TemporaryDirectory() as folder, Path(folder, "result.json").open("w+") as printed:
         Path(folder, "step.yaml").write_text(as_yaml(values))
@@ -127,7 +127,7 @@ def _run_in_subprocess(address: str, drivers: list[Popen[str]], step: Step, valu
     if driver.returncode:
         first = max((number for number, line in enumerate(lines) if line.startswith("error: ")), default=-1)
         error = "\n".join(lines[first:]).removeprefix("error: ") if driver.returncode > 0 else "its driver was killed"
-    return Outcome(driver.returncode, result, error)
+    return StepResult(driver.returncode, result, error)
 
 
 def run_study(study: Study, config: WorkflowConfig, parallel: int, after: Callback | None = None) -> Run:
@@ -156,7 +156,7 @@ def _run_study(study: Study, parallel: int, after: Callback | None, job: Job, co
     return StudySummary(rows, failed, 2 if any(outcome.exit_code == 2 for outcome in outcomes.values()) else 1)
 
 
-def _unfinished(job: Job, step: Step, outcome: Outcome) -> str | None:
+def _unfinished(job: Job, step: Step, outcome: StepResult) -> str | None:
     """Find the run of a step that failed, and so printed no id."""
     later = [run for run in read_runs(job.results) if run.run_id[:15] >= job.run_id[:15]] if outcome.exit_code else []
     runs = [run for run in later if (run.workflow, run.config.get("name")) == (step.command, step.values.get("name"))]
