@@ -18,7 +18,7 @@ Vectors = NDArray[np.float32]
 Tokens = NDArray[np.integer[Any]]
 
 _WORD_BYTES = 8
-_HEADER_BYTES = 128
+HEADER_BYTES = 128  # Of a `.npy` file.
 
 
 def npy_bytes(rows: int, blocks: Iterable[NDArray[Any]]) -> Iterator[bytes | memoryview]:
@@ -41,7 +41,7 @@ def map_array(path: Path) -> NDArray[Any]:
 def read_rows(file: Location, rows: range) -> NDArray[Any]:
     """Read some neighbouring rows of a two-dimensional `.npy` file and no other bytes, on a disk or an object store."""
     with file.open() as stream:
-        (_, width), dtype, offset = _header(stream.read(_HEADER_BYTES))
+        (_, width), dtype, offset = _header(stream.read(HEADER_BYTES))
         values = np.empty((len(rows), width), dtype)
         stream.seek(offset + rows.start * width * dtype.itemsize)
         stream.readinto(values.reshape(-1).view(np.uint8))
@@ -74,7 +74,7 @@ def map_packed(path: Path) -> tuple[NDArray[np.uint64], int]:
 def _map(path: Path) -> tuple[memoryview, tuple[int, ...], np.dtype[Any], int]:
     with pa.memory_map(str(path)) as file:
         buffer = memoryview(file.read_buffer())
-    return buffer, *_header(buffer[:_HEADER_BYTES])
+    return buffer, *_header(buffer[:HEADER_BYTES])
 
 
 def _header(data: bytes | memoryview) -> tuple[tuple[int, ...], np.dtype[Any], int]:

@@ -73,12 +73,12 @@ class Expectations:
         families: list[Family] = ["context"] if vectors is None else ["context", "fuzzy"]
         parts = []
         for block in gather(sources, batch, self.tuning, families):
-            exact = block.findings["context"]
-            fuzzy = block.findings.get("fuzzy")
+            exact = block.by_source["context"]
+            fuzzy = block.by_source.get("fuzzy")
             taken = gim_choice(None, exact.strength, fuzzy.top() >= 0 if fuzzy else None, self.threshold)
             dense = np.zeros((len(taken), sources.tokenizer.identity.vocabulary), np.float32)
             for name in families:
-                block.findings[name].add_to(dense, (taken == NUMBER[name]).astype(float))
+                block.by_source[name].add_to(dense, (taken == NUMBER[name]).astype(float))
             if self.as_released and not fuzzy:
                 dense[exact.strength == 0] = 0
             used = np.unique(ids)

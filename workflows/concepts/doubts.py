@@ -27,7 +27,7 @@ def warn_of_results(
         listed = _listed((f"{name!r} has {reason}" for name, reason in unscored.items()), "; ")
         job.warn(f"concepts not scored: {len(unscored)}. {listed}.")
     if silent := sorted({choice.concept for choice in choices if choice.threshold is None and choice.fault != "zero"}):
-        job.warn(f"conformal never fires for {', '.join(silent[:5])}: too few calibration negatives for --alpha.")
+        job.warn(f"conformal never fires for {_listed(silent)}: too few calibration negatives for --alpha.")
     if unseen := sum(part.labels.summary.unseen for part in chain(*embedding.parts.values())):
         cause = " The model's crop leaves them out: try --whole-image." if embedding.has_images else ""
         job.warn(f"{unseen:,} labels touch no token, and still count for their samples.{cause}")

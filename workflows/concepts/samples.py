@@ -58,7 +58,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Read:
+class ReadSamples:
     """A data set as its files have it."""
 
     samples: Samples
@@ -105,7 +105,7 @@ def check_columns(files: Sequence[InputFile], reading: Reading) -> None:
                 head.named(column)
 
 
-def read(job: Job, files: Sequence[InputFile], reading: Reading, wanted: Sequence[str]) -> Read:
+def read(job: Job, files: Sequence[InputFile], reading: Reading, wanted: Sequence[str]) -> ReadSamples:
     """Return the data set in `files`, which must have the `wanted` concepts. For a large one, start the job first."""
     if is_small(job, files):
         return _read(files, replace(reading, warn=job.warn, report=job.report_input), wanted, job.workspace.root, None)
@@ -119,7 +119,9 @@ def read(job: Job, files: Sequence[InputFile], reading: Reading, wanted: Sequenc
     return dataset
 
 
-def split(job: Job, dataset: Read, skip_bad: bool, wanted: Sequence[str], sample_labels: bool, seed: int) -> Splits:
+def split(
+    job: Job, dataset: ReadSamples, skip_bad: bool, wanted: Sequence[str], sample_labels: bool, seed: int
+) -> Splits:
     """Inspect the images, put every sample in a split, and publish which that is."""
     units = [Unit(key, partial(_inspect, batch, skip_bad)) for key, batch in dataset.images]
     inspections = job.compute("images", units) if units else []
@@ -136,7 +138,7 @@ def split(job: Job, dataset: Read, skip_bad: bool, wanted: Sequence[str], sample
 
 def _read(
     files: Sequence[InputFile], reading: Reading, wanted: Sequence[str], workspace: Location, folder: Location | None
-) -> Read:
+) -> ReadSamples:
     dataset = read_dataset(files, reading, workspace)
     if not dataset.has_images:  # What a mask file holds is known only once it has been inspected.
         _concept_names(dataset.files, wanted)
@@ -145,12 +147,12 @@ def _read(
         key = unit_key(INSPECTION, reading.skip_bad_records, list(map(_file_versions, batch)))
         images.append((key, store_samples(folder, batch)))
     samples = Samples([store_samples(folder, file) for file in dataset.files], folder)
-    return Read(samples, dataset.sources, dataset.mask_classes, images, reading.left_out)
+    return ReadSamples(samples, dataset.sources, dataset.mask_classes, images, reading.left_out)
 
 
 def _read_on_a_worker(
     files: Sequence[InputFile], reading: Reading, wanted: Sequence[str], workspace: Location, folder: Location
-) -> tuple[Read, list[InputSummary], list[str]]:
+) -> tuple[ReadSamples, list[InputSummary], list[str]]:
     require_visible(Workspace(workspace))
     summaries: list[InputSummary] = []
     warnings: list[str] = []

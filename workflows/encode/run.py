@@ -23,7 +23,7 @@ from spanwise.workflows.encode import ENCODING_MODEL
 from spanwise.workflows.encode.config import EncodeConfig
 from spanwise.workflows.encode.report import report
 from spanwise.workflows.encode.scored import Scored
-from spanwise.workflows.encode.sources import Opened, Source, open_arrays, open_features
+from spanwise.workflows.encode.sources import FeatureSources, Source, open_arrays, open_features
 from spanwise.workflows.encode.subjects import Subject, find_inputs, prepare
 from spanwise.workflows.encode.tables import EncodeSummary
 from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
@@ -52,7 +52,7 @@ class _Fit:
 
     subject: Subject
     split: Split
-    opened: Opened
+    opened: FeatureSources
     values: _Values
     outputs: dict[str, Output[Any]] = field(default_factory=dict)
     blocks: list[Output] = field(default_factory=list)
@@ -113,8 +113,8 @@ def _contents(responses: Sequence[Output]) -> list[str]:
 
 
 def _features_by_layer(
-    job: Job, config: EncodeConfig, opened: Opened, stories: Sequence[Story]
-) -> list[tuple[Opened, _Values]]:
+    job: Job, config: EncodeConfig, opened: FeatureSources, stories: Sequence[Story]
+) -> list[tuple[FeatureSources, _Values]]:
     """Return the features with each layer. Several layers share one pass, and are stored as if each were run alone."""
     if not isinstance(config.layer, list):
         return [(opened, _compute_features(job, config, opened.sources, stories))]

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Opened:
+class FeatureSources:
     """What a model's features are computed from."""
 
     features: dict[str, Feature]
@@ -44,13 +44,13 @@ class Opened:
     pinned: dict[str, Any]  # The settings that open exactly these again.
     shuffled: Expectations | None = None  # For the control of the released matcher.
 
-    def as_released(self, seed: int) -> "Opened":
+    def as_released(self, seed: int) -> "FeatureSources":
         """Return the same, with the expectations that the paper's released code has, and those of shuffled words."""
         assert self.expectations
         expectations = replace(self.expectations, as_released=True)
         return replace(self, expectations=expectations, shuffled=replace(expectations, shuffle=seed))
 
-    def at_layer(self, layer: int) -> "Opened":
+    def at_layer(self, layer: int) -> "FeatureSources":
         """Return the same, with `llm` read at one of the layers that were asked for."""
         state = self.features["llm"]
         assert isinstance(state, features.HiddenState)
@@ -73,7 +73,7 @@ class Opened:
 
 def open_features(
     workspace: Workspace, config: FeaturesConfig, groups: Collection[str], store: Callable[[Tokenizer], StoredTokenizer]
-) -> Opened:
+) -> FeatureSources:
     """Return the sources of `groups`. `store` puts a tokenizer where it can be loaded from."""
     by_name = dict[str, Feature](rate=features.Rate())
     expectations = None
@@ -104,7 +104,7 @@ def open_features(
         stored = sources.pinned(store(sources.tokenizer))
         expectations = Expectations(stored, tuning_of(settings, sources.matcher), config.threshold)
         pinned["matcher"] = sources.matcher and sources.matcher.locator
-    return Opened({name: feature for name, feature in by_name.items() if name in groups}, expectations, pinned)
+    return FeatureSources({name: feature for name, feature in by_name.items() if name in groups}, expectations, pinned)
 
 
 def open_arrays(config: EncodeConfig, stories: Collection[str]) -> Mapping[str, Feature]:

@@ -240,12 +240,14 @@ def _sharing(recordings: Sequence[Recording], words: InputFile) -> list[Recordin
     stories = Counter(subject for subject, _ in {(each.subject, each.story) for each in recordings})
     shared = []
     for each in recordings:
+        repeat = each.repeat
         if each.home or (folders.is_run(each.story) and not folders.person_in(each.story)):
-            subject, repeat = each.subject, each.story + each.repeat
+            subject = each.subject
+            repeat = each.story + each.repeat
         elif person := folders.person_in(each.story):
-            subject, repeat = person, each.repeat
+            subject = person
         elif stories[each.subject] == 1 or in_one_folder:
-            subject, repeat = each.subject if stories[each.subject] == 1 else each.story, each.repeat
+            subject = each.subject if stories[each.subject] == 1 else each.story
         else:
             return list(recordings)
         shared.append(replace(each, subject=subject, story=names.stem(words.location), repeat=repeat, words=words))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from spanwise.storage.filesystem.arrays import Ints, map_array
+from spanwise.storage.filesystem.arrays import HEADER_BYTES, Ints, map_array
 from spanwise.tasks.concepts.datasets.labels import ABOUT, MEMBERS, SAMPLES, TOKENS, Labels, Part
 from spanwise.tasks.concepts.encoders import activations
 from spanwise.tasks.models.devices import device
@@ -23,7 +23,6 @@ _VALUES_IN_A_BLOCK = {"cpu": 1 << 21, "cuda": 1 << 26}
 VALUES_IN_A_GROUP = 1 << 26
 # With more vectors than this, widening the states once for a BLAS library is as fast.
 _MOST_HALF_PRODUCTS = 128
-_HEADER_BYTES = 128  # Of a `.npy` file.
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ class Stream:
         """The length of a state, from the sizes of the files alone: a value takes 2 bytes, and a norm 4."""
         files = self.parts[0].shards[self.layer].files
         sizes = [files[name(self.layer)]["size"] for name in (activations.directions_file, activations.norms_file)]
-        return max(1, int(2 * (sizes[0] - _HEADER_BYTES) // (sizes[1] - _HEADER_BYTES)))
+        return max(1, int(2 * (sizes[0] - HEADER_BYTES) // (sizes[1] - HEADER_BYTES)))
 
     def groups(self) -> list[Self]:
         """Return the stream in runs of whole parts, for one worker each. They depend on the data alone."""

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 Rounds = Generator[Sequence[Callable[[], Any]], list[Any], Result]
 
 
-def run_here(rounds: Rounds[Result]) -> Result:
+def run_in_process(rounds: Rounds[Result]) -> Result:
     """Make every call in this process, and return what the generator returns."""
     try:
         calls = next(rounds)

@@ -12,7 +12,7 @@ from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.probe import Probe, write_probes
 from spanwise.tasks.concepts.fitting.recipe import POOLED_DETECTORS, Choice, Choices, Recipe, best_layers, probe_name
 from spanwise.tasks.concepts.fitting.reductions import reduce_scores, reduction_of, states_for
-from spanwise.tasks.concepts.fitting.rounds import Rounds, run_here
+from spanwise.tasks.concepts.fitting.rounds import Rounds, run_in_process
 from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_threshold, f1_at, sweep, tail_thresholds
 from spanwise.tasks.concepts.fitting.vectors import Candidates, vector_rounds
 from spanwise.tasks.models.devices import device
@@ -28,7 +28,7 @@ def fit_layer(
 ) -> Choices:
     """Fit in this process, write the probes, and return each concept's choices."""
     train = replace(train)  # A copy, so that its files stay mapped no longer than this.
-    fitted = run_here(layer_rounds(train, concepts, recipe))
+    fitted = run_in_process(layer_rounds(train, concepts, recipe))
     return select(train, replace(calibration), concepts, recipe, fitted, attempt)
 
 
@@ -67,7 +67,7 @@ def select(
 
 
 def _fit_one_group(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Candidates:
-    return run_here(vector_rounds(train, concepts, recipe))
+    return run_in_process(vector_rounds(train, concepts, recipe))
 
 
 def _by_probe(recipe: Recipe, layer: int) -> dict[str, list[str]]:

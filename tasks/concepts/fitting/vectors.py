@@ -15,7 +15,7 @@ from spanwise.tasks.concepts.fitting.lbfgs import Solution
 from spanwise.tasks.concepts.fitting.logistic import Axes, Regression, cluster_loss, sample_loss, token_loss
 from spanwise.tasks.concepts.fitting.probe import Probe, Scaling
 from spanwise.tasks.concepts.fitting.recipe import Fault, Recipe
-from spanwise.tasks.concepts.fitting.rounds import Rounds, run_here
+from spanwise.tasks.concepts.fitting.rounds import Rounds, run_in_process
 from spanwise.tasks.concepts.fitting.sae import load_sae
 from spanwise.tasks.models.devices import device
 
@@ -57,7 +57,7 @@ class _Moments:
 
 def fit_vectors(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Candidates:
     """Return the vectors of one kind that the concepts may choose from, fitted in this process."""
-    candidates = run_here(vector_rounds(train, concepts, recipe))
+    candidates = run_in_process(vector_rounds(train, concepts, recipe))
     return replace(candidates, probe=candidates.probe.to(device()))
 
 
@@ -164,4 +164,4 @@ def _clusters(train: Stream, scaling: Scaling, axes: Axes | None, recipe: Recipe
         blocks.append(Block(stored, rows.numpy(), ones.float(), labels, labels, ones[:, 0]))
     inside = sizes.float().cpu()
     regression = Regression([blocks], scaling, axes, recipe.penalty)
-    return run_here(regression.solve(cluster_loss, torch.arange(len(inside)), inside, len(drawn) - inside))
+    return run_in_process(regression.solve(cluster_loss, torch.arange(len(inside)), inside, len(drawn) - inside))

@@ -16,7 +16,7 @@ from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.streams import UnreadableFileError
 from spanwise.storage.workspace.commits import Attempt
 from spanwise.tasks.concepts.inference.columns import DETECTION_COLUMNS, LATER_SCORE_COLUMNS, SCORE_COLUMNS
-from spanwise.tasks.concepts.inference.exhibits import Exhibits
+from spanwise.tasks.concepts.inference.exhibits import ExhibitPicker
 from spanwise.tasks.concepts.inference.markings import runs
 from spanwise.tasks.concepts.inference.scanner import Scanner
 from spanwise.tasks.rows import Row, rows_table
@@ -44,7 +44,7 @@ class Detected:
     counts: DetectionCounts
 
 
-def detect(scanner: Scanner, items: Iterable[tuple[str, Any]], exhibits: Exhibits | None = None) -> Detected:
+def detect(scanner: Scanner, items: Iterable[tuple[str, Any]], exhibits: ExhibitPicker | None = None) -> Detected:
     """Return the `detections` and the `detection_scores` of (id, text or image) pairs, and show them to `exhibits`."""
     spans: list[Row] = []
     rows = []
@@ -96,7 +96,7 @@ def detect_items(
     scanner: Scanner, draw: Sequence[str], items: Iterable[tuple[str, Any]], attempt: Attempt
 ) -> DetectionCounts:
     """Write the detections in `items`, and what it takes to draw those that `draw` picks. Return their counts."""
-    exhibits = Exhibits(draw)
+    exhibits = ExhibitPicker(draw)
     detected = detect(scanner, items, exhibits)
     attempt.write_table(DETECTIONS, detected.detections)
     attempt.write_table(SCORES, detected.scores)

@@ -23,7 +23,7 @@ def is_picked(document: str, patterns: Sequence[str]) -> bool:
     )
 
 
-class Exhibits:
+class ExhibitPicker:
     """Keeps what is needed to draw a few of the documents that it is shown."""
 
     def __init__(self, patterns: Sequence[str]) -> None:

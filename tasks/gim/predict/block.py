@@ -15,7 +15,7 @@ class Block:
     rows: slice  # In the batch.
     text: Ints  # The window's tokens.
     positions: range  # In the window.
-    findings: dict[str, Continuations]  # By the sources' names.
+    by_source: dict[str, Continuations]  # By the sources' names.
     records: dict[str, Floats] = field(default_factory=dict)  # Their track records, if those were asked for.
 
     @property
@@ -26,5 +26,5 @@ class Block:
     def only(self, families: Collection[Family]) -> Block:
         """Return the block as if no other families had been asked."""
         return replace(
-            self, findings={name: of for name, of in self.findings.items() if NAMED[name].family in families}
+            self, by_source={name: of for name, of in self.by_source.items() if NAMED[name].family in families}
         )

@@ -44,8 +44,8 @@ def collect(pinned: PinnedSources, tuning: Tuning, task: Assignment, attempt: At
     shares = []
     lengths = []
     for block in gather(sources, batch, tuning, sources.gate.source_names(FAMILIES)):
-        statistics = Statistics.of(block.findings, len(block.positions))
-        lengths += [block.findings["corpus"].strength] if sources.index else []
+        statistics = Statistics.of(block.by_source, len(block.positions))
+        lengths += [block.by_source["corpus"].strength] if sources.index else []
         individual.append(statistics.individual)
         cross.append(statistics.cross.astype(np.float16))
         shares.append(sources.gate.mix(block, sources.unigram).shares(block.targets).astype(np.float32))

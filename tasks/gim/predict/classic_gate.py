@@ -64,10 +64,10 @@ def allowing(families: Collection[str | None]) -> NDArray[np.bool_]:
 
 def mix(layers: Mapping[str, NDArray[np.float32]], block: Block, unigram: Floats) -> Mixture:
     """Return the mixture of a block's continuations."""
-    features, present = Statistics.of(block.findings, len(block.positions)).inputs(allowing(FAMILIES))
+    features, present = Statistics.of(block.by_source, len(block.positions)).inputs(allowing(FAMILIES))
     hidden = np.maximum(features @ layers["0.weight"].T + layers["0.bias"], 0)
     logits = np.where(present, hidden @ layers["2.weight"].T + layers["2.bias"], -np.inf).astype(np.float64)
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     weights *= (1 - FLOOR) / weights.sum(axis=1, keepdims=True)
     weights[:, -1] += FLOOR
-    return Mixture.linear(CLASSIC_SOURCES, block.findings, unigram, weights)
+    return Mixture.linear(CLASSIC_SOURCES, block.by_source, unigram, weights)

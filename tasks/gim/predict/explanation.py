@@ -107,7 +107,7 @@ def explain_next_token(
     tokens = [int(token) for token in np.argsort(-dense, kind="stable")[:top] if dense[token] > 0]
     candidates = [_candidate(mixture, token, finder) for token in tokens]
 
-    found = {name: continuations for name, continuations in block.findings.items() if continuations.distinct[0]}
+    found = {name: continuations for name, continuations in block.by_source.items() if continuations.distinct[0]}
     weights = dict.fromkeys(filter(found.get, _COMPARED_BY_GIM), 0.0) if variant.method == "gim" else {}
     totals = zip(mixture.sources, mixture.source_totals()[0].tolist(), strict=True)
     weights |= {source.name: weight for source, weight in totals if weight > 0}
@@ -129,8 +129,8 @@ def _mixture(sources: Sources, block: Block, variant: Variant) -> Mixture:
         name = SOURCE_NAMES[gim_choice_in(sources, block, variant)[0]]
     else:
         name = _ONE_SOURCE[variant.method]
-    chosen = NAMED[name if name in block.findings and block.findings[name].distinct[0] else "context"]
-    return Mixture.linear([chosen, UNIGRAM], block.findings, sources.unigram, np.array([[1.0, 0.0]]))
+    chosen = NAMED[name if name in block.by_source and block.by_source[name].distinct[0] else "context"]
+    return Mixture.linear([chosen, UNIGRAM], block.by_source, sources.unigram, np.array([[1.0, 0.0]]))
 
 
 def _evidence(source: Source, continuations: Continuations | None, weight: float, context: Document) -> Evidence:

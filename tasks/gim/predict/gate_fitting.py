@@ -65,9 +65,9 @@ def collect(pinned: PinnedSources, tuning: Tuning, task: Assignment, attempt: At
     columns = defaultdict(list)
     lengths = []
     for whole in gather(sources, batch, tuning, sources.gate.source_names(FAMILIES), records=True):
-        lengths += [whole.findings["corpus"].strength] if sources.index else []
+        lengths += [whole.by_source["corpus"].strength] if sources.index else []
         partial = whole.only(_SITUATIONS[random.integers(len(_SITUATIONS))])
-        for block in (whole, partial) if 0 < len(partial.findings) < len(whole.findings) else (whole,):
+        for block in (whole, partial) if 0 < len(partial.by_source) < len(whole.by_source) else (whole,):
             inputs, pooled = network.inputs_of(block, sources.unigram)
             columns["statistics"].append(inputs.statistics.astype(np.float16))
             columns["totals"].append(inputs.totals)

@@ -68,7 +68,7 @@ def gim_choice_in(sources: Sources, block: Block, variant: Variant) -> Ints:
     If it is gated, `fuzzy` replaces a short exact match only where the mixture finds its top token no less likely.
     """
     block = block.only(mixed_families(variant))
-    corpus, context, fuzzy = map(block.findings.get, ("corpus", "context", "fuzzy"))
+    corpus, context, fuzzy = map(block.by_source.get, ("corpus", "context", "fuzzy"))
     lengths = corpus.strength if corpus else None, context.strength if context else None
     if not fuzzy or not (corpus or context):
         return gim_choice(*lengths, None, None)
@@ -152,7 +152,7 @@ def _predict_block(
 ) -> Iterator[tuple[Variant, Predictions]]:
     targets = block.targets
     for name in ("fuzzy", "corpus-fuzzy"):
-        if continuations := block.findings.get(name):
+        if continuations := block.by_source.get(name):
             yield Variant(name), _traced(continuations, NAMED[name], continuations.top(), targets)
     for variant in variants:
         if variant.method == "mixture":

@@ -53,7 +53,7 @@ def inputs_of(block: Block, unigram: Floats, sources: Sequence[Source] = SOURCES
     count = len(block.positions)
     evenly = np.ones((count, len(sources)))
     evenly[:, -1] = 0
-    pooled = Mixture.linear(sources, block.findings, unigram, evenly)
+    pooled = Mixture.linear(sources, block.by_source, unigram, evenly)
     candidates = pooled.leading(CANDIDATES)
     shares = pooled.shares(candidates).astype(np.float32)
     together = shares[..., :-1].sum(axis=2)
@@ -64,7 +64,7 @@ def inputs_of(block: Block, unigram: Floats, sources: Sequence[Source] = SOURCES
     statistics = np.zeros((count, len(sources) - 1, _STATISTICS), np.float32)
     totals = np.zeros((count, len(sources)), np.float32)
     for number, source in enumerate(sources):
-        if continuations := block.findings.get(source.name):
+        if continuations := block.by_source.get(source.name):
             # Scaled to about 1. Lengths and counts far past those of training would throw the gate off.
             totals[:, number] = continuations.totals.clip(0, 1e7)
             length = np.log1p(continuations.strength.clip(0, 256)) / 2 if source.is_exact else np.zeros(count)

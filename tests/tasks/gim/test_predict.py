@@ -136,16 +136,16 @@ def dense(weights):
 def test_every_sources_distribution_equals_its_definition(sources, monkeypatch):
     monkeypatch.setattr(evidence, "_BLOCK_POSITIONS", range(5, 8))
     for block in evidence.gather(sources, batch_of(sources, TEXT), TUNING, MATCHING):
-        assert block.findings.keys() == set(MATCHING)
-        for name, findings in block.findings.items():
+        assert block.by_source.keys() == set(MATCHING)
+        for name, continuations in block.by_source.items():
             source = NAMED[name]
             expected = [dense(direct(sources, source, TEXT[:at])) for at in block.positions]
-            assert findings.share(np.tile(np.arange(300), (len(expected), 1))) == pytest.approx(
+            assert continuations.share(np.tile(np.arange(300), (len(expected), 1))) == pytest.approx(
                 np.array(expected), abs=2e-3
             )
             text = np.concatenate([shard.tokens for shard in sources.index.shards]) if source.in_corpus else TEXT
-            tops = findings.top()
-            assert text[findings.place(tops)[tops >= 0]].tolist() == tops[tops >= 0].tolist()
+            tops = continuations.top()
+            assert text[continuations.place(tops)[tops >= 0]].tolist() == tops[tops >= 0].tolist()
 
 
 @pytest.mark.parametrize("name", ["context-shape", "context-column"])
@@ -155,7 +155,7 @@ def test_shapes_and_columns_of_a_page_equal_their_definitions(name):
     (block,) = evidence.gather(alone, Batch([Window(0, 0, 1, len(text))], [text], None), TUNING, [name])
     expected = [direct(alone, NAMED[name], text[:at]) for at in block.positions]
     expected = np.array([[weights[token] / (weights.total() or 1) for token in text] for weights in expected])
-    assert block.findings[name].share(np.tile(text, (len(expected), 1))) == pytest.approx(expected, abs=1e-5)
+    assert block.by_source[name].share(np.tile(text, (len(expected), 1))) == pytest.approx(expected, abs=1e-5)
     assert expected[-1].any()
 
 
