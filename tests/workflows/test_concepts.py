@@ -149,7 +149,7 @@ def test_sample_labels_transfer_a_prompt_and_concepts_that_cannot_be_scored(fitt
 
 def test_the_cosine_map_comes_from_the_stored_states(fitted, fit, monkeypatch):
     monkeypatch.setattr("spanwise.tasks.concepts.encoders.encoder._blocks", None)  # Which loads the model.
-    run = fit(vectors="mean,linear", layers="0,1", explainers="cosine", explain_samples=1)
+    run = fit(vectors="mean,linear", layers="0,1", explainers="cosine", explain_samples=1, faithfulness=False)
     with_model = rows(fitted, "localisation_scores", explainer="cosine")
     expected = [(row["f1"], None) for row in with_model]
     assert [(row["f1"], row["insertion"]) for row in rows(run, "localisation_scores")] == expected

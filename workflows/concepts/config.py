@@ -49,7 +49,7 @@ class ConceptsConfig(DeviceConfig):
     explain_samples: Amount = Field(20, description="The samples to explain for each concept, in each of two splits.")
     perturbations: int = Field(256, ge=4, description="The masks that LIME, KernelSHAP and RISE try on a sample.")
     faithfulness: Annotated[bool, ADDED] = Field(
-        False,
+        True,
         description="Run the model for insertion and deletion, even if no explainer needs it, as cosine does not.",
     )
     preamble: Text = Field(

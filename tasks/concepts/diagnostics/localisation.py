@@ -30,7 +30,7 @@ class Explainers:
     names: tuple[str, ...]
     perturbations: int
     seed: int
-    faithfulness: bool = False  # Measure insertion and deletion even if no explainer needs the model.
+    faithfulness: bool = True  # Measure insertion and deletion even if no explainer needs the model.
 
     @property
     def run_model(self) -> bool:
