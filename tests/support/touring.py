@@ -34,7 +34,8 @@ def take_tour(folder, model):
         (folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     # One CPU, like each node of the test cluster: a training on more threads adds in another order.
     arguments = "demo", "--max-files", FILES, "--teacher", model, "--encoder", model
-    done = command(*arguments, cwd=folder, timeout=1500, RAY_OVERRIDE_RESOURCES='{"CPU": 1}')
+    on_ray = {"SPANWISE_IN_PROCESS_SECONDS": "20", "RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}
+    done = command(*arguments, cwd=folder, timeout=1500, **on_ray)
     workspace = folder / "spanwise-demo"
     corpus = [file for file in inputs.standard_library() if file.name not in inputs.HELD_OUT][:FILES]
     study = tour(DemoConfig(teacher=str(model), encoder=str(model)), corpus, Workspace.at(workspace).inputs / "demo")

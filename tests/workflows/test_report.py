@@ -44,7 +44,7 @@ def studies(tmp_path_factory, words, in_process):
     write_jsonl(folder / "a.jsonl", corpus, prefix="<img src=x>")
     write_jsonl(folder / "b.jsonl", [each[:10] + generator.integers(1, 300, 20).tolist() * 4 for each in corpus[:12]])
     (folder / "study.yaml").write_text(STUDY)
-    with pytest.MonkeyPatch.context() as patch, spanwise.connect():
+    with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("SPANWISE_WORKSPACE", str(folder / "workspace"))
         yield [spanwise.run("study.yaml", set=f"context={length}", parallel=1) for length in (8, 64)]

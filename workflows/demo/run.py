@@ -17,6 +17,7 @@ from spanwise.workflows.demo import inputs
 from spanwise.workflows.demo.config import DemoConfig
 from spanwise.workflows.demo.guide import Guide
 from spanwise.workflows.dispatch import run_command
+from spanwise.workflows.engine.embedded import variables
 from spanwise.workflows.registry import find_command
 from spanwise.workflows.study.plan import Step, Study
 from spanwise.workflows.study.steps import run_study
@@ -26,6 +27,7 @@ QUERY = """select dataset, method, tokens, round(100 * accuracy, 1) as percent,
     printf('%.1f to %.1f', 100 * ci_low, 100 * ci_high) as interval
 from lm_scores where run_id = '{}' order by dataset, accuracy"""
 
+_IN_PROCESS = "SPANWISE_IN_PROCESS_SECONDS"
 _EMBEDDED_BYTES = 50_000
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,9 @@ def demo(config: DemoConfig) -> Tour:
     inputs.write_inputs(folder, library)
     guide = Guide(workspace.root.uri)
     study = tour(config, library[: config.max_files], folder)
-    run = run_study(study, WorkflowConfig.parse(shared), parallel=1, after=guide.after)
+    # Every step is so small that a further process would take longer to import torch than to do its share.
+    with variables({_IN_PROCESS: os.environ.get(_IN_PROCESS, "inf")}):
+        run = run_study(study, WorkflowConfig.parse(shared | {"workers": 1}), parallel=1, after=guide.after)
     steps = run.summary_as(StudySummary).steps
     if not run.ok:
         raise SpanwiseError(next(f"{step['step']}: {step['error']}" for step in steps if step["error"]))
@@ -74,7 +78,7 @@ def tour(config: DemoConfig, corpus: list[Path], folder: Location) -> Study:
         return Step(name, command, {key: str(v) if isinstance(v, Location) else v for key, v in values.items()})
 
     small = {"layers": 2, "tokens": 8192, "window": 128, "epochs": 6, "checkpoint_every": 1000}
-    attributed = {"methods": "attnlrp", "positions": 5, "context_length": 32}
+    attributed = {"methods": "attnlrp", "positions": 10, "context_length": 32}
     style = {"parts": 3, "tokens": 512, "window": 128, "features": "twiker,gradient,pos,embedding,delta"}
     listening = {"responses": folder / "simulated-brain", "words": folder / "words", "test": inputs.STORIES[-1]}
     listening |= {"features": "rate,embedding,induction", "dimensions": 20, "components": 10, "weightings": 3}

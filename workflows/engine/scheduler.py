@@ -60,12 +60,13 @@ class Scheduler:
         connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         if connected or self._address or os.environ.get("RAY_ADDRESS"):
             return False
-        if seconds > _in_process_limit() or needs.gpus or (self._workers or 1) > pa.cpu_count():
+        if seconds > in_process_limit() or needs.gpus or (self._workers or 1) > pa.cpu_count():
             return False
         return math.isfinite(seconds) or not _has_gpu()  # Only Ray shares GPUs out, or hides them.
 
 
-def _in_process_limit() -> float:
+def in_process_limit() -> float:
+    """Return the most CPU seconds that a stage may take without Ray."""
     setting = os.environ.get("SPANWISE_IN_PROCESS_SECONDS", _IN_PROCESS_SECONDS)
     try:
         return float(setting)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import sys
 import tempfile
@@ -25,6 +26,7 @@ from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.result import Run
+from spanwise.workflows.engine.scheduler import in_process_limit
 from spanwise.workflows.study.plan import Step, Study
 from spanwise.workflows.study.tables import STUDY_STEPS, StudySummary
 
@@ -137,7 +139,9 @@ def run_study(study: Study, config: WorkflowConfig, parallel: int, after: Callba
 
 def _run_study(study: Study, parallel: int, after: Callback | None, job: Job, config: WorkflowConfig) -> StudySummary:
     job.start(study.name)
-    address = job.cluster().address
+    # Once Ray is connected, every unit goes to it.
+    stays_in_process = parallel == 1 and not config.address and math.isinf(in_process_limit())
+    address = "" if stays_in_process else job.cluster().address
     with job.clock.stage("steps"):
         outcomes = run_steps(study, shared_settings(config, job.workspace), address, parallel, after)
     rows: list[Row] = []
