@@ -15,20 +15,20 @@ PROMPT = "def read_config(path):\n    try:\n        return load(path)\n    excep
 
 # Each step's seconds on two cores, which only the estimate of the time left rests on.
 _USUAL_SECONDS = {
-    "index": 15,
-    "trace": 2,
-    "audit": 4,
-    "ngrams": 3,
-    "distill": 60,
-    "embed": 25,
-    "evaluate": 15,
-    "generate": 20,
-    "agreement": 15,
+    "index": 4,
+    "trace": 1,
+    "audit": 1,
+    "ngrams": 2,
+    "distill": 38,
+    "embed": 5,
+    "evaluate": 6,
+    "generate": 8,
+    "agreement": 13,
     "finetune": 40,
-    "style": 40,
-    "concepts": 20,
-    "detect": 5,
-    "encode": 15,
+    "style": 52,
+    "concepts": 7,
+    "detect": 1,
+    "encode": 3,
 }
 
 
