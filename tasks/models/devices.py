@@ -30,6 +30,13 @@ def device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
+def prefers_onednn() -> bool:
+    """Return whether oneDNN can use AVX-512 here. MKL, to which torch gives products, does not on AMD's processors."""
+    import torch
+
+    return bool(torch.backends.mkldnn.is_available()) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def as_inputs(network: Any, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Return `tensors` on a network's device, with those that are floats in its precision."""
     weight = next(network.parameters())

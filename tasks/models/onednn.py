@@ -1,8 +1,4 @@
-"""Frozen float32 linear layers through oneDNN.
-
-Torch gives such products to MKL, which does not use AVX-512 on AMD's processors. oneDNN, which torch also carries,
-does, and is then twice as fast.
-"""
+"""Frozen float32 linear layers through oneDNN, which on AMD's processors is twice as fast as MKL."""
 
 from functools import partial
 from typing import Any
@@ -12,13 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
+from spanwise.tasks.models.devices import prefers_onednn
+
 # With a smaller matrix, changing the input's layout costs more than it saves.
 _LEAST_WEIGHTS = 2**16
 
 
 def use_onednn(network: nn.Module) -> None:
     """Change a frozen model's large layers in place, if they are float32 and on a CPU with AVX-512."""
-    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() != "AVX512":
+    if not prefers_onednn():
         return
     for layer in (module for module in network.modules() if type(module) in (nn.Linear, Conv1D)):
         weight = layer.weight

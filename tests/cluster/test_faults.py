@@ -25,6 +25,7 @@ STAGES = {
     "held-out": "score",
     "copied": "trace",
     "leaks": "scan",
+    "common": "bound",
     "drafts": "generate",
     "attribution": "attribute",
     "tuned": "train",

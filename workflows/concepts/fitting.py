@@ -21,10 +21,10 @@ from spanwise.tasks.concepts.inference import scoring
 from spanwise.tasks.rows import Row, batches
 from spanwise.workflows.concepts import DETECTOR
 from spanwise.workflows.concepts.data import Embedding
-from spanwise.workflows.concepts.rounds import Preparation, compute_in_rounds
 from spanwise.workflows.concepts.tables import CONCEPT_PREDICTIONS, SUPERACTIVATORS
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.needs import Needs
+from spanwise.workflows.engine.rounds import Preparation, compute_in_rounds
 from spanwise.workflows.engine.units import Unit
 
 

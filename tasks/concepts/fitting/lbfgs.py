@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spanwise.tasks.concepts.fitting.rounds import Rounds
+from spanwise.tasks.rounds import Rounds
 
 # (points (size, some), those columns' numbers) -> (losses (some,), gradients (size, some))
 Objective = Callable[[Tensor, Tensor], Rounds[tuple[Tensor, Tensor]]]

@@ -12,8 +12,8 @@ from torch.nn import functional
 from spanwise.tasks.concepts.datasets.stream import Block
 from spanwise.tasks.concepts.fitting.lbfgs import Solution, minimise
 from spanwise.tasks.concepts.fitting.probe import Scaling
-from spanwise.tasks.concepts.fitting.rounds import Rounds
 from spanwise.tasks.models.devices import device
+from spanwise.tasks.rounds import Rounds
 
 # A sample's score in multiple-instance learning is logsumexp(4 s) / 4: its highest, shared with any close behind.
 _SHARPNESS = 4.0

@@ -12,10 +12,10 @@ from spanwise.tasks.concepts.datasets.stream import Stream
 from spanwise.tasks.concepts.fitting.probe import Probe, write_probes
 from spanwise.tasks.concepts.fitting.recipe import POOLED_DETECTORS, Choice, Choices, Recipe, best_layers, probe_name
 from spanwise.tasks.concepts.fitting.reductions import reduce_scores, reduction_of, states_for
-from spanwise.tasks.concepts.fitting.rounds import Rounds, run_in_process
 from spanwise.tasks.concepts.fitting.thresholds import Scores, conformal_threshold, f1_at, sweep, tail_thresholds
 from spanwise.tasks.concepts.fitting.vectors import Candidates, vector_rounds
 from spanwise.tasks.models.devices import device
+from spanwise.tasks.rounds import Rounds, run_in_process
 from spanwise.tasks.rows import grouped_by
 
 _SCORES_AT_ONCE = 1 << 23

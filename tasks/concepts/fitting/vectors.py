@@ -15,9 +15,9 @@ from spanwise.tasks.concepts.fitting.lbfgs import Solution
 from spanwise.tasks.concepts.fitting.logistic import Axes, Regression, cluster_loss, sample_loss, token_loss
 from spanwise.tasks.concepts.fitting.probe import Probe, Scaling
 from spanwise.tasks.concepts.fitting.recipe import Fault, Recipe
-from spanwise.tasks.concepts.fitting.rounds import Rounds, run_in_process
 from spanwise.tasks.concepts.fitting.sae import load_sae
 from spanwise.tasks.models.devices import device
+from spanwise.tasks.rounds import Rounds, run_in_process
 
 # Clusters, and their separators, are fitted on this many tokens each, drawn at random. FAISS asks for 39 or more.
 _TOKENS_FOR_A_CLUSTER = 40

@@ -3,13 +3,13 @@
 import base64
 import io
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import jinja2
 
 from spanwise.storage.readers.concepts.images import as_rgb
 from spanwise.tasks.rows import Row, Rows
+from spanwise.tasks.stretches import stretches
 
 _LONGEST_SIDE = 480  # In pixels.
 _TEMPLATE = """
@@ -52,12 +52,7 @@ class Highlights:
 
 
 def _stretches(text: str, spans: Rows) -> list[tuple[str, list[str]]]:
-    """Cut a text wherever a span starts or ends. Each stretch has the concepts of those over it."""
-    cuts = sorted({0, len(text), *(span[end] for span in spans for end in ("char_start", "char_end"))})
-    return [
-        (text[start:end], [span["concept"] for span in spans if span["char_start"] <= start < span["char_end"]])
-        for start, end in pairwise(cuts)
-    ]
+    return stretches(text, [(span["char_start"], span["char_end"], span["concept"]) for span in spans])
 
 
 def _address(image: Any) -> str:

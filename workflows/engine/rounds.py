@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from spanwise.storage.keys import UnitKey
 from spanwise.storage.workspace.commits import Attempt, Output, UnitStore
-from spanwise.tasks.concepts.fitting.rounds import Rounds
+from spanwise.tasks.rounds import Rounds
 from spanwise.workflows.engine.executors import Call
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.needs import Needs
