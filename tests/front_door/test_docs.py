@@ -62,7 +62,7 @@ def test_every_example_runs(pages, workspace, tiny_teacher, tmp_path, monkeypatc
         if arguments[0] == "distill":
             arguments += ["--teacher", str(tiny_teacher), "--layers", "1", "--tokens", "1k", "--steps", "2"]
         if arguments[0] in ("finetune", "style"):
-            arguments += ["--model", str(tiny_teacher), "--steps", "2"]
+            arguments += ["--model", str(tiny_teacher), "--steps", "4"]
         if "chats.jsonl" in arguments:  # The small model has no template.
             arguments += ["--chat-template", "none"]
         if arguments[0] in ("concepts", "encode"):
