@@ -174,4 +174,8 @@ def test_every_question_gets_the_same_answer_from_the_nodes(lab, words, tmp_path
     texts = write_jsonl(tmp_path / "texts.jsonl", random_documents(1, 3, 80))
     traced = command_json("trace", texts, "--index", "a", "--rare", "--min-length", 3, *here, **own)
     assert len(results("s3://lab/questions", traced["run_id"])["trace_documents"]) > 0
-    assert not list(tmp_path.glob("cache/files/*"))
+    # The driver has fetched the list of n-grams, and no file of a shard.
+    fetched = {file.read_bytes() for file in tmp_path.glob("cache/files/*")}
+    shards = Location.parse("s3://lab/questions/artifacts/index/a/parts").files_below()
+    stored = {entry.location.read_bytes() for entry in shards}
+    assert (len(fetched), len(stored) > 5, fetched & stored) == (1, True, set())
