@@ -122,8 +122,15 @@ class Stream:
 
     def __iter__(self) -> Iterator[Block]:
         """A stream of about one group keeps its files mapped from pass to pass, but never its widened states."""
-        is_small = self.tokens * self.width <= 2 * VALUES_IN_A_GROUP
-        return map(replace, self._kept) if is_small else self._blocks()
+        return map(replace, self._kept) if self._held_values <= 2 * VALUES_IN_A_GROUP else self._blocks()
+
+    @cached_property
+    def _held_values(self) -> int:
+        """How many values its blocks hold on to. A file is mapped whole, with the tokens of the other splits."""
+        if self.pooled:
+            return self.samples * self.width
+        name = activations.directions_file(self.layer)
+        return sum(int(part.shards[self.layer].files[name]["size"]) // 2 for part in self.parts)
 
     @cached_property
     def _kept(self) -> list[Block]:
@@ -203,7 +210,11 @@ class Stream:
             return means, np.ones(len(means), np.float32), np.arange(len(means)), np.ones(len(means), np.int64)
         shard = part.shards[self.layer]
         directions = map_array(shard.local(activations.directions_file(self.layer)))
-        return directions, map_array(shard.local(activations.norms_file(self.layer))), *self._rows(part)
+        norms = map_array(shard.local(activations.norms_file(self.layer)))
+        rows, lengths = self._rows(part)
+        if self.pooled:  # Copies of so few rows let the files go.
+            return directions[rows], norms[rows], np.arange(len(rows)), lengths
+        return directions, norms, rows, lengths
 
     def _rows(self, part: Part) -> tuple[Ints, Ints]:
         """Return the part's rows in its shard's files, and how many each of its samples has."""

@@ -5,6 +5,7 @@ import pickle
 from itertools import product
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given, settings
@@ -15,7 +16,7 @@ from sklearn.metrics import average_precision_score, f1_score
 
 from spanwise import InputError
 from spanwise.storage.readers.concepts.sample import Sample
-from spanwise.tasks.concepts.datasets import half_products, stream
+from spanwise.tasks.concepts.datasets import half_products, labels, stream
 from spanwise.tasks.concepts.datasets.labels import Concept
 from spanwise.tasks.concepts.datasets.splitting import assign_splits
 from spanwise.tasks.concepts.datasets.stream import Stream
@@ -324,3 +325,19 @@ def test_the_gpus_kmeans_follows_faiss_from_its_start(monkeypatch):
         start = kmeans.kmeans(points, 7, 0)[0]
     assert not torch.allclose(start, expected[0], atol=0.1)
     torch.testing.assert_close(kmeans.lloyd(points, start), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_few_samples_of_a_large_shard_do_not_keep_it_mapped(pooled, tmp_path, monkeypatch):
+    states = np.random.default_rng(0).normal(size=(1000, WIDTH))
+    whole, _ = stored_part(tmp_path, states, np.zeros((1000, 2)), [10] * 100)
+    few = attempt_in(tmp_path, "few")
+    few.write_array(labels.MEMBERS, np.array([3, 50]))
+    few.write_array(labels.SAMPLES, np.zeros((2, 2), np.int8))
+    few.write_array(labels.TOKENS, np.zeros((20, 2), np.int8))
+    monkeypatch.setattr(stream, "VALUES_IN_A_GROUP", 100 * WIDTH)
+    read = Stream([labels.Part(whole.shards, few.commit(labels.LabelsSummary(2, 20, 0)))], 1, pooled)
+    expected = states.reshape(100, 10, WIDTH)[[3, 50]]
+    expected = expected.mean(axis=1) if pooled else expected.reshape(20, WIDTH)
+    assert np.allclose(torch.cat([block.states.cpu() for block in read]), expected, atol=0.01)
+    assert not [each for each in psutil.Process().memory_maps() if each.path.startswith(str(tmp_path))]
