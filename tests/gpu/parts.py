@@ -229,7 +229,7 @@ def concept_fitting(setup):
     from spanwise.tasks.concepts.fitting.kmeans import lloyd
     from spanwise.tasks.concepts.fitting.recipe import Recipe
     from spanwise.tasks.concepts.fitting.selection import fit_layer
-    from spanwise.tasks.concepts.fitting.vectors import fit_vectors
+    from tests.support.fitting import fit_vectors
     from tests.support.planted import stored_part
 
     random = np.random.default_rng(0)

@@ -55,14 +55,8 @@ class _Moments:
         return self.sums[concepts].T / inside - (self.sums[-1] - self.sums[concepts]).T / outside
 
 
-def fit_vectors(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Candidates:
-    """Return the vectors of one kind that the concepts may choose from, fitted in this process."""
-    candidates = run_in_process(vector_rounds(train, concepts, recipe))
-    return replace(candidates, probe=candidates.probe.to(device()))
-
-
 def vector_rounds(train: Stream, concepts: Sequence[Concept], recipe: Recipe) -> Rounds[Candidates]:
-    """Like `fit_vectors`, with each pass over the states as a round. The probe is on the CPU."""
+    """Return the vectors that the concepts may choose from, on the CPU. Each pass over the states is a round."""
     if recipe.sae and recipe.vector == "sae":
         return Candidates(load_sae(recipe.sae).to("cpu"), None)
     groups = train.groups()

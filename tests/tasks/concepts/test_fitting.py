@@ -24,9 +24,9 @@ from spanwise.tasks.concepts.fitting import kmeans, lbfgs, selection, thresholds
 from spanwise.tasks.concepts.fitting.probe import read_probes, write_probes
 from spanwise.tasks.concepts.fitting.recipe import SPARSITIES, Choice, Recipe, best_layers
 from spanwise.tasks.concepts.fitting.sae import find_sae, load_sae
-from spanwise.tasks.concepts.fitting.vectors import fit_vectors
 from spanwise.tasks.concepts.inference.metrics import Verdicts
 from spanwise.workflows.concepts.doubts import of_faults
+from tests.support.fitting import fit_vectors
 from tests.support.planted import attempt_in, stored_part
 
 WIDTH = 24
