@@ -2,8 +2,9 @@
 
 import base64
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from spanwise.storage.filesystem.location import Location
@@ -28,12 +29,16 @@ class FirstRows:
 
 
 class Section:
-    """Each part is read when it is first asked for. rows: how many of each table."""
+    """Each part is read when it is first asked for. rows: how many of each table.
 
-    def __init__(self, run: StoredRun, rows: int = 0) -> None:
+    files: lists a table's files. A study's steps share its own, so that each folder is listed once.
+    """
+
+    def __init__(self, run: StoredRun, rows: int = 0, files: Callable[[Table], list[Location]] | None = None) -> None:
         self.run = run.record
         self._stored = run
         self._rows = rows
+        self._files = files or cache(partial(table_files, run.results.workspace))
         self._spec = all_commands().get(run.record.workflow)  # Its package may have been uninstalled.
         self.subject = (self._spec and self._spec.subject) or run.record.workflow
 
@@ -50,7 +55,7 @@ class Section:
         steps = self._stored.rows("select step_run_id from study_steps where step_run_id is not null")
         results = self._stored.results
         records = (record for row in steps for record in read_runs(results, row["step_run_id"]))
-        return [Section(StoredRun(results, record), self._rows) for record in records]
+        return [Section(StoredRun(results, record), self._rows, self._files) for record in records]
 
     @cached_property
     def unstarted(self) -> list[dict[str, Any]]:
@@ -76,14 +81,11 @@ class Section:
     @cached_property
     def tables(self) -> list[FirstRows]:
         """Those in which it has rows, from its headline table to the ones that every run has."""
-        results = self._stored.results
         headline = self._spec.headline if self._spec else None
         filled = [
             table
-            for table in results.tables
-            if any(
-                file.name.startswith(self.run.run_id) for file in table_files(results.workspace, table, self.run.run_id)
-            )
+            for table in self._stored.results.tables
+            if any(file.name.startswith(f"{self.run.run_id}.") for file in self._files(table))
         ]
         filled.sort(key=lambda each: (each is not headline, each in (TIMINGS, INPUT_FILES), each in SHARED_TABLES))
         return [excerpt for excerpt in map(self._excerpt, filled) if excerpt.count]
