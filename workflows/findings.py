@@ -48,13 +48,13 @@ def outcome_of(low: float | None, high: float | None, baseline: float = 0, *, lo
     return "better" if (low > baseline) != lower_is_better else "worse"
 
 
-def with_interval(value: float | None, low: float | None, high: float | None, form: str = ".3f") -> str:
-    """Return a value with its interval in brackets, if it has one."""
+def with_interval(value: float | None, low: float | None, high: float | None, form: str = ".3f", unit: str = "") -> str:
+    """Return a value and its `unit`, with its interval in brackets, if it has one."""
     if value is None:
         return "undefined"
-    return f"{value:{form}}" + (
-        "" if low is None or high is None or low == high else f" ({low:{form}} to {high:{form}})"
-    )
+    if low is None or high is None or low == high:
+        return f"{value:{form}}{unit}"
+    return f"{value:{form}}{unit} ({low:{form}} to {high:{form}})"
 
 
 def estimate(row: Any, column: str, form: str = ".3f") -> str:

@@ -80,6 +80,7 @@ def test_a_finding_has_the_rows_own_figures_and_the_terminal_gives_it_too(studie
     ours, theirs = (correct(studies[1], method) for method in ("gim", "infinigram"))
     assert long.answer.startswith(f"In {ours.mean():.1%} (")
     assert f"of {len(ours):,} tokens, against {theirs.mean():.1%} for Infini-gram" in long.answer
+    assert f"Infini-gram: {100 * (ours.mean() - theirs.mean()):+.1f} points (+" in long.answer
     assert (short.outcome != "better", long.verdict) == (True, "Beats Infini-gram.")
     cli.main(["run", "study.yaml", "--parallel", "1"], standalone_mode=False)
     assert f"[scores] {long}" in capsys.readouterr().out

@@ -41,12 +41,14 @@ def findings(run: StoredRun) -> Iterator[Finding]:
     for method, other in (pairs or {scores[-1]["method"]: None}).items():
         blocks = run.rows(_BLOCKS, method=method, baseline=other, length=length, threshold=threshold, block=block)
         tokens, ours, theirs = np.array([list(row.values()) for row in blocks], float).T
-        estimates = ratio_intervals(np.stack([ours, theirs, ours - theirs], 1), np.stack([tokens] * 3, 1), seed=0)
+        estimates = ratio_intervals(
+            np.stack([ours, theirs, 100 * (ours - theirs)], 1), np.stack([tokens] * 3, 1), seed=0
+        )
         accuracy, (their_accuracy, *_), (difference, low, high) = map(estimates.at, range(3))
         question = f"How often does {_NAMES[method]} predict the next token?"
         answer = f"In {with_interval(*accuracy, '.1%')} of {counted(int(tokens.sum()), 'token')}"
         if other:
-            gain = with_interval(difference, low, high, "+.1%").replace("%", "").replace(" (", " points (")
+            gain = with_interval(difference, low, high, "+.1f", " points")
             answer += f", against {their_accuracy:.1%} for {_NAMES[other]}: {gain}."
             yield Finding(question, answer, _NAMES[other], outcome_of(low, high))
         else:
