@@ -18,6 +18,7 @@ from spanwise.workflows.demo.config import DemoConfig
 from spanwise.workflows.demo.guide import Guide
 from spanwise.workflows.dispatch import run_command
 from spanwise.workflows.engine.embedded import variables
+from spanwise.workflows.engine.scheduler import IN_PROCESS_VARIABLE
 from spanwise.workflows.registry import find_command
 from spanwise.workflows.study.plan import Step, Study
 from spanwise.workflows.study.steps import run_study
@@ -27,7 +28,6 @@ QUERY = """select dataset, method, tokens, round(100 * accuracy, 1) as percent,
     printf('%.1f to %.1f', 100 * ci_low, 100 * ci_high) as interval
 from lm_scores where run_id = '{}' order by dataset, accuracy"""
 
-_IN_PROCESS = "SPANWISE_IN_PROCESS_SECONDS"
 _EMBEDDED_BYTES = 50_000
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def demo(config: DemoConfig) -> Tour:
     guide = Guide(workspace.root.uri)
     study = tour(config, library[: config.max_files], folder)
     # Every step is so small that a further process would take longer to import torch than to do its share.
-    with variables({_IN_PROCESS: os.environ.get(_IN_PROCESS, "inf")}):
+    with variables({IN_PROCESS_VARIABLE: os.environ.get(IN_PROCESS_VARIABLE, "inf")}):
         run = run_study(study, WorkflowConfig.parse(shared | {"workers": 1}), parallel=1, after=guide.after)
     steps = run.summary_as(StudySummary).steps
     if not run.ok:

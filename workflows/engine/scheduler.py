@@ -18,6 +18,7 @@ from spanwise.workflows.engine.executors import Call, Executor, InProcess, RayAc
 from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
 
+IN_PROCESS_VARIABLE = "SPANWISE_IN_PROCESS_SECONDS"
 # Starting Ray and its workers takes about ten seconds, which two cores win back on twenty seconds of work.
 _IN_PROCESS_SECONDS = 20
 _WARMED_WORKERS = 8
@@ -67,11 +68,11 @@ class Scheduler:
 
 def in_process_limit() -> float:
     """Return the most CPU seconds that a stage may take without Ray."""
-    setting = os.environ.get("SPANWISE_IN_PROCESS_SECONDS", _IN_PROCESS_SECONDS)
+    setting = os.environ.get(IN_PROCESS_VARIABLE, _IN_PROCESS_SECONDS)
     try:
         return float(setting)
     except ValueError:
-        raise InputError(f"SPANWISE_IN_PROCESS_SECONDS is {setting!r}.\nSet it to a number, or to inf.") from None
+        raise InputError(f"{IN_PROCESS_VARIABLE} is {setting!r}.\nSet it to a number, or to inf.") from None
 
 
 def _has_gpu() -> bool:

@@ -7,6 +7,8 @@ from spanwise.workflows.spec import Pairing, Workflow
 
 ADAPTER = ArtifactKind("adapter")
 
+_GROUPS = ["task", "variant", *SWEPT_COLUMNS]
+
 SPEC = Workflow(
     "finetune",
     FinetuneConfig,
@@ -16,22 +18,8 @@ SPEC = Workflow(
     findings="findings:findings",
     figures=["differences", "loss"],
     pairings=[
-        Pairing(
-            "share right",
-            FINETUNE_PREDICTIONS,
-            "correct",
-            ["example", "text"],
-            ["task", "variant", *SWEPT_COLUMNS],
-            SWEPT_COLUMNS,
-        ),
-        Pairing(
-            "loss a token",
-            FINETUNE_PREDICTIONS,
-            "loss / tokens",
-            ["example", "text"],
-            ["task", "variant", *SWEPT_COLUMNS],
-            SWEPT_COLUMNS,
-        ),
+        Pairing(measure, FINETUNE_PREDICTIONS, value, ["example", "text"], _GROUPS, SWEPT_COLUMNS)
+        for measure, value in {"share right": "correct", "loss a token": "loss / tokens"}.items()
     ],
     tables=[FINETUNE_SCORES, FINETUNE_PREDICTIONS, FINETUNE_COMPARISON],
     headline=FINETUNE_COMPARISON,

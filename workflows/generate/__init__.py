@@ -6,6 +6,8 @@ from spanwise.workflows.generate.tables import DRAFT_SPANS, GENERATION_SCORES, G
 from spanwise.workflows.index import INDEX
 from spanwise.workflows.spec import Pairing, Reference, Workflow
 
+_SPEEDS = {"tokens a pass": "tokens / forward_passes", "tokens a second": "tokens / seconds"}
+
 SPEC = Workflow(
     "generate",
     GenerateConfig,
@@ -15,22 +17,8 @@ SPEC = Workflow(
     findings="findings:findings",
     figures=["speed-up"],
     pairings=[
-        Pairing(
-            "tokens a pass",
-            GENERATIONS,
-            "tokens / forward_passes",
-            ["prompt_id"],
-            ["dataset", "draft", "lookup_tokens"],
-            ["lookup_tokens"],
-        ),
-        Pairing(
-            "tokens a second",
-            GENERATIONS,
-            "tokens / seconds",
-            ["prompt_id"],
-            ["dataset", "draft", "lookup_tokens"],
-            ["lookup_tokens"],
-        ),
+        Pairing(measure, GENERATIONS, value, ["prompt_id"], ["dataset", "draft", "lookup_tokens"], ["lookup_tokens"])
+        for measure, value in _SPEEDS.items()
     ],
     tables=[GENERATIONS, GENERATION_SCORES, DRAFT_SPANS],
     headline=GENERATION_SCORES,
