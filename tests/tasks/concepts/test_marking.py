@@ -106,6 +106,15 @@ def test_clean_documents_of_any_length_fire_at_about_the_stated_rate(times, tail
     assert rate == pytest.approx(0.05, abs=0.015 if times == 100 else 0.002)
 
 
+@pytest.mark.parametrize(("times", "expected"), [(1, 0.05), (10, 0.05), (100, 0.083)])
+def test_an_exponential_tail_fires_too_often_only_far_beyond_the_calibration_scores(times, expected):
+    from scipy import stats
+
+    calibrations = np.sort(stats.expon.rvs(size=(400, 800), random_state=0))
+    thresholds = [Negatives(scores, 20).threshold(0.05, 20 * times) for scores in calibrations]
+    assert np.mean(1 - stats.expon.cdf(thresholds) ** times) == pytest.approx(expected, abs=0.002)
+
+
 def test_a_p_value_crosses_alpha_at_the_threshold_which_for_one_sample_is_conformal():
     negatives = Negatives(np.sort(np.random.default_rng(0).normal(size=300)), 20)
     assert negatives.threshold(0.2, 20) == negatives.threshold(0.2, 3) == conformal_threshold(negatives.scores, 0.2)
