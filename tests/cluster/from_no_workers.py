@@ -13,12 +13,12 @@ import spanwise
 from spanwise.workflows.engine.executors import RayActors, RayTasks, results_in_order
 from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
-from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_types
+from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_history, nodes_up
 from tests.support.processes import command, wait_until
 
 
-def study(cluster, file, workspace, variables):
-    seen = {"before": node_types(alive=False)}
+def study(cluster, started, file, workspace, variables):
+    seen = {"before": started()}
     done = command(
         "submit",
         "--address",
@@ -32,19 +32,19 @@ def study(cluster, file, workspace, variables):
         timeout=900,
         **variables,
     )
-    seen |= {"log": done.stderr, "result": json.loads(done.stdout), "started": node_types(alive=False)}
-    wait_until(lambda: not node_types(alive=True), 120)
+    seen |= {"log": done.stderr, "result": json.loads(done.stdout), "started": started()}
+    wait_until(lambda: not nodes_up(), 120)
     return seen
 
 
-def limits(cluster, folder, workspace, variables):
+def limits(cluster, started, folder, workspace, variables):
     seen = {"empty": json.loads(command("doctor", "--address", ADDRESS, "--json", cwd=folder, **variables).stdout)}
     for name, reservation, workers in [("large", Reservation(gpus=2), 1), ("many", Reservation(gpus=1), 3)]:
         try:
             cluster.require(reservation, workers)
         except spanwise.InputError as error:
             seen[name] = str(error)
-    seen["refused"] = node_types(alive=False)
+    seen["refused"] = started()
 
     def meet(kind, needs, count):
         """Each call ends only once all have begun, which takes more nodes than there are."""
@@ -60,7 +60,7 @@ def limits(cluster, folder, workspace, variables):
         results_in_order(
             kind(cluster, reserve(cluster, needs, count)), "meet", [partial(arrive, n) for n in range(count)]
         )
-        return node_types(alive=False)
+        return started()
 
     seen["tasks"] = meet(RayTasks, Needs(memory=1 << 20), 3)
     seen["beyond"] = [cluster.could_fit(Reservation(memory=1 << 20), 5) for _ in range(3)]
@@ -75,5 +75,5 @@ if __name__ == "__main__":
     scenario, *arguments = sys.argv[1:]
     with autoscaling_cluster(idle_seconds=20):
         of_ray = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
-        with spanwise.connect(ADDRESS) as connected:
-            print(json.dumps({"study": study, "limits": limits}[scenario](connected, *arguments, of_ray)))
+        with spanwise.connect(ADDRESS) as connected, node_history() as started:
+            print(json.dumps({"study": study, "limits": limits}[scenario](connected, started, *arguments, of_ray)))

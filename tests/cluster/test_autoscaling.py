@@ -34,7 +34,7 @@ def test_a_submitted_study_brings_up_the_nodes_that_it_needs_and_lets_them_go(to
 
     assert seen["before"] == []
     assert set(seen["started"]) == {"cpu", "gpu"}
-    assert "Waiting for nodes with 1 CPUs" in seen["log"]
+    assert "Asked the autoscaler for room for 1 CPUs" in seen["log"]
     assert "(raylet)" not in seen["log"]
     assert [step["status"] for step in seen["result"]["steps"]] == ["finished"] * 3
     for step in seen["result"]["steps"]:
@@ -51,8 +51,7 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert seen["refused"] == []
     assert seen["tasks"] == ["cpu", "cpu"]
     assert seen["beyond"] == [False] * 3  # One question must not spoil the answer to the next.
-    # The CPU nodes are idle by now, and Ray forgets the resources of one that the autoscaler has let go.
-    assert seen["actors"] in [["cpu"] * left + ["gpu", "gpu"] for left in (0, 1, 2)]
+    assert seen["actors"] == ["cpu", "cpu", "gpu", "gpu"]
 
     def troubles(diagnosis):
         """The autoscaler may let an idle node go while it is checked."""

@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -74,9 +75,31 @@ def autoscaling_cluster(idle_seconds):
         yield folder
 
 
-def node_types(*, alive):
-    """Return the type of each worker node that is up, or that has ever been."""
+def nodes_up():
+    """Return the type of each worker node that is up, by its id."""
     import ray
 
-    nodes = [node for node in ray.nodes() if node["Resources"].get("CPU") and (node["Alive"] or not alive)]
-    return sorted("gpu" if node["Resources"].get("GPU") else "cpu" for node in nodes)
+    resources = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return {node: "gpu" if has.get("GPU") else "cpu" for node, has in resources.items() if has.get("CPU")}
+
+
+@contextmanager
+def node_history():
+    """Yield a function that gives the type of each worker node that has been up since.
+
+    Ray forgets the resources of a node that the autoscaler has let go, so they are noted while it is up.
+    """
+    seen = {}
+    ended = threading.Event()
+
+    def note():
+        while not ended.wait(1):
+            seen.update(nodes_up())
+
+    watcher = threading.Thread(target=note)
+    watcher.start()
+    try:
+        yield lambda: sorted((seen | nodes_up()).values())
+    finally:
+        ended.set()
+        watcher.join()

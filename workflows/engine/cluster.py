@@ -100,6 +100,8 @@ class Cluster:
                 break
             if answer is Answer.NOT_YET and answers[answer] == 1:
                 log.info("Waiting to see what the new nodes have: %s.", describe_launches())
+        if answers:  # The question itself starts nodes, and they may be up before any work has to wait for them.
+            log.info("Asked the autoscaler for room for %s.", reservation.describe(workers))
         return True
 
     def gpus_for(self, wanted: float | None) -> float:
