@@ -71,6 +71,11 @@ def wait_until(condition, seconds=600):
     return value
 
 
+def wait_until_ended(processes):
+    """Ray's processes end by themselves a minute after they lose their head, so a longer wait would hide a leak."""
+    wait_until(lambda: not alive(processes), 40)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

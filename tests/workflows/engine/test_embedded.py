@@ -12,7 +12,16 @@ import pytest
 
 import spanwise
 from tests.support.corpora import random_documents, write_jsonl
-from tests.support.processes import LOOPBACK_ONLY, alive, can_isolate, command_json, environment, start, wait_until
+from tests.support.processes import (
+    LOOPBACK_ONLY,
+    alive,
+    can_isolate,
+    command_json,
+    environment,
+    start,
+    wait_until,
+    wait_until_ended,
+)
 
 # Ray is imported first, as it may be in a user's program.
 PROGRAM = """
@@ -123,7 +132,7 @@ def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, mo
     _, errors = driver.communicate(timeout=120)
     assert (driver.returncode, errors.strip().splitlines()[-1][:18]) == (1, "error: interrupted"), errors
     assert "Traceback" not in errors
-    wait_until(lambda: not alive(family), 5)
+    wait_until_ended(family)
     assert not folder.exists()
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["interrupted"]
 
