@@ -10,9 +10,15 @@ from functools import partial
 from pathlib import Path
 
 import spanwise
+from spanwise.storage.keys import UnitKey
+from spanwise.tasks.models.training import TrainingSummary
+from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.engine.executors import RayActors, RayTasks, results_in_order
+from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
+from spanwise.workflows.engine.trainee import Training
+from spanwise.workflows.engine.training import train
 from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_history, nodes_up
 from tests.support.processes import command, wait_until
 
@@ -70,10 +76,42 @@ def limits(cluster, started, folder, workspace, variables):
     return seen
 
 
+def sweep(cluster, started, folder, workspace, variables):
+    """Run eight trainings that may share a pass, and note how many each pass had."""
+    sizes = Path(folder, "sizes")
+
+    class Idle:
+        steps = 1
+        done = 0
+
+        def step(self):
+            self.done += 1
+
+        def finish(self, attempt):
+            return TrainingSummary()
+
+    class Counting:
+        def has_room(self, trainees):
+            return True
+
+        def backward(self, trainees):
+            with sizes.open("a") as file:
+                print(len(trainees), file=file)
+
+    def run(job, _):
+        alike = {"steps": 1, "checkpoint_every": None, "group": "all", "team": lambda share: Counting()}
+        trainings = [Training(UnitKey(f"{number:024}"), lambda *_: Idle(), **alike) for number in range(8)]
+        train(job, trainings, job.workspace.units("train"), 1, Needs(gpus=1))
+
+    Job("test", WorkflowConfig(workspace=workspace)).run(run)
+    return {"started": started(), "sizes": list(map(int, sizes.read_text().split()))}
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
+    scenarios = {"study": study, "limits": limits, "sweep": sweep}
     scenario, *arguments = sys.argv[1:]
     with autoscaling_cluster(idle_seconds=20):
         of_ray = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         with spanwise.connect(ADDRESS) as connected, node_history() as started:
-            print(json.dumps({"study": study, "limits": limits}[scenario](connected, started, *arguments, of_ray)))
+            print(json.dumps(scenarios[scenario](connected, started, *arguments, of_ray)))

@@ -62,3 +62,12 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
 
     assert troubles(seen["empty"]) == {("cluster", "no worker is up, so none was checked")}
     assert troubles(seen["doctor"]) == {("GPUs", "Ray counts 1, but torch can use 0")}
+
+
+@pytest.mark.long
+def test_trainings_share_a_pass_once_the_autoscaler_can_add_no_more(tmp_path):
+    seen = observe("sweep", tmp_path, tmp_path / "workspace")
+
+    assert seen["started"] == ["gpu", "gpu"]
+    assert sum(seen["sizes"]) == 8
+    assert max(seen["sizes"]) == 4  # Half is left for the other node.

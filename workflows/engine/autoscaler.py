@@ -89,6 +89,15 @@ class Demand:
                 remove_placement_group(group)
         self._groups = pending + [placement_group(list(self._bundles)) for _ in range(count - len(pending))]
 
+    def refused(self) -> int:
+        """Return for how many of the groups the autoscaler has said that it cannot add room."""
+        if not self._groups:
+            return 0
+        answer = _status().autoscaling_state
+        listed = sum(_lists(answer.infeasible_gang_resource_requests, group) for group in self._groups)
+        # At its limit it adds nothing for the others either. They hold room that the work is about to take.
+        return len(self._groups) if listed and not _starting(answer) else listed
+
 
 @lru_cache(maxsize=1)
 def _is_autoscaling(_address: str, _node: str) -> bool:

@@ -91,7 +91,7 @@ class _Sweep:
                 while (status := result_of(self._dealer.status.remote())).waiting or self._lanes:
                     advance(status.steps_done - shown)
                     shown = status.steps_done
-                    lacking = self._start_lanes(status)
+                    lacking = self._start_lanes(status, demand.refused())
                     demand.set(min(lacking, MOST_ASKED_FOR) * is_autoscaling())
                     for ended in nodes.wait(self._lanes, 1):
                         self._end_lane(ended)
@@ -103,15 +103,18 @@ class _Sweep:
             self._cluster.cancel(list(self._lanes))
             ray.kill(self._dealer)
 
-    def _start_lanes(self, status: SweepStatus) -> int:
-        """Start the lanes that have work and room, and return how many more would have work."""
+    def _start_lanes(self, status: SweepStatus, refused: int) -> int:
+        """Start the lanes that have work and room, and return how many more would have work.
+
+        refused: for how many of those the autoscaler cannot add nodes.
+        """
         import ray
 
         wanted = status.waiting + len(status.lanes_at_work)
         wanted = min(wanted, self._job.config.workers or wanted)
         lanes = min(wanted, self._cluster.fitting(self._reservation) // self._workers)
         # Trainings that could have nodes of their own are left for those.
-        result_of(self._dealer.expect.remote(wanted if is_autoscaling() else lanes))
+        result_of(self._dealer.expect.remote(max(lanes, wanted - refused) if is_autoscaling() else lanes))
         # As tasks and not threads, so that Ctrl-C can end every one of them. What one has started ends with it.
         task = ray.remote(max_calls=1)(call_with_secrets)
         task = task.options(num_cpus=0, max_retries=0, runtime_env=self._cluster.runtime_env)
