@@ -8,14 +8,16 @@ from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError
+from spanwise.storage.readers.finetune.chats import Message, holds_messages, read_messages
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
-from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table
+from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table, is_called
 from spanwise.storage.readers.formats.values import checked_text, numbered
 from spanwise.storage.readers.summary import InputSummary
 
-_PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
+_PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES, "conversations")
+_CHATS = ("messages", "conversation", "conversations")
 # Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
 _WITH = {"instruction": ("instruction", "input", "context"), "question": ("context", "passage", "question")}
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -25,7 +27,7 @@ _LINE_END = re.compile(r"\r\n?|\n")
 class Prompt:
     dataset: str
     id: str  # The record's own, or else its number in the data set, from 1. One that comes again gets `#2`.
-    content: str | list[dict[str, str]]  # A text, or messages with a role and a content each.
+    content: str | list[Message]  # A text, or messages with a role and a content each.
     place: str
 
 
@@ -36,13 +38,14 @@ def read_prompts(
     id_column: str | None,
     tally: Tally,
     report: Callable[[InputSummary], None] = lambda _: None,
+    system_column: str | None = None,
 ) -> list[Prompt]:
     """Return the prompts in `files`, and `report` how each file was read."""
     prompts = []
     seen = defaultdict[str, Counter[str]](Counter)
     numbers = Counter[str]()
     for file in files:
-        summary, of_file = _read(file, encoding, column, id_column, tally)
+        summary, of_file = _read(file, encoding, column, id_column, system_column, tally)
         report(summary)
         for prompt in of_file:
             numbers[file.dataset] += 1
@@ -53,7 +56,7 @@ def read_prompts(
 
 
 def _read(
-    file: InputFile, encoding: str | None, column: str | None, id_column: str | None, tally: Tally
+    file: InputFile, encoding: str | None, column: str | None, id_column: str | None, system: str | None, tally: Tally
 ) -> tuple[InputSummary, list[Prompt]]:
     if file.suffix not in TABLE_SUFFIXES:
         lines = enumerate(_LINE_END.split(read_text(file, encoding)), 1)
@@ -62,15 +65,17 @@ def _read(
         return InputSummary.of([file], "line", len(prompts)), prompts
     table = read_table(file, encoding, tally)
     ids = table.find(("promptid", *ID_NAMES), id_column)
-    choices = [[table.named(column)]] if column else _guess_columns(table, ids)
-    prompts = table.convert(partial(_from_record, file, choices, ids))
-    return InputSummary.of([file], table.layout, len(prompts), prompt=next(iter(choices), None), id=ids), prompts
+    system = table.find([], system)
+    choices = [[table.named(column)]] if column else _guess_columns(table, ids, system)
+    prompts = table.convert(partial(_from_record, file, choices, ids, system))
+    first = next(iter(choices), None)
+    return InputSummary.of([file], table.layout, len(prompts), prompt=first, system=system, id=ids), prompts
 
 
-def _guess_columns(table: Table, ids: str | None) -> list[list[str]]:
+def _guess_columns(table: Table, *used: str | None) -> list[list[str]]:
     """Return the groups of columns that could each make a prompt, the likeliest first."""
     usual = [name for wanted in _PROMPTS if (name := table.find([wanted]))]
-    others = table.others(ids)
+    others = table.others(*used)
     if table.records and not usual and len(others) != 1:
         raise table.unclear("the prompt", "Name it with --text-column.")
     return [
@@ -79,21 +84,34 @@ def _guess_columns(table: Table, ids: str | None) -> list[list[str]]:
     ]
 
 
-def _from_record(file: InputFile, choices: Sequence[Sequence[str]], ids: str | None, record: Record) -> Prompt:
-    """choices: each is columns that make a prompt together. The first with any content counts."""
-    filled = ([value for column in columns if (value := record.value(column))] for columns in choices)
-    parts: list[Any] = next(filter(None, filled), [None])
-    if parts == [None] and any(record.fields.get(columns[0], 0) in (None, "") for columns in choices):
-        raise LeftOut("empty")
-    if all(isinstance(part, str) for part in parts):
-        return Prompt(file.dataset, record.cell(ids), checked_text("\n\n".join(parts)), record.place(file))
-    messages = parts if parts[1:] else parts[0]
-    if not isinstance(messages, list) or not all(map(_is_message, messages)):
-        raise ValueError(f"its {choices[0][0]} is neither a text nor a list of messages with a role and a content")
-    content = [{"role": message["role"], "content": checked_text(message["content"])} for message in messages]
-    if len(content) > 1 and content[-1]["role"] == "assistant":  # A reference answer, which a draft would copy.
-        content.pop()
+def _from_record(
+    file: InputFile, choices: Sequence[Sequence[str]], ids: str | None, system: str | None, record: Record
+) -> Prompt:
+    content = _content(record, choices)
+    if system and record.value(system) and (text := record.text(system).strip()):
+        messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        has_system = any(message["role"] == "system" for message in messages)
+        content = messages if has_system else [{"role": "system", "content": text}, *messages]
     return Prompt(file.dataset, record.cell(ids), content, record.place(file))
+
+
+def _content(record: Record, choices: Sequence[Sequence[str]]) -> str | list[Message]:
+    """choices: each is columns that make a prompt together. The first with any content counts."""
+    columns = next((each for each in choices if any(map(record.value, each))), choices[0])
+    parts: list[Any] = [value for column in columns if (value := record.value(column))] or [None]
+    if parts == [None] and any(record.fields.get(each[0], 0) in (None, "") for each in choices):
+        raise LeftOut("empty")
+    is_spelled_out = is_called(columns[0], _CHATS) and holds_messages(parts[0])
+    if all(isinstance(part, str) for part in parts) and not is_spelled_out:
+        return checked_text("\n\n".join(parts))
+    given = parts if parts[1:] else parts[0]
+    if isinstance(given, list) and all(map(_is_message, given)):  # Their roles stay, since a template may have its own.
+        messages = [{"role": message["role"], "content": checked_text(message["content"])} for message in given]
+    elif not (holds_messages(given) and (messages := read_messages(given, columns[0]))):
+        raise ValueError(f"its {columns[0]} is neither a text nor a list of messages with a role and a content")
+    if len(messages) > 1 and messages[-1]["role"] == "assistant":  # A reference answer, which a draft would copy.
+        messages.pop()
+    return messages
 
 
 def _is_message(message: object) -> bool:

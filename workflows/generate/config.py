@@ -41,6 +41,9 @@ class GenerateConfig(DeviceConfig):
     )
     no_chat: bool = Field(False, description="Continue each text as it is, with no chat template or adapter's prompt.")
     text_column: Text | None = Field(None, description="The column with the prompt. Default: found.")
+    system_column: Annotated[Text | None, ADDED] = Field(
+        None, description="A column with a system message, to put before each prompt."
+    )
     id_column: Text | None = Field(None, description="The column with each prompt's id. Default: id, or the like.")
     encoding: Encoding | None = Field(None, description=ENCODING)
     skip_bad_records: bool = Field(False, description="Leave out prompts that cannot be used, and count them.")
@@ -55,6 +58,8 @@ class GenerateConfig(DeviceConfig):
             raise ValueError("the draft assistant and --assistant go together.\nPass both, or neither.")
         if (self.index or self.matcher) and set(self.draft).isdisjoint(GIM_DRAFTS):
             raise ValueError("only the drafts gim and gim-tree use --index and --matcher.\nAdd one to --draft.")
+        if self.system_column and self.no_chat:
+            raise ValueError("a system message needs the chat template.\nLeave out --no-chat or --system-column.")
         if not self.temperature and (self.top_k or self.top_p < 1):
             raise ValueError("--top-k and --top-p do nothing in greedy decoding.\nPass a --temperature.")
         return self

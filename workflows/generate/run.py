@@ -33,8 +33,11 @@ def generate(job: Job, config: GenerateConfig) -> GenerateSummary:
     """Continue each prompt with each draft, and return the drafts' scores."""
     tally = Tally(config.skip_bad_records)
     files = job.find_files(config.prompts)
-    prompts = read_prompts(files, config.encoding, config.text_column, config.id_column, tally, job.report_input)
-    if (config.text_column or config.id_column) and not any(file.suffix in TABLE_SUFFIXES for file in files):
+    prompts = read_prompts(
+        files, config.encoding, config.text_column, config.id_column, tally, job.report_input, config.system_column
+    )
+    names_columns = config.text_column or config.id_column or config.system_column
+    if names_columns and not any(file.suffix in TABLE_SUFFIXES for file in files):
         job.warn(f"{files[0].location} is read as one prompt a line, so the columns that were named are not used.")
     adapter = _open_adapter(job, config)
     setup = _set_up(job, config, adapter)

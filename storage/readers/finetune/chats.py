@@ -61,6 +61,19 @@ def holds_messages(value: Any) -> bool:
     return isinstance(first, dict) and any(is_called(key, ("role", "from")) for key in first)
 
 
+def read_messages(value: Any, column: str) -> list[Message]:
+    """Return the messages in a column's value, in any of their shapes. Raise ValueError if it holds none."""
+    if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):  # As the hub stores them.
+        value = [dict(zip(value, row, strict=False)) for row in zip(*value.values(), strict=False)]
+    messages = []
+    for number, given in enumerate(_objects(value, column), 1):
+        try:
+            messages.append(_message({key.lower(): each for key, each in given.items() if each is not None}))
+        except ValueError as error:
+            raise ValueError(f"in message {number} of {column!r}, {error}") from None
+    return messages
+
+
 def read_prompt(record: Record, columns: Sequence[str], context: Sequence[str], *, strip: bool, is_whole: bool) -> Chat:
     """Return the messages in a record's one column of them, or else its `columns` as one message from the user.
 
@@ -81,7 +94,7 @@ def read_prompt(record: Record, columns: Sequence[str], context: Sequence[str], 
             messages.append({"role": "system", "content": text})
     first = record.value(columns[0])
     if len(columns) == 1 and (is_whole or isinstance(first, list | dict)):
-        listed = _messages(first, columns[0])
+        listed = read_messages(first, columns[0])
         has_system = any(message["role"] == "system" for message in listed)
         return Chat([*(each for each in messages if not (has_system and each["role"] == "system")), *listed], tools)
     # Alpaca's `input` is often left out where it is empty.
@@ -93,7 +106,7 @@ def read_prompt(record: Record, columns: Sequence[str], context: Sequence[str], 
 def with_answer(prompt: Chat, answer: Any, column: str, *, strip: bool) -> Chat:
     """Return a prompt followed by its answer, a text or messages. Only the answer is trained on."""
     if isinstance(answer, list | dict):
-        added = _messages(answer, column)
+        added = read_messages(answer, column)
     else:
         text = _text(answer, column)
         added = [{"role": "assistant", "content": text.strip() if strip else text}]
@@ -125,23 +138,11 @@ def _history(value: Any, column: str) -> list[Message]:
     """Alpaca's earlier turns are pairs of a prompt and its answer."""
     pairs = _parsed(value, column)
     if holds_messages(pairs):
-        return _messages(pairs, column)
+        return read_messages(pairs, column)
     if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise ValueError(f"the field {column!r} is not a list of [prompt, answer] pairs")
     turns = (zip(("user", "assistant"), pair, strict=True) for pair in pairs)
     return [{"role": role, "content": _text(text, column)} for turn in turns for role, text in turn]
-
-
-def _messages(value: Any, column: str) -> list[Message]:
-    if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):  # As the hub stores them.
-        value = [dict(zip(value, row, strict=False)) for row in zip(*value.values(), strict=False)]
-    messages = []
-    for number, given in enumerate(_objects(value, column), 1):
-        try:
-            messages.append(_message({key.lower(): each for key, each in given.items() if each is not None}))
-        except ValueError as error:
-            raise ValueError(f"in message {number} of {column!r}, {error}") from None
-    return messages
 
 
 def _message(given: dict[str, Any]) -> Message:

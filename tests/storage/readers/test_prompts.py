@@ -1,6 +1,8 @@
 """The reader of prompts."""
 
+import csv
 import gzip
+import io
 import json
 from collections import Counter
 
@@ -70,3 +72,43 @@ def test_a_passage_stays_with_its_question_and_a_reference_answer_does_not(tmp_p
         (answered, MESSAGES),
     ]:
         assert read(tmp_path / "a.jsonl", json.dumps(record)) == [("1", expected)]
+
+
+def as_csv(**record):
+    csv.writer(text := io.StringIO()).writerows([record, record.values()])
+    return text.getvalue()
+
+
+SHAREGPT = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.jsonl", json.dumps({"conversations": SHAREGPT, "source": "web"})),
+        ("a.jsonl", json.dumps({"conversations": {"from": ["human"], "value": ["Hi"]}})),
+        ("a.jsonl", json.dumps({"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]})),
+        ("a.csv", as_csv(id=1, messages=json.dumps(MESSAGES))),
+        ("a.csv", as_csv(id=1, Conversations=repr(SHAREGPT))),
+    ],
+    ids=range(5),
+)
+def test_every_shape_of_chat_gives_the_same_messages(tmp_path, name, data):
+    assert read(tmp_path / name, data) == [("1", MESSAGES)]
+
+
+def test_a_prompt_that_looks_like_messages_stays_text_and_a_templates_own_role_stays(tmp_path):
+    text = json.dumps(MESSAGES)
+    own = [{"role": "narrator", "content": "Once"}]
+    assert read(tmp_path / "a.csv", as_csv(id=1, prompt=text)) == [("1", text)]
+    assert read(tmp_path / "a.jsonl", json.dumps({"messages": own})) == [("1", own)]
+
+
+def test_a_system_column_goes_first_where_it_is_named_and_filled_and_the_chat_has_none(tmp_path):
+    brief = {"role": "system", "content": "Be brief."}
+    own = [{"role": "system", "content": "Be kind."}, *MESSAGES]
+    records = [{"system": "Be brief.", "prompt": prompt} for prompt in ("Hi", MESSAGES, own)] + [{"prompt": "Hi"}]
+    unnamed = read(tmp_path / "a.jsonl", "\n".join(map(json.dumps, records)))
+    named = read_prompts(find_files([str(tmp_path / "a.jsonl")]), None, None, None, Tally(), system_column="system")
+    assert [content for _, content in unnamed] == ["Hi", MESSAGES, own, "Hi"]
+    assert [prompt.content for prompt in named] == [[brief, *MESSAGES], [brief, *MESSAGES], own, "Hi"]
