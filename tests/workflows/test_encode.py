@@ -185,6 +185,7 @@ def write_listeners(folder, volumes=150):
 def test_one_run_each_gives_a_group_result(tmp_path, workspace):
     run = spanwise.encode(**write_listeners(tmp_path), features="rate", detrend=True, workspace=workspace)
     assert (run.summary["subjects_left_out"], len(run.warnings)) == (["s2"], 1)
+    assert (run.summary["regions"], run.summary["timing"][0]["events"]) == (True, False)
     blocks = rows(run, "voxel_scores", subject="s1", region="front")
     assert sorted(row["story"] for row in blocks) == [f"tale_events_block-{number}" for number in (1, 2, 3)]
     people = sorted(rows(run, "pooled_scores", region="front"), key=lambda row: row["subject"])
@@ -244,6 +245,7 @@ def test_blocks_in_run_folders_are_cross_validated_and_a_saved_model_keeps_their
     run = spanwise.encode(**settings, folds=2)
     (found,) = [row for row in rows(run, "pooled_scores") if row["q"] < 0.05]
     assert (found["voxel"], found["stories"], run.warnings) == (13, 4, [])
+    assert ("regions" in run.summary, run.summary["timing"][0]["events"]) == (False, True)
     assert (
         found["r"]
         > 0.88

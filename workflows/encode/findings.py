@@ -20,7 +20,7 @@ def findings(run: StoredRun) -> Iterator[Finding]:
         return
     for subject, scores in grouped(summary.scores, "subject").items():
         differences = [row for row in summary.differences if row["subject"] == subject]
-        yield from _findings(scores, differences, f"{counted(scores[0]['voxels'], 'voxel')} of {subject}")
+        yield from _findings(scores, differences, f"{counted(scores[0]['voxels'], summary.voxel_noun)} of {subject}")
 
 
 def _findings(scores: Rows, differences: Rows, where: str) -> Iterator[Finding]:

@@ -14,7 +14,6 @@ from spanwise.storage.keys import unit_key
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import figures
 from spanwise.tasks.fmri.people import AGREEMENT, across_people, ceilings_file, write_ceilings
-from spanwise.tasks.fmri.responses import read_space
 from spanwise.tasks.fmri.results import VOXELS
 from spanwise.tasks.rows import Row, Rows, grouped
 from spanwise.workflows.encode import tables
@@ -60,7 +59,7 @@ def _ceilings(job: Job, subjects: Sequence[Subject]) -> dict[str, Vectors]:
     """Return (2, voxels) for each subject who shares a test story, its timing and a space with some other."""
     listeners = defaultdict(list)
     for subject in subjects:
-        frame = read_space(next(iter(subject.responses.values()))).frame
+        frame = subject.space.frame
         parts = defaultdict(list)
         for split in subject.splits if frame else ():
             for story in split.test:

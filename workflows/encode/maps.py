@@ -14,7 +14,6 @@ from spanwise.storage.readers.fmri.spaces import Volume
 from spanwise.storage.workspace.artifacts import as_name
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import figures
-from spanwise.tasks.fmri.responses import read_space
 from spanwise.tasks.fmri.results import FALSE_DISCOVERY_RATE, VOXELS
 from spanwise.tasks.rows import Row
 from spanwise.workflows.encode.scored import Scored
@@ -34,7 +33,7 @@ def write_maps(job: Job, scored: Scored, pooled: Output[Any], model: str, draw: 
             job.write((fit.folder / row["file"]).copy_to, file)
             yield listed
 
-    space = read_space(next(iter(subject.responses.values())))
+    space = subject.space
     voxels = pooled.read_table(VOXELS, ["model", "voxel", "r", "q"]).filter(pc.field("model") == model)
 
     def whole(column: str, outside: float) -> Vectors:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.storage.filesystem.arrays import Floats, Ints
+from spanwise.storage.readers.fmri.spaces import Regions
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.fmri import figures, results
 from spanwise.tasks.fmri.matching import FOLLOWING, GAP
@@ -71,6 +72,7 @@ def report(job: Job, config: EncodeConfig, models: Models, people: Sequence[Scor
         group=group_scores(job, subjects, pooled) if len(people) > 1 else None,
         group_differences=group_differences(job, differences) if len(people) > 1 else None,
         layers=_layer_scores(job, config.layer, people) if isinstance(config.layer, list) else None,
+        regions=all(isinstance(subject.space, Regions) for subject in subjects) or None,
     )
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from statistics import fmean
 from typing import Any
@@ -12,6 +12,7 @@ from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.keys import unit_key
 from spanwise.storage.readers.fmri import folders, names
 from spanwise.storage.readers.fmri.pairing import Recording, find_masks, pair_by_name, pair_by_table
+from spanwise.storage.readers.fmri.spaces import Space
 from spanwise.storage.readers.fmri.time_courses import TEXT_SUFFIXES, read_names
 from spanwise.storage.readers.fmri.words import WordReading, Words, read_words
 from spanwise.storage.readers.formats.contents import describe_file
@@ -56,6 +57,11 @@ class Subject:
     atlas: list[InputFile]
     anatomy: list[InputFile]
     timing: TimingSummary
+
+    @cached_property
+    def space(self) -> Space:
+        """Where its voxels are, which is the same in all its stories."""
+        return responses.read_space(next(iter(self.responses.values())))
 
 
 def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[Inputs]:
@@ -292,7 +298,9 @@ def _timed(
     job.publish(STORY_TIMINGS, rows)
     totals = {name: sum(row[name] for row in rows) for name in ("rows", "words", "words_before", "words_after")}
     onsets = sorted({row["audio_onset"] for row in rows})
-    return stories, TimingSummary(inputs.name, len(rows), tr, config.trimmed, [onsets[0], onsets[-1]], **totals)
+    events = any(words.durations for words in inputs.words.values())
+    first_and_last = [onsets[0], onsets[-1]]
+    return stories, TimingSummary(inputs.name, len(rows), tr, config.trimmed, first_and_last, **totals, events=events)
 
 
 def _trs_beside(inputs: Inputs) -> dict[str, float | None]:

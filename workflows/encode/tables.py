@@ -171,6 +171,7 @@ class TimingSummary:
     words: int
     words_before: int
     words_after: int
+    events: bool = False  # Whether the words are events that last.
 
 
 @dataclass(frozen=True)
@@ -186,3 +187,9 @@ class EncodeSummary:
     group: list[Row] | None = None
     group_differences: list[Row] | None = None
     layers: list[Row] | None = None
+    regions: bool | None = None  # Whether every subject's voxels are the time courses of regions.
+
+    @property
+    def voxel_noun(self) -> str:
+        """What a person calls a column of these responses."""
+        return "region" if self.regions else "voxel"

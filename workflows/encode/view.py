@@ -22,14 +22,15 @@ def show(console: Console, run: Run) -> None:
         who = ", ".join(each.subject for each in alike) if len(alike) <= _FEW_SUBJECTS else f"{len(alike)} subjects"
         console.print(printable(f"{who}: {text}"))
     if summary.subjects_left_out:
-        console.print(printable(f"Left out, with no usable voxel: {', '.join(summary.subjects_left_out)}."))
+        left_out = ", ".join(summary.subjects_left_out)
+        console.print(printable(f"Left out, with no usable {summary.voxel_noun}: {left_out}."))
     if summary.cross_validation:
         console.print(f"The scores are cross-validated in {summary.cross_validation}.")
     rows = []
     for row in summary.scores:
         others = row.get("significant", ""), number_text(row["cv_r2"], ".4f")
         rows.append([row["subject"], row["model"], row["voxels"], *estimate_texts(row, "r"), *others])
-    names = ["subject", "model", "voxels", "mean r", "95% interval", "q < 0.05", "training R2"]
+    names = ["subject", "model", f"{summary.voxel_noun}s", "mean r", "95% interval", "q < 0.05", "training R2"]
     console.print("", text_table(names, rows))
     rows = [
         [row["subject"], row["model"], row["against"], *estimate_texts(row, "difference", "+.3f")]
@@ -96,8 +97,9 @@ def _timing_text(timing: TimingSummary) -> str:
     onsets = " to ".join(f"{onset:g}" for onset in dict.fromkeys(timing.audio_onset))
     clock = f"TR {timing.tr:g} s, audio onset {onsets} s" if timing.tr else "words by volume"
     stories = "1 story" if timing.stories == 1 else f"{timing.stories:,} stories"
+    words = counted(timing.words, "event" if timing.events else "word")
     return (
         f"{stories}, {counted(timing.rows, 'volume')} kept; {clock}, "
-        f"trimmed by {timing.trim[0]} and {timing.trim[1]}. Of {counted(timing.words, 'word')}, "
+        f"trimmed by {timing.trim[0]} and {timing.trim[1]}. Of {words}, "
         f"{timing.words_before:,} fall before the first volume and {timing.words_after:,} after the last."
     )
