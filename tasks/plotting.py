@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 if TYPE_CHECKING:
     import matplotlib.figure
     from matplotlib.axes import Axes
+    from PIL.Image import Image
 
 Figure: TypeAlias = "matplotlib.figure.Figure"  # For annotations, which then need no Matplotlib.
 
@@ -49,6 +52,14 @@ def label(text: str) -> str:
     """Make a user's text safe to draw: short, with escapes for control characters, and with no mathematics."""
     text = "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
     return (text if len(text) <= 42 else f"{text[:39]}...").replace("$", r"\$")
+
+
+def data_address(image: Image, size: tuple[int, int]) -> str:
+    """Return an image as a page embeds it, shrunk to fit `size`. As WebP, a figure takes a third of its PNG's bytes."""
+    small = image.convert("RGB")
+    small.thumbnail(size)
+    small.save(stored := io.BytesIO(), "WEBP", quality=85, method=2)
+    return f"data:image/webp;base64,{base64.b64encode(stored.getvalue()).decode()}"
 
 
 def write_shaded(

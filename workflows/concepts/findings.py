@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from spanwise.tasks.concepts.fitting.thresholds import f1_of_counts, mean_by_positives
 from spanwise.tasks.rows import Row, Rows, grouped
 from spanwise.tasks.stats.intervals import interval, resamples
 from spanwise.workflows.concepts.tables import ConceptsSummary
@@ -16,7 +17,7 @@ _GROUPS = 500  # Test samples are resampled in so many random groups.
 _COUNTS = f"""
 select hash(document) % {_GROUPS} as sample, dense_rank() over (order by concept) - 1 as concept,
     (detector = $probe)::int as side, count(*) filter (detected and label) as hits,
-    count(*) filter (detected) as detected, count(*) filter (label) as positives
+    count(*) filter (detected and not label) as alarms, count(*) filter (label) as positives
 from concept_predictions semi join (
     select concept from concept_scores where (vector, detector, supervision) = ($vector, $detector, $supervision)
 ) using (concept)
@@ -74,8 +75,8 @@ def _against_probe(run: StoredRun, ours: Row, probe: Row) -> Finding:
     counts[samples, :, rows[:, 2], rows[:, 1]] = rows[:, 3:]
     differences = []
     for weights in resamples(len(counts), seed=0):
-        hits, detected, positives = np.tensordot(weights, counts, 1).swapaxes(0, 1)
-        f1 = (2 * hits / np.maximum(1, detected + positives) * positives).sum(-1) / np.maximum(1, positives.sum(-1))
+        hits, alarms, positives = np.tensordot(weights, counts, 1).swapaxes(0, 1)
+        f1 = mean_by_positives(f1_of_counts(hits, alarms, positives), positives)
         differences.append(f1[:, 0] - f1[:, 1])
     low, high = interval(np.concatenate(differences)).values()
     name = _PROBES[probe["detector"]]

@@ -1,6 +1,5 @@
 """What a page shows of one run."""
 
-import base64
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from spanwise.storage.filesystem.location import Location
 from spanwise.storage.results.files import table_files
 from spanwise.storage.results.history import read_runs
 from spanwise.storage.results.tables import INPUT_FILES, SHARED_TABLES, TIMINGS, Table
+from spanwise.tasks.plotting import data_address
 from spanwise.workflows.evidence import Evidence, StoredRun
 from spanwise.workflows.findings import Finding
 from spanwise.workflows.registry import all_commands
@@ -100,10 +100,7 @@ class Section:
 
 
 def _data_address(file: Location) -> str:
-    """As WebP, a figure takes a third of its PNG's bytes."""
     from PIL import Image
 
     with Image.open(io.BytesIO(file.read_bytes())) as image:
-        image.thumbnail((_WIDEST_FIGURE, 10 * _WIDEST_FIGURE))
-        image.convert("RGB").save(smaller := io.BytesIO(), "WEBP", quality=85, method=2)
-    return f"data:image/webp;base64,{base64.b64encode(smaller.getvalue()).decode()}"
+        return data_address(image, (_WIDEST_FIGURE, 10 * _WIDEST_FIGURE))

@@ -62,6 +62,16 @@ def f1_at(scores: Scores, labels: NDArray[np.bool_], thresholds: Floats) -> Floa
     return ratio(2 * hits, np.array([(scores >= row).sum(axis=0) for row in thresholds]) + len(positives))
 
 
+def f1_of_counts(hits: Floats, alarms: Floats, positives: Floats) -> Floats:
+    """Return the F1 of so many hits and false alarms, or NaN where there is no positive."""
+    return np.where(positives > 0, ratio(2 * hits, hits + alarms + positives), np.nan)
+
+
+def mean_by_positives(values: Floats, positives: Floats) -> Floats:
+    """Return the mean over the last axis, of concepts, weighted by their positives. A NaN has no weight."""
+    return ratio(np.nansum(values * positives, axis=-1), (positives * np.isfinite(values)).sum(axis=-1))
+
+
 def ratio(part: ArrayLike, whole: ArrayLike) -> Floats:
     """Divide, with NaN where the whole is zero."""
     with np.errstate(invalid="ignore", divide="ignore"):

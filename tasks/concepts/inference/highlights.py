@@ -1,13 +1,12 @@
 """Detections as a notebook shows them: texts with their spans lit, and images with their boxes."""
 
-import base64
-import io
 from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 
 from spanwise.storage.readers.concepts.images import as_rgb
+from spanwise.tasks.plotting import data_address
 from spanwise.tasks.rows import Row, Rows
 from spanwise.tasks.stretches import stretches
 
@@ -56,7 +55,4 @@ def _stretches(text: str, spans: Rows) -> list[tuple[str, list[str]]]:
 
 
 def _address(image: Any) -> str:
-    small = as_rgb(image)
-    small.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    small.save(stored := io.BytesIO(), "JPEG")
-    return f"data:image/jpeg;base64,{base64.b64encode(stored.getvalue()).decode()}"
+    return data_address(as_rgb(image), (_LONGEST_SIDE, _LONGEST_SIDE))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from spanwise.storage.filesystem.arrays import Floats
 from spanwise.tasks.concepts.datasets.labels import UNKNOWN, Labels
-from spanwise.tasks.concepts.fitting.thresholds import Scores, ratio
+from spanwise.tasks.concepts.fitting.thresholds import Scores, f1_of_counts, mean_by_positives, ratio
 from spanwise.tasks.rows import Row
 from spanwise.tasks.stats.intervals import interval, resamples
 
@@ -40,8 +40,8 @@ class Verdicts:
         sums = [[_weighted_sums(weights, each) for each in outcomes] for weights in resamples(len(positive), seed)]
         # The test split itself, and then its resamples.
         hits, alarms, positives, negatives = np.concatenate([counts[:, None], *sums], axis=1)
-        f1 = _f1(hits, alarms, positives)
-        baseline = _f1(positives, negatives, positives)
+        f1 = f1_of_counts(hits, alarms, positives)
+        baseline = f1_of_counts(positives, negatives, positives)
         columns = {
             "precision": ratio(hits[0], hits[0] + alarms[0]),
             "recall": ratio(hits[0], positives[0]),
@@ -57,10 +57,10 @@ class Verdicts:
             rows.append(row if self.scores is None else row | ranking(self.scores[:, column], self.labels[:, column]))
         averages = {}
         for name, members in groups.items():
-            row = _estimate(*(_average(each[:, members], positives[:, members]) for each in (f1, baseline)))
+            row = _estimate(*(mean_by_positives(each[:, members], positives[:, members]) for each in (f1, baseline)))
             for measure in _AVERAGED:
                 values = np.array([rows[column].get(measure) for column in members], float)
-                row[measure] = plain(_average(values, counts[2, members]))
+                row[measure] = plain(mean_by_positives(values, counts[2, members]))
             averages[name] = row | {"concepts": int(np.count_nonzero(counts[2, members]))}
             averages[name]["positives"] = int(counts[2, members].sum())
         return rows, averages
@@ -89,14 +89,6 @@ def _weighted_sums(weights: Floats, outcomes: NDArray[np.bool_]) -> Floats:
     step = 4096  # So that the outcomes are never all floats at once.
     parts = [weights[:, at : at + step] @ outcomes[at : at + step] for at in range(0, len(outcomes), step)]
     return np.asarray(np.sum(parts, axis=0))
-
-
-def _f1(hits: Any, alarms: Any, positives: Any) -> Floats:
-    return np.where(positives > 0, ratio(2 * hits, hits + alarms + positives), np.nan)
-
-
-def _average(values: Floats, positives: Any) -> Floats:
-    return ratio(np.nansum(values * positives, axis=-1), (positives * np.isfinite(values)).sum(axis=-1))
 
 
 def _estimate(f1: Floats, baseline: Floats) -> Row:
