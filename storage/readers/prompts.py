@@ -64,19 +64,20 @@ def _read(
         prompts = [Prompt(file.dataset, "", text, f"{file.location}, line {number}") for number, text in texts.items()]
         return InputSummary.of([file], "line", len(prompts)), prompts
     table = read_table(file, encoding, tally)
+    if not table.records:
+        return InputSummary.of([file], table.layout, 0), []
     ids = table.find(("promptid", *ID_NAMES), id_column)
     system = table.find([], system)
     choices = [[table.named(column)]] if column else _guess_columns(table, ids, system)
     prompts = table.convert(partial(_from_record, file, choices, ids, system))
-    first = next(iter(choices), None)
-    return InputSummary.of([file], table.layout, len(prompts), prompt=first, system=system, id=ids), prompts
+    return InputSummary.of([file], table.layout, len(prompts), prompt=choices[0], system=system, id=ids), prompts
 
 
 def _guess_columns(table: Table, *used: str | None) -> list[list[str]]:
     """Return the groups of columns that could each make a prompt, the likeliest first."""
     usual = [name for wanted in _PROMPTS if (name := table.find([wanted]))]
     others = table.others(*used)
-    if table.records and not usual and len(others) != 1:
+    if not usual and len(others) != 1:
         raise table.unclear("the prompt", "Name it with --text-column.")
     return [
         [name for part in _WITH.get(column.lower(), ()) if (name := table.find([part]))] or [column]

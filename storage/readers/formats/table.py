@@ -56,6 +56,8 @@ class Table:
         for head, dot, rest in ((path, "", ""), path.partition(".")):
             if name := head if head in self.names else self.find([_folded(head)]):
                 return name + dot + rest
+        if not self.records:
+            raise InputError(f"{self.file.location} has no record with {path!r}.\nIt is empty: check that it is whole.")
         raise InputError(f"{self.file.location} has no column {path!r}.\n{suggest(path, self.names)}")
 
     def others(self, *used: str | None) -> list[str]:

@@ -112,3 +112,9 @@ def test_a_system_column_goes_first_where_it_is_named_and_filled_and_the_chat_ha
     named = read_prompts(find_files([str(tmp_path / "a.jsonl")]), None, None, None, Tally(), system_column="system")
     assert [content for _, content in unnamed] == ["Hi", MESSAGES, own, "Hi"]
     assert [prompt.content for prompt in named] == [[brief, *MESSAGES], [brief, *MESSAGES], own, "Hi"]
+
+
+def test_an_empty_file_beside_others_needs_no_named_column(tmp_path):
+    for name, text in {"a.jsonl": "", "b.csv": "body,label\n", "c.jsonl": '{"body": "x"}'}.items():
+        (tmp_path / name).write_text(text)
+    assert [each.content for each in read_prompts(find_files([str(tmp_path)]), None, "body", None, Tally())] == ["x"]
