@@ -84,6 +84,9 @@ def sweep(cluster, started, folder, workspace, variables):
         steps = 1
         done = 0
 
+        def __init__(self, rank, workers):
+            time.sleep(1.5)  # As a model loads, the driver looks at the sweep again.
+
         def step(self):
             self.done += 1
 
@@ -100,7 +103,7 @@ def sweep(cluster, started, folder, workspace, variables):
 
     def run(job, _):
         alike = {"steps": 1, "checkpoint_every": None, "group": "all", "team": lambda share: Counting()}
-        trainings = [Training(UnitKey(f"{number:024}"), lambda *_: Idle(), **alike) for number in range(8)]
+        trainings = [Training(UnitKey(f"{number:024}"), Idle, **alike) for number in range(8)]
         train(job, trainings, job.workspace.units("train"), 1, Needs(gpus=1))
 
     Job("test", WorkflowConfig(workspace=workspace)).run(run)
@@ -111,7 +114,8 @@ if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
     scenarios = {"study": study, "limits": limits, "sweep": sweep}
     scenario, *arguments = sys.argv[1:]
-    with autoscaling_cluster(idle_seconds=20):
+    # Only the study waits for its nodes to be let go. The others need theirs to stay.
+    with autoscaling_cluster(idle_seconds=20 if scenario == "study" else 900):
         of_ray = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         with spanwise.connect(ADDRESS) as connected, node_history() as started:
             print(json.dumps(scenarios[scenario](connected, started, *arguments, of_ray)))

@@ -4,6 +4,7 @@ Ray tells no client the node types or their limits. So a question is put as a pl
 from the status that `ray status` shows. That status is internal to Ray, and only this module reads it.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -89,14 +90,14 @@ class Demand:
                 remove_placement_group(group)
         self._groups = pending + [placement_group(list(self._bundles)) for _ in range(count - len(pending))]
 
-    def refused(self) -> int:
-        """Return for how many of the groups the autoscaler has said that it cannot add room."""
-        if not self._groups:
-            return 0
+    def still_to_come(self) -> float:
+        """Return for how many groups the autoscaler will add room: infinity, until it has refused one."""
         answer = _status().autoscaling_state
-        listed = sum(_lists(answer.infeasible_gang_resource_requests, group) for group in self._groups)
-        # At its limit it adds nothing for the others either. They hold room that the work is about to take.
-        return len(self._groups) if listed and not _starting(answer) else listed
+        refused = sum(_lists(answer.infeasible_gang_resource_requests, group) for group in self._groups)
+        if not refused:
+            return math.inf
+        # If it is starting nothing, the others only hold room that the work is about to take.
+        return len(self._groups) - refused if _starting(answer) else 0
 
 
 @lru_cache(maxsize=1)

@@ -91,7 +91,7 @@ class _Sweep:
                 while (status := result_of(self._dealer.status.remote())).waiting or self._lanes:
                     advance(status.steps_done - shown)
                     shown = status.steps_done
-                    lacking = self._start_lanes(status, demand.refused())
+                    lacking = self._start_lanes(status, demand.still_to_come() if is_autoscaling() else 0)
                     demand.set(min(lacking, MOST_ASKED_FOR) * is_autoscaling())
                     for ended in nodes.wait(self._lanes, 1):
                         self._end_lane(ended)
@@ -103,10 +103,10 @@ class _Sweep:
             self._cluster.cancel(list(self._lanes))
             ray.kill(self._dealer)
 
-    def _start_lanes(self, status: SweepStatus, refused: int) -> int:
+    def _start_lanes(self, status: SweepStatus, to_come: float) -> int:
         """Start the lanes that have work and room, and return how many more would have work.
 
-        refused: for how many of those the autoscaler cannot add nodes.
+        to_come: for how many lanes, beyond those that run, the autoscaler may add room.
         """
         import ray
 
@@ -114,7 +114,7 @@ class _Sweep:
         wanted = min(wanted, self._job.config.workers or wanted)
         lanes = min(wanted, self._cluster.fitting(self._reservation) // self._workers)
         # Trainings that could have nodes of their own are left for those.
-        result_of(self._dealer.expect.remote(max(lanes, wanted - refused) if is_autoscaling() else lanes))
+        result_of(self._dealer.expect.remote(max(lanes, min(wanted, len(self._lanes) + to_come))))
         # As tasks and not threads, so that Ctrl-C can end every one of them. What one has started ends with it.
         task = ray.remote(max_calls=1)(call_with_secrets)
         task = task.options(num_cpus=0, max_retries=0, runtime_env=self._cluster.runtime_env)
