@@ -16,10 +16,11 @@ from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table, 
 from spanwise.storage.readers.formats.values import checked_text, numbered
 from spanwise.storage.readers.summary import InputSummary
 
-_PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES, "conversations")
+_PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
 _CHATS = ("messages", "conversation", "conversations")
 # Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
 _WITH = {"instruction": ("instruction", "input", "context"), "question": ("context", "passage", "question")}
+_SPEAKER = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -73,16 +74,17 @@ def _read(
     return InputSummary.of([file], table.layout, len(prompts), prompt=choices[0], system=system, id=ids), prompts
 
 
-def _guess_columns(table: Table, *used: str | None) -> list[list[str]]:
+def _guess_columns(table: Table, ids: str | None, system: str | None) -> list[list[str]]:
     """Return the groups of columns that could each make a prompt, the likeliest first."""
-    usual = [name for wanted in _PROMPTS if (name := table.find([wanted]))]
-    others = table.others(*used)
+
+    def present(names: Sequence[str]) -> list[str]:
+        return [name for wanted in names if (name := table.find([wanted])) and name != system]
+
+    usual = present(_PROMPTS) or present(_CHATS)
+    others = table.others(ids, system)
     if not usual and len(others) != 1:
         raise table.unclear("the prompt", "Name it with --text-column.")
-    return [
-        [name for part in _WITH.get(column.lower(), ()) if (name := table.find([part]))] or [column]
-        for column in usual or others
-    ]
+    return [present(_WITH.get(column.lower(), ())) or [column] for column in usual or others]
 
 
 def _from_record(
@@ -102,7 +104,7 @@ def _content(record: Record, choices: Sequence[Sequence[str]]) -> str | list[Mes
     parts: list[Any] = [value for column in columns if (value := record.value(column))] or [None]
     if parts == [None] and any(record.fields.get(each[0], 0) in (None, "") for each in choices):
         raise LeftOut("empty")
-    is_spelled_out = is_called(columns[0], _CHATS) and holds_messages(parts[0])
+    is_spelled_out = is_called(columns[0], _CHATS) and holds_messages(parts[0]) and _SPEAKER.search(str(parts[0]))
     if all(isinstance(part, str) for part in parts) and not is_spelled_out:
         return checked_text("\n\n".join(parts))
     given = parts if parts[1:] else parts[0]

@@ -118,3 +118,16 @@ def test_an_empty_file_beside_others_needs_no_named_column(tmp_path):
     for name, text in {"a.jsonl": "", "b.csv": "body,label\n", "c.jsonl": '{"body": "x"}'}.items():
         (tmp_path / name).write_text(text)
     assert [each.content for each in read_prompts(find_files([str(tmp_path)]), None, "body", None, Tally())] == ["x"]
+
+
+def test_a_column_with_a_chats_name_may_hold_something_else(tmp_path):
+    logged = '[{"level": "error"}]'
+    assert read(tmp_path / "a.csv", "prompt,conversations\na,3\n,2\nc,1\n") == [("1", "a"), ("2", "c")]
+    assert read(tmp_path / "a.jsonl", json.dumps({"messages": logged})) == [("1", logged)]
+
+
+@pytest.mark.parametrize(("system", "user"), [("instruction", "input"), ("prompt", "text"), ("context", "question")])
+def test_the_system_column_is_no_part_of_the_prompt(tmp_path, system, user):
+    (tmp_path / "a.jsonl").write_text(json.dumps({system: "Be brief.", user: "Hi"}))
+    (prompt,) = read_prompts(find_files([str(tmp_path)]), None, None, None, Tally(), system_column=system)
+    assert prompt.content == [{"role": "system", "content": "Be brief."}, *MESSAGES]
