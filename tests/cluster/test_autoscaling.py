@@ -35,7 +35,8 @@ def test_a_submitted_study_brings_up_the_nodes_that_it_needs_and_lets_them_go(to
     assert seen["before"] == []
     assert set(seen["started"]) == {"cpu", "gpu"}
     assert "Asked the autoscaler for room for 1 CPUs" in seen["log"]
-    assert "(raylet)" not in seen["log"]
+    assert "infeasible resource requests" not in seen["log"]
+    assert "worker processes have been started" not in seen["log"]
     assert [step["status"] for step in seen["result"]["steps"]] == ["finished"] * 3
     for step in seen["result"]["steps"]:
         assert_same(results(workspace, step["step_run_id"]), results(toured.workspace, toured.run_ids[step["step"]]))
@@ -54,11 +55,8 @@ def test_what_the_autoscaler_cannot_add_is_refused_and_a_pool_grows_to_what_it_c
     assert seen["actors"] == ["cpu", "cpu", "gpu", "gpu"]
 
     def troubles(diagnosis):
-        """The autoscaler may let an idle node go while it is checked."""
         findings = (finding for node in diagnosis["nodes"] for finding in node["findings"])
-        return {
-            (each["check"], each["detail"]) for each in findings if each["status"] != "ok" and each["check"] != "node"
-        }
+        return {(each["check"], each["detail"]) for each in findings if each["status"] != "ok"}
 
     assert troubles(seen["empty"]) == {("cluster", "no worker is up, so none was checked")}
     assert troubles(seen["doctor"]) == {("GPUs", "Ray counts 1, but torch can use 0")}

@@ -75,7 +75,9 @@ def strike(fault, lab, driver, disk):
         driver.kill()
         return {-9}
     elif fault == "disk":
+        driver.suspend()  # A short run could otherwise end before the disk is full.
         subprocess.run(["dd", "if=/dev/zero", f"of={disk}/ballast", "bs=4k"], capture_output=True)
+        driver.resume()
         driver.wait(300)
         (disk / "ballast").unlink()
         return {1}

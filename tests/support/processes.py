@@ -15,6 +15,7 @@ import psutil
 
 SPANWISE = str(Path(sys.executable).with_name("spanwise"))
 LOOPBACK_ONLY = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+_PORTS_GIVEN = set()
 
 
 @cache
@@ -63,6 +64,14 @@ def alive(processes):
     return [process for process in processes if runs(process)]
 
 
+def child_called(parent, name):
+    for child in parent.children():
+        with suppress(psutil.NoSuchProcess):
+            if child.name() == name:
+                return child
+    return None
+
+
 def wait_until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -77,8 +86,13 @@ def wait_until_ended(processes):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """The system may offer a port again before its server has bound it, so none is returned twice."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        if port not in _PORTS_GIVEN:
+            _PORTS_GIVEN.add(port)
+            return port
 
 
 def listening(port):

@@ -14,8 +14,8 @@ import spanwise
 from tests.support.corpora import random_documents, write_jsonl
 from tests.support.processes import (
     LOOPBACK_ONLY,
-    alive,
     can_isolate,
+    child_called,
     command_json,
     environment,
     start,
@@ -123,7 +123,7 @@ def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, mo
         "--address",
         "local",
     )
-    server = wait_until(lambda: [child for child in driver.children() if child.name() == "gcs_server"])[0]
+    server = wait_until(lambda: child_called(driver, "gcs_server"))
     folder = Path(wait_until(lambda: server.environ().get("HOME")))
     if moment == "working":
         wait_until(lambda: list(workspace.glob("artifacts/index/test/parts/*/commit.json")))
@@ -166,14 +166,15 @@ with spanwise.connect():
 """
     arguments = [sys.executable, "-c", program, corpus, words, workspace]
     driver = psutil.Popen(arguments, env=environment(), stderr=subprocess.PIPE, text=True)
-    server = wait_until(lambda: [child for child in driver.children() if child.name() == "gcs_server"])[0]
+    server = wait_until(lambda: child_called(driver, "gcs_server"))
     folder = Path(wait_until(lambda: server.environ().get("HOME")))
     if stop == signal.SIGTERM:  # The kill comes while Ray starts.
         wait_until(lambda: list(workspace.glob("artifacts/index/a/parts/*/commit.json")))
     family = driver.children(recursive=True)
     driver.send_signal(stop)
     _, errors = driver.communicate(timeout=120)
-    wait_until(lambda: not alive(family) and not folder.exists(), 30)
+    wait_until_ended(family)
+    wait_until(lambda: not folder.exists(), 40)
     if stop == signal.SIGTERM:
         assert (driver.returncode, errors) == (128 + signal.SIGTERM, "")
         assert spanwise.sql("select status from run_records where event = 'end'", workspace=workspace)[

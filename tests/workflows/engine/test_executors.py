@@ -1,6 +1,7 @@
 """The contract that every executor keeps, and what only Ray's do."""
 
 import os
+import threading
 import time
 from collections import deque
 from functools import partial
@@ -89,7 +90,8 @@ def test_one_worker_runs_one_call_at_a_time(executor):
 
 
 def test_threads_run_side_by_side():
-    assert overlapping(InProcess(2), 2)
+    meeting = threading.Barrier(2, timeout=60)
+    assert sorted(results_in_order(InProcess(2), "test", [meeting.wait] * 2)) == [0, 1]
 
 
 @pytest.mark.parametrize("kind", ON_RAY.values())
