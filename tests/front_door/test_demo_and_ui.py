@@ -36,6 +36,13 @@ def test_the_demo_runs_every_workflow_scores_held_out_files_and_ends_with_a_repo
     assert (len(indexed), indexed & set(HELD_OUT)) == (FILES, set())
 
 
+@pytest.mark.long
+def test_the_demo_finishes_with_its_own_choice_of_what_runs_in_its_process(tmp_path, tiny_teacher):
+    command("demo", "--max-files", FILES, "--teacher", tiny_teacher, "--encoder", tiny_teacher, cwd=tmp_path)
+    runs = spanwise.runs(workspace=tmp_path / "spanwise-demo").to_pydict()
+    assert ({*runs["workflow"]}, {*runs["status"]}) == ({*all_workflows(), "run"} - {"compact"}, {"finished"})
+
+
 def test_the_tour_shows_a_prediction_a_trace_and_an_audit_before_it_loads_a_model(toured):
     marks = ["predicts", "Left: 13 steps", "is verbatim in stdlib?", "leaked into the corpus?", "[small] distill"]
     places = [toured.logged.index(mark) for mark in marks]
