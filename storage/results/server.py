@@ -17,6 +17,7 @@ from spanwise.storage.results.mlflow_store import QUIET_MLFLOW, artifacts_uri, e
 from spanwise.storage.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
+_END_SECONDS = 3  # A killed process is gone at once, but stays listed where nothing reaps orphans.
 _START_SECONDS = 180
 
 
@@ -43,12 +44,15 @@ def serve(workspace: Workspace, port: int) -> Iterator[subprocess.Popen[bytes]]:
                 time.sleep(0.2)
             yield server
         finally:
+            children = []
             with suppress(psutil.NoSuchProcess):
-                for process in psutil.Process(server.pid).children(recursive=True):
-                    with suppress(psutil.NoSuchProcess):
-                        process.kill()
+                children = psutil.Process(server.pid).children(recursive=True)
+            for process in children:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
             server.kill()
             server.wait()
+            psutil.wait_procs(children, timeout=_END_SECONDS)
 
 
 def _answers(port: int) -> bool:

@@ -15,7 +15,7 @@ from spanwise.workflows.demo.inputs import HELD_OUT
 from spanwise.workflows.registry import all_workflows
 from tests.support.browser import browser_page
 from tests.support.manual import blocks, queries
-from tests.support.processes import command, free_port, start, wait_until_ended
+from tests.support.processes import alive, command, free_port, start
 from tests.support.touring import FILES
 
 pytestmark = pytest.mark.slow
@@ -108,5 +108,4 @@ def test_two_runs_compare_in_the_mlflow_ui_and_each_has_its_figures(toured):
         family = server.children(recursive=True)
         os.killpg(server.pid, signal.SIGINT)
         server.communicate(timeout=60)
-    assert server.returncode == 0
-    wait_until_ended(family)
+    assert (server.returncode, alive(family)) == (0, [])

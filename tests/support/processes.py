@@ -80,11 +80,6 @@ def wait_until(condition, seconds=600):
     return value
 
 
-def wait_until_ended(processes):
-    """Ray's processes end by themselves a minute after they lose their head, so a longer wait would hide a leak."""
-    wait_until(lambda: not alive(processes), 40)
-
-
 def free_port():
     """The system may offer a port again before its server has bound it, so none is returned twice."""
     while True:

@@ -14,7 +14,7 @@ from spanwise.tasks.gim.ngram import merge
 from spanwise.workflows.index import compact, shards
 from tests.support import oracles
 from tests.support.corpora import random_documents, write_jsonl
-from tests.support.processes import start, wait_until, wait_until_ended
+from tests.support.processes import alive, start, wait_until
 from tests.tasks.gim.test_ngram import check_scan
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -205,7 +205,7 @@ def test_a_killed_merge_loses_nothing(build, workspace, tmp_path):
     wait_until(lambda: len(list(workspace.glob("units/sort/*/commit.json"))) >= 5)
     family = driver.children(recursive=True)
     driver.send_signal(signal.SIGKILL)
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 20)
     done = len(list(workspace.glob("units/sort/*/commit.json")))
     assert spanwise.open_index("test", workspace).version == before
 

@@ -20,7 +20,7 @@ from spanwise.workflows.engine.trainee import Training
 from spanwise.workflows.engine.training import train
 from spanwise.workflows.finetune import ADAPTER
 from spanwise.workflows.registry import results_in
-from tests.support.processes import start, wait_until, wait_until_ended
+from tests.support.processes import alive, start, wait_until
 from tests.support.tasks_on_disk import write_task
 from tests.support.tracked import tracked_runs, tracking_client
 
@@ -225,7 +225,7 @@ def test_shared_trials_end_as_lone_ones_after_a_kill_and_an_interrupt(tiny_model
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGINT)
     assert driver.wait(120) == 1
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 30)
     assert [each.info.status for each in tracked_runs(workspace)] == ["KILLED"] * 3
 
     both = spanwise.finetune(task, workspace=workspace, learning_rate="0.001,0.002", **settings)

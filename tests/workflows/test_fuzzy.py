@@ -16,7 +16,7 @@ from spanwise.workflows.evaluate import assignments
 from tests.support import models
 from tests.support.corpora import random_documents, write_jsonl
 from tests.support.models import spell, word_tokenizer
-from tests.support.processes import command, command_json, start, wait_until, wait_until_ended
+from tests.support.processes import alive, command, command_json, start, wait_until
 from tests.support.tracked import tracking_client
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
@@ -80,7 +80,7 @@ def test_a_killed_distillation_resumes_on_two_workers_to_what_one_learns(study, 
     wait_until(lambda: list(here["workspace"].glob("checkpoints/*/commit.json")))
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGKILL)
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 30)
 
     resumed = spanwise.distill(corpus, train_workers=2, **settings | {"checkpoint_every": 1000})
     assert 0 < resumed.summary["resumed_at"] < 300
@@ -255,7 +255,7 @@ def test_a_killed_embedding_resumes_and_a_new_shard_alone_is_embedded(study, wor
     wait_until(lambda: list(here["workspace"].glob("units/corpus-vectors/*/commit.json")))
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGKILL)
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 30)
     done = len(list(here["workspace"].glob("units/corpus-vectors/*/commit.json")))
 
     def embed():

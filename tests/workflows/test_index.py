@@ -10,7 +10,7 @@ import spanwise
 from spanwise import InputError, SpanwiseError
 from tests.support import oracles
 from tests.support.corpora import GPT2, random_documents, write_jsonl
-from tests.support.processes import start, wait_until, wait_until_ended
+from tests.support.processes import alive, start, wait_until
 from tests.support.tracked import tracked_runs
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -186,7 +186,7 @@ def test_a_killed_build_resumes_to_the_same_index(build, workspace, words, tmp_p
     wait_until(lambda: len(list(workspace.glob("artifacts/index/test/parts/*/commit.json"))) >= 5)
     family = driver.children(recursive=True)
     driver.send_signal(signal.SIGKILL)
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 20)
     done = len(list(workspace.glob("artifacts/index/test/parts/*/commit.json")))
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["interrupted"]
 

@@ -121,7 +121,7 @@ def test_sigterm_interrupts_a_replay_and_the_next_one_completes_it(build, worksp
         for process in alive([ui]):
             os.killpg(process.pid, signal.SIGKILL)
     assert ui.returncode == 1
-    assert errors.strip().endswith("error: interrupted. Run the same command again to go on from here.")
+    assert errors.split("date...")[1].strip() == "error: interrupted. Run the same command again to go on from here."
     assert replayed() < 61
 
     tracking.mirror(results_in(Workspace.at(workspace)))

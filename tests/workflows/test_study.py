@@ -18,7 +18,7 @@ from spanwise.workflows.study.plan import read_study
 from spanwise.workflows.submit.shipping import Shipment
 from tests.support import models, planted, simulated_scans
 from tests.support.corpora import random_documents, write_jsonl
-from tests.support.processes import command, start, wait_until, wait_until_ended
+from tests.support.processes import alive, command, start, wait_until
 from tests.support.tasks_on_disk import write_task
 from tests.support.tracked import rows, tracked_runs
 
@@ -107,7 +107,7 @@ def test_ctrl_c_ends_every_step(study, workspace):
     family = driver.children(recursive=True)
     os.killpg(driver.pid, signal.SIGINT)
     assert "Traceback" not in driver.communicate(timeout=120)[1]
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 10)
     assert spanwise.runs()["status"].to_pylist() == ["interrupted"] * 2
 
 

@@ -14,13 +14,13 @@ import spanwise
 from tests.support.corpora import random_documents, write_jsonl
 from tests.support.processes import (
     LOOPBACK_ONLY,
+    alive,
     can_isolate,
     child_called,
     command_json,
     environment,
     start,
     wait_until,
-    wait_until_ended,
 )
 
 # Ray is imported first, as it may be in a user's program.
@@ -132,7 +132,7 @@ def test_no_process_or_folder_outlives_an_interrupt(corpus, words, workspace, mo
     _, errors = driver.communicate(timeout=120)
     assert (driver.returncode, errors.strip().splitlines()[-1][:18]) == (1, "error: interrupted"), errors
     assert "Traceback" not in errors
-    wait_until_ended(family)
+    wait_until(lambda: not alive(family), 5)
     assert not folder.exists()
     assert spanwise.runs(workspace=workspace)["status"].to_pylist() == ["interrupted"]
 
@@ -173,8 +173,7 @@ with spanwise.connect():
     family = driver.children(recursive=True)
     driver.send_signal(stop)
     _, errors = driver.communicate(timeout=120)
-    wait_until_ended(family)
-    wait_until(lambda: not folder.exists(), 40)
+    wait_until(lambda: not alive(family) and not folder.exists(), 30)
     if stop == signal.SIGTERM:
         assert (driver.returncode, errors) == (128 + signal.SIGTERM, "")
         assert spanwise.sql("select status from run_records where event = 'end'", workspace=workspace)[
