@@ -8,16 +8,15 @@ from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.readers.finetune.chats import Message, holds_messages, read_messages
+from spanwise.storage.readers.finetune.chats import Message, holds_messages, read_messages, with_context
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
-from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table, is_called
+from spanwise.storage.readers.formats.table import CHAT_NAMES, ID_NAMES, TEXT_NAMES, Table, is_called
 from spanwise.storage.readers.formats.values import checked_text, numbered
 from spanwise.storage.readers.summary import InputSummary
 
 _PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "input", *TEXT_NAMES)
-_CHATS = ("messages", "conversation", "conversations")
 # Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
 _WITH = {"instruction": ("instruction", "input", "context"), "question": ("context", "passage", "question")}
 _SPEAKER = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
@@ -80,7 +79,7 @@ def _guess_columns(table: Table, ids: str | None, system: str | None) -> list[li
     def present(names: Sequence[str]) -> list[str]:
         return [name for wanted in names if (name := table.find([wanted])) and name != system]
 
-    usual = present(_PROMPTS) or present(_CHATS)
+    usual = present(_PROMPTS) or present(CHAT_NAMES)
     others = table.others(ids, system)
     if not usual and len(others) != 1:
         raise table.unclear("the prompt", "Name it with --text-column.")
@@ -93,8 +92,7 @@ def _from_record(
     content = _content(record, choices)
     if system and record.value(system) and (text := record.text(system).strip()):
         messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
-        has_system = any(message["role"] == "system" for message in messages)
-        content = messages if has_system else [{"role": "system", "content": text}, *messages]
+        content = with_context([{"role": "system", "content": text}], messages)
     return Prompt(file.dataset, record.cell(ids), content, record.place(file))
 
 
@@ -104,7 +102,7 @@ def _content(record: Record, choices: Sequence[Sequence[str]]) -> str | list[Mes
     parts: list[Any] = [value for column in columns if (value := record.value(column))] or [None]
     if parts == [None] and any(record.fields.get(each[0], 0) in (None, "") for each in choices):
         raise LeftOut("empty")
-    is_spelled_out = is_called(columns[0], _CHATS) and holds_messages(parts[0]) and _SPEAKER.search(str(parts[0]))
+    is_spelled_out = is_called(columns[0], CHAT_NAMES) and holds_messages(parts[0]) and _SPEAKER.search(str(parts[0]))
     if all(isinstance(part, str) for part in parts) and not is_spelled_out:
         return checked_text("\n\n".join(parts))
     given = parts if parts[1:] else parts[0]

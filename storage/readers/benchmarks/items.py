@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from spanwise.storage.readers.formats.records import LeftOut
+from spanwise.storage.readers.formats.table import CHAT_NAMES
 from spanwise.storage.readers.formats.values import checked_text
 
 Role = Literal["question", "choice", "answer", "context"]
@@ -26,7 +27,6 @@ _NAMES: dict[Role, re.Pattern[str]] = {
     "context": re.compile(r"context|passage|article|paragraph|story|premise|support|system|test(list)?"),
 }
 _TEXT_KEYS = ("text", "content", "value", "aliases")  # Inside a field, they have its role.
-_CHATS = ("messages", "conversation", "conversations")
 _SPEAKERS: dict[str, Role] = {"user": "question", "human": "question", "assistant": "answer", "gpt": "answer"}
 # An answer that only points to a choice.
 _LETTER = re.compile(r"\s*\(?[A-J]\)?\s*")
@@ -93,7 +93,7 @@ def fields_of(record: Mapping[str, Any], columns: Mapping[str, Role]) -> tuple[F
 
 
 def _column_role(name: str) -> Role | None:
-    return "question" if name.strip().lower() in _CHATS else role_of(name)
+    return "question" if name.strip().lower() in CHAT_NAMES else role_of(name)
 
 
 def _at(value: Any, path: str, place: str, role: Role) -> Iterator[Field]:

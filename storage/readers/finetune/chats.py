@@ -94,13 +94,17 @@ def read_prompt(record: Record, columns: Sequence[str], context: Sequence[str], 
             messages.append({"role": "system", "content": text})
     first = record.value(columns[0])
     if len(columns) == 1 and (is_whole or isinstance(first, list | dict)):
-        listed = read_messages(first, columns[0])
-        has_system = any(message["role"] == "system" for message in listed)
-        return Chat([*(each for each in messages if not (has_system and each["role"] == "system")), *listed], tools)
+        return Chat(with_context(messages, read_messages(first, columns[0])), tools)
     # Alpaca's `input` is often left out where it is empty.
     given = [columns[0], *(column for column in columns[1:] if record.value(column) is not None)]
     texts = [text for column in given if (text := _column_text(record, column, strip)).strip()]
     return Chat([*messages, {"role": "user", "content": "\n\n".join(texts)}] if texts else [], tools)
+
+
+def with_context(context: Sequence[Message], messages: Sequence[Message]) -> list[Message]:
+    """Return `messages` after `context`. A system message of their own replaces the context's."""
+    has_system = any(message["role"] == "system" for message in messages)
+    return [*(each for each in context if not (has_system and each["role"] == "system")), *messages]
 
 
 def with_answer(prompt: Chat, answer: Any, column: str, *, strip: bool) -> Chat:

@@ -12,6 +12,7 @@ from spanwise.storage.readers.formats.options import Layout
 from spanwise.storage.readers.formats.records import Item, Record, Tally, convert
 
 TEXT_NAMES = ("text", "content", "contents", "rawcontent", "body", "document", "article", "passage")
+CHAT_NAMES = ("messages", "conversation", "conversations")
 ID_NAMES = ("id", "docid", "documentid", "uid", "uuid", "taskid", "questionid")
 # What pandas and R call the names of the rows.
 _INDEX_NAMES = ("", "unnamed0", "indexlevel0")
