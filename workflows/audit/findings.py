@@ -19,7 +19,8 @@ def findings(run: StoredRun) -> Iterator[Finding]:
         yield Finding(f"Has {row['dataset']} leaked into the corpus?", answer)
         for score in summary.scores:
             if (score["dataset"], score["subset"]) == (row["dataset"], "contaminated") and "difference" in score:
-                low, high = score.get("difference_low"), score.get("difference_high")
+                low = score.get("difference_low")
+                high = score.get("difference_high")
                 gain = with_interval(score["difference"], low, high, "+.3f")
                 answer = f"Its {score['metric']} on them is {estimate(score, 'mean')}: {gain} from the clean ones."
                 question = f"Does the model do better on the contaminated items of {row['dataset']}?"

@@ -66,7 +66,10 @@ def _project(states: NDArray[np.uint16], rows: Ints, vectors: Vectors, scores: V
         b = min(a + 1, len(rows) - 1)
         c = min(a + 2, len(rows) - 1)
         d = min(a + 3, len(rows) - 1)
-        row_a, row_b, row_c, row_d = rows[a], rows[b], rows[c], rows[d]
+        row_a = rows[a]
+        row_b = rows[b]
+        row_c = rows[c]
+        row_d = rows[d]
         for u in range(0, len(vectors), 3):
             _fetch_ahead(states, rows, a, u // 3, (len(vectors) + 2) // 3)
             v = min(u + 1, len(vectors) - 1)
@@ -89,10 +92,18 @@ def _project(states: NDArray[np.uint16], rows: Ints, vectors: Vectors, scores: V
                 du += of_d * vectors[u, k]
                 dv += of_d * vectors[v, k]
                 dw += of_d * vectors[w, k]
-            scores[u, a], scores[v, a], scores[w, a] = au, av, aw
-            scores[u, b], scores[v, b], scores[w, b] = bu, bv, bw
-            scores[u, c], scores[v, c], scores[w, c] = cu, cv, cw
-            scores[u, d], scores[v, d], scores[w, d] = du, dv, dw
+            scores[u, a] = au
+            scores[v, a] = av
+            scores[w, a] = aw
+            scores[u, b] = bu
+            scores[v, b] = bv
+            scores[w, b] = bw
+            scores[u, c] = cu
+            scores[v, c] = cv
+            scores[w, c] = cw
+            scores[u, d] = du
+            scores[v, d] = dv
+            scores[w, d] = dw
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
@@ -107,9 +118,18 @@ def _accumulate(states: NDArray[np.uint16], rows: Ints, weights: Vectors, sums: 
             _fetch_ahead(states, rows, a, u // 3, len(sums) // 3)
             v = u + 1
             w = u + 2
-            au, bu, cu, du = weights[u, a], weights[u, a + 1], weights[u, a + 2], weights[u, a + 3]
-            av, bv, cv, dv = weights[v, a], weights[v, a + 1], weights[v, a + 2], weights[v, a + 3]
-            aw, bw, cw, dw = weights[w, a], weights[w, a + 1], weights[w, a + 2], weights[w, a + 3]
+            au = weights[u, a]
+            bu = weights[u, a + 1]
+            cu = weights[u, a + 2]
+            du = weights[u, a + 3]
+            av = weights[v, a]
+            bv = weights[v, a + 1]
+            cv = weights[v, a + 2]
+            dv = weights[v, a + 3]
+            aw = weights[w, a]
+            bw = weights[w, a + 1]
+            cw = weights[w, a + 2]
+            dw = weights[w, a + 3]
             for k in range(states.shape[1]):
                 of_a = _widen(states[row_a, k])
                 of_b = _widen(states[row_b, k])
