@@ -149,6 +149,11 @@ class WorkflowConfig(Config):
     workers: int | None = Field(None, gt=0, description="How many units run at once. Default: one for each CPU.")
     dry_run: bool = Field(False, description="Show how the input is read and what is left to do, and write nothing.")
 
+    @property
+    def wants_report(self) -> bool:
+        """Whether the run's report is written as soon as it has finished."""
+        return False
+
     def result_settings(self) -> dict[str, Any]:
         """Return the settings that can affect results: all but where the work runs."""
         declared = type(self).model_fields.items()

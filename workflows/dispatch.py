@@ -1,11 +1,15 @@
 """Running a command with the settings that a user gave."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from spanwise.storage.results import tracker
 from spanwise.workflows.config import WorkflowConfig
+from spanwise.workflows.registry import find_command
 from spanwise.workflows.spec import Command, Workflow
+
+log = logging.getLogger(__name__)
 
 
 def run_command(command: Command, values: Mapping[str, Any]) -> Any:
@@ -21,4 +25,8 @@ def run_command(command: Command, values: Mapping[str, Any]) -> Any:
     tracker.start()
     from spanwise.workflows.engine.job import Job
 
-    return Job(command.name, config).run(command.load(command.run))
+    run = Job(command.name, config).run(command.load(command.run))
+    if config.wants_report:
+        page = run_command(find_command("report"), {"run": run.run_id, "workspace": run.workspace})
+        log.info("The report: %s", page.path)
+    return run

@@ -64,7 +64,7 @@ def test_one_command_gives_the_verdicts_the_clean_copies_and_the_report(files):
     settings = {"corpus": "corpus", "scores": "scores.csv", "clean_benchmark": "clean.jsonl", "clean_corpus": "clean"}
     assert spanwise.audit("quiz.jsonl", dry_run=True, **settings).left
     assert not (files / "clean").exists()
-    run = spanwise.audit("quiz.jsonl", **settings)
+    run = spanwise.audit("quiz.jsonl", report=True, **settings)
     assert columns(run, "audit_items", "item", "verdict", "score", "documents") == [
         ("boat", "contaminated", 1, 2),
         ("well", "partial", 0.75, 1),
@@ -84,8 +84,10 @@ def test_one_command_gives_the_verdicts_the_clean_copies_and_the_report(files):
     again = spanwise.audit("quiz.jsonl", corpus="clean")
     assert columns(again, "audit_items", "verdict") == [("clean",)] * 3 + [("too_short",)]
 
+    (report,) = files.glob("workspace/figures/*/report.html")
+    assert report.parent.name == run.run_id
     with browser_page() as page:
-        page.goto(f"file://{spanwise.report(run.run_id).path}")
+        page.goto(f"file://{report}")
         item, copy = page.locator(".texts").first.locator("pre").all()
         assert item.locator(".match").first.inner_text() == ITEMS[0]["question"][:-1]
         assert copy.locator(".match").first.inner_text() == ITEMS[0]["question"].upper()[:-1]

@@ -1,11 +1,11 @@
 """The settings of `audit`."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from spanwise.storage.readers.formats.options import ReadOptions, TextDocuments
-from spanwise.workflows.config import DataPath, Listed, Names, Paths, PathText, Text
+from spanwise.workflows.config import ADDED, DataPath, Listed, Names, Paths, PathText, Text
 from spanwise.workflows.settings import FILES, INDEX_HELP, Encoding, TextsConfig
 
 
@@ -27,6 +27,7 @@ class AuditConfig(TextsConfig):
     clean_corpus: PathText | None = Field(
         None, description="Write the --corpus without the documents that leak, to this folder."
     )
+    report: Annotated[bool, ADDED] = Field(False, description="Also write the run's report, with the evidence.")
     scores: Listed[DataPath] = Field(
         [], description="A model's score on each item: lm-evaluation-harness's samples, or a table of id and score."
     )
@@ -51,6 +52,11 @@ class AuditConfig(TextsConfig):
         if self.partial_threshold > self.threshold:
             raise ValueError("--partial-threshold cannot be above --threshold.")
         return self
+
+    @property
+    def wants_report(self) -> bool:
+        """Whether --report was given."""
+        return self.report
 
     @property
     def item_reading(self) -> ReadOptions:
