@@ -121,12 +121,18 @@ def open_store(workspace: Workspace) -> Iterator[Store]:
         yield Store(client, experiment.experiment_id, key)
 
 
+def _is_no_interrupt(record: logging.LogRecord) -> bool:
+    """The pool logs an interrupt as its own failure, with a traceback, before it raises it again."""
+    return not (record.exc_info and isinstance(record.exc_info[1], KeyboardInterrupt | SystemExit))
+
+
 def _import_mlflow() -> None:
     """It reads these settings as it is imported, and is then quiet and waits briefly."""
     for name, value in (QUIET_MLFLOW | _NO_LINKS | _SHORT_WAITS | _NO_POOL).items():
         os.environ.setdefault(name, value)
     import_module("mlflow")
     logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    logging.getLogger("sqlalchemy.pool.impl.NullPool").addFilter(_is_no_interrupt)
 
 
 def _client(uri: str) -> MlflowClient:

@@ -7,14 +7,15 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import pytest
 
 import spanwise
-from spanwise.storage.results import records, tracking
+from spanwise.storage.results import mlflow_store, records, tracking
 from spanwise.storage.workspace.layout import Workspace
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.evaluate.config import EvaluateConfig
@@ -126,6 +127,18 @@ def test_sigterm_interrupts_a_replay_and_the_next_one_completes_it(build, worksp
 
     tracking.mirror(results_in(Workspace.at(workspace)))
     assert [each.info.status for each in tracked_runs(workspace)] == ["FINISHED"] * 61
+
+
+@pytest.mark.parametrize("moment", ["close", "rollback"])
+@pytest.mark.parametrize(("error", "logged"), [(KeyboardInterrupt, False), (OSError, True)])
+def test_an_interrupt_in_mlflows_connection_pool_logs_no_traceback(caplog, moment, error, logged):
+    from sqlalchemy.pool import NullPool
+
+    mlflow_store.load_mlflow()
+    connection = Mock(**{f"{moment}.side_effect": error})
+    with nullcontext() if logged else pytest.raises(error):
+        NullPool(lambda: connection).connect().close()
+    assert ("Traceback" in caplog.text) == logged
 
 
 def test_stored_activations_are_listed_and_removed(build, workspace):
