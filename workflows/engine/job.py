@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import logging
 import math
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -34,6 +33,7 @@ from spanwise.tasks.models.tokenizer import StoredTokenizer, Tokenizer
 from spanwise.tasks.plotting import Figure
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.display import printable
+from spanwise.workflows.engine.background import repeating
 from spanwise.workflows.engine.clock import Clock
 from spanwise.workflows.engine.cluster import Cluster
 from spanwise.workflows.engine.connecting import check_address
@@ -115,9 +115,7 @@ class Job:
         self._started = True
         self._resources.enter_context(variables(STORAGE_RETRIES))
         self._resources.callback(self.workspace.scratch(self.run_id).remove)
-        ended = threading.Event()
-        threading.Thread(target=self._beat, args=[ended], name="spanwise-heartbeat", daemon=True).start()
-        self._resources.callback(ended.set)
+        self._resources.enter_context(repeating(self._beat, records.HEARTBEAT_SECONDS))
         tracker.send(self.workspace, self.run_id, catch_up=True)
         refresh_database(self.results, [])
         self.clock.switch("driver")
@@ -288,10 +286,9 @@ class Job:
         tracker.wait()
         refresh_database(self.results, [*self._files, *records.record_files(self.workspace, self.run_id)])
 
-    def _beat(self, ended: threading.Event) -> None:
-        while not ended.wait(records.HEARTBEAT_SECONDS):
-            with suppress(OSError):
-                self._record("heartbeat")
+    def _beat(self) -> None:
+        with suppress(OSError):
+            self._record("heartbeat")
 
 
 def _gather(target: Location, table: Table, files: Sequence[Location], constants: Mapping[str, Any]) -> None:

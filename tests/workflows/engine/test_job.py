@@ -2,6 +2,9 @@
 
 import math
 import os
+import threading
+import time
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 import spanwise
 from spanwise import InputError, SpanwiseError
 from spanwise.storage.filesystem.location import Location
+from spanwise.storage.results import records
 from spanwise.storage.workspace.commits import UnitStore
 from spanwise.workflows.config import WorkflowConfig
 from spanwise.workflows.engine.chains import Chain, Stage, compute_chains
@@ -148,3 +152,32 @@ def test_a_training_that_keeps_losing_its_lane_is_given_up_alone():
         "training failed 4 times",
         "the loss became nan",
     ]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_slow_heartbeat_is_written_before_the_run_ends(workspace, monkeypatch, fails):
+    beating = threading.Event()
+    steps = []
+    write_record = records.write_record
+
+    def write_slowly(where, run_id, event, **columns):
+        steps.append(f"writing {event}")
+        if event == "heartbeat":
+            beating.set()
+            time.sleep(0.5)
+        write_record(where, run_id, event, **columns)
+        steps.append(f"wrote {event}")
+
+    def work(job):
+        job.start()
+        beating.clear()
+        assert beating.wait(60)
+        if fails:
+            raise SpanwiseError("failed")
+        return {}
+
+    monkeypatch.setattr(records, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(records, "write_record", write_slowly)
+    with pytest.raises(SpanwiseError) if fails else nullcontext():
+        run_job(workspace, work)
+    assert steps[-3:] == ["wrote heartbeat", "writing end", "wrote end"]
