@@ -8,8 +8,14 @@ from functools import partial
 from typing import Any
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.readers.finetune.chats import Message, holds_messages, read_messages, with_context
-from spanwise.storage.readers.formats.contents import read_table, read_text
+from spanwise.storage.readers.finetune.chats import (
+    Message,
+    columns_of_chats,
+    holds_messages,
+    read_messages,
+    with_context,
+)
+from spanwise.storage.readers.formats.contents import read_lines, read_table
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
 from spanwise.storage.readers.formats.table import CHAT_NAMES, ID_NAMES, TEXT_NAMES, Table, is_called
@@ -20,7 +26,6 @@ _PROMPTS = ("prompt", "messages", "conversation", "instruction", "question", "in
 # Columns that are part of the prompt beside these, as in Alpaca and SQuAD.
 _WITH = {"instruction": ("instruction", "input", "context"), "question": ("context", "passage", "question")}
 _SPEAKER = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
-_LINE_END = re.compile(r"\r\n?|\n")
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,14 @@ def read_prompts(
     tally: Tally,
     report: Callable[[InputSummary], None] = lambda _: None,
     system_column: str | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> list[Prompt]:
     """Return the prompts in `files`, and `report` how each file was read."""
     prompts = []
     seen = defaultdict[str, Counter[str]](Counter)
     numbers = Counter[str]()
     for file in files:
-        summary, of_file = _read(file, encoding, column, id_column, system_column, tally)
+        summary, of_file = _read(file, encoding, column, id_column, system_column, tally, warn)
         report(summary)
         for prompt in of_file:
             numbers[file.dataset] += 1
@@ -56,12 +62,16 @@ def read_prompts(
 
 
 def _read(
-    file: InputFile, encoding: str | None, column: str | None, id_column: str | None, system: str | None, tally: Tally
+    file: InputFile,
+    encoding: str | None,
+    column: str | None,
+    id_column: str | None,
+    system: str | None,
+    tally: Tally,
+    warn: Callable[[str], None],
 ) -> tuple[InputSummary, list[Prompt]]:
     if file.suffix not in TABLE_SUFFIXES:
-        lines = enumerate(_LINE_END.split(read_text(file, encoding)), 1)
-        texts = {number: text for number, line in lines if (text := line.strip())}
-        prompts = [Prompt(file.dataset, "", text, f"{file.location}, line {number}") for number, text in texts.items()]
+        prompts = read_lines(file, encoding, tally).convert(partial(_from_line, file))
         return InputSummary.of([file], "line", len(prompts)), prompts
     table = read_table(file, encoding, tally)
     if not table.records:
@@ -69,6 +79,8 @@ def _read(
     ids = table.find(("promptid", *ID_NAMES), id_column)
     system = table.find([], system)
     choices = [[table.named(column)]] if column else _guess_columns(table, ids, system)
+    if choices[0] == columns_of_chats(table, "prompt"):
+        warn(f"each prompt of {file.name} is taken as one text. If they are chats, call the column `messages`.")
     prompts = table.convert(partial(_from_record, file, choices, ids, system))
     return InputSummary.of([file], table.layout, len(prompts), prompt=choices[0], system=system, id=ids), prompts
 
@@ -84,6 +96,12 @@ def _guess_columns(table: Table, ids: str | None, system: str | None) -> list[li
     if not usual and len(others) != 1:
         raise table.unclear("the prompt", "Name it with --text-column.")
     return [present(_WITH.get(column.lower(), ())) or [column] for column in usual or others]
+
+
+def _from_line(file: InputFile, record: Record) -> Prompt:
+    if not (text := record.text("text").strip()):
+        raise LeftOut("empty")
+    return Prompt(file.dataset, "", text, record.place(file))
 
 
 def _from_record(

@@ -49,7 +49,7 @@ def audit(job: Job, config: AuditConfig) -> tables.AuditSummary:
     benchmarks = read_benchmarks(files, config.item_reading, tally, job.report_input)
     items = [item for each in benchmarks for item in each.items]
     score_files = job.find_files(config.scores)
-    scores = read_scores(score_files, items, job.report_input) if score_files else {}
+    scores = read_scores(score_files, items, tally.left_out, job.report_input) if score_files else {}
     index = Index(job.workspace.artifacts(INDEX), config.index) if config.index else None
     corpus = find_texts(job, config.corpus, config.reading)
     copies = CleanCopies(config, benchmarks, corpus, score_files)

@@ -96,7 +96,10 @@ def find_inputs(job: Job, config: EncodeConfig, left_out: Counter[str]) -> list[
         spoken = sum(len(of_story.texts) for of_story in words.values())
         if (heard := (*dict.fromkeys(each.words for each in used if each.words),)) not in said:
             lasting = any(of_story.durations for of_story in words.values())
-            job.report_input(InputSummary.of(heard, "events that last" if lasting else "words", spoken))
+            columns = next(iter(words.values())).columns
+            job.report_input(
+                InputSummary.of(heard, "events that last" if lasting else "words", spoken, None, **columns)
+            )
             said.add(heard)
         anatomy = _for_subject(config.anatomy, name) or _anatomy_near(used[0])
         inputs.append(Inputs(name, kept, words, tests, masks, _for_subject(config.atlas, name), anatomy))

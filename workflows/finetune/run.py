@@ -147,6 +147,10 @@ def _describe(job: Job, splits: Splits, prepared: PreparedTask, wanted_split: st
         job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
     if chats := prepared.task.layout.unused_chats:
         job.warn(f"the chats in {name}'s {chats} are not used. --kind chat trains on them.")
+    if prepared.task.layout.looks_listed:
+        job.warn(
+            f"each answer of {name} is taken as one text. If they are lists of answers, call the column `answers`."
+        )
     if overlong := prepared.left_out.get("overlong"):
         job.warn(f"{overlong:,} chats of {name} are left out, since no answer begins within --max-length.")
     if prepared.repeated * 20 > prepared.scored:

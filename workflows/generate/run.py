@@ -34,7 +34,14 @@ def generate(job: Job, config: GenerateConfig) -> GenerateSummary:
     tally = Tally(config.skip_bad_records)
     files = job.find_files(config.prompts)
     prompts = read_prompts(
-        files, config.encoding, config.text_column, config.id_column, tally, job.report_input, config.system_column
+        files,
+        config.encoding,
+        config.text_column,
+        config.id_column,
+        tally,
+        job.report_input,
+        config.system_column,
+        job.warn,
     )
     names_columns = config.text_column or config.id_column or config.system_column
     if names_columns and not any(file.suffix in TABLE_SUFFIXES for file in files):

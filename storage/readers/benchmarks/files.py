@@ -9,17 +9,20 @@ from typing import Any
 
 from spanwise.storage.errors import InputError
 from spanwise.storage.readers.benchmarks.items import Item, Role, fields_of, role_of, stated_columns, usual_columns
+from spanwise.storage.readers.finetune.chats import columns_of_chats
 from spanwise.storage.readers.formats.contents import BLOCK_BYTES, read_contents
 from spanwise.storage.readers.formats.files import InputFile
 from spanwise.storage.readers.formats.options import Layout, ReadOptions
-from spanwise.storage.readers.formats.records import Record, Tally, convert
-from spanwise.storage.readers.formats.table import ID_NAMES, Table
+from spanwise.storage.readers.formats.records import Record, Tally
+from spanwise.storage.readers.formats.table import CHAT_NAMES, ID_NAMES, Table, is_called
 from spanwise.storage.readers.formats.values import checked_text, numbered
 from spanwise.storage.readers.summary import InputSummary
 
 _MMLU_HEADER = ("question", "A", "B", "C", "D", "answer")
 # The lists in which one JSON object may hold all of a benchmark, as SQuAD's and BIG-bench's do.
 _LISTS = ("data", "paragraphs", "qas", "examples", "questions")
+# The columns in which an item has several texts.
+_LISTED = (*CHAT_NAMES, "turns", "choices", "options", "endings", "answers", "testlist", "mc1targets", "mc2targets")
 _POSITIONS = re.compile(r"\[\d+\]")
 
 
@@ -65,7 +68,9 @@ def _read(file: InputFile, options: ReadOptions, tally: Tally, seen: Counter[str
     if inner:
         records = [Record(n, above | record, unit="record") for n, (_, record, above) in enumerate(inner, 1)]
         table = replace(table, records=records)
-    table = replace(table, records=convert(file, table.records, lambda record: record, tally), tally=tally)
+    table = table.usable(tally)
+    listed = [name for name in table.names if is_called(name, _LISTED)]
+    table = table.with_lists(listed + columns_of_chats(table, "prompt"))
     ids = table.find((*ID_NAMES, "idx", "qid", "ind"), options.id_column) if table.records else None
     columns = _columns(table, options, ids) if table.records else {}
     pairs = table.convert(partial(_item, table, columns, ids, seen))

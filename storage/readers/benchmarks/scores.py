@@ -1,7 +1,7 @@
 """A model's score on each item: lm-evaluation-harness's samples, or a table of ids and scores."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.readers.benchmarks.items import Field, Item, fields_of, usual_columns
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import InputFile
-from spanwise.storage.readers.formats.records import LeftOut, Record
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
 from spanwise.storage.readers.formats.table import ID_NAMES, Table
 from spanwise.storage.readers.formats.values import as_number
 from spanwise.storage.readers.summary import InputSummary
@@ -21,19 +21,21 @@ _SCORE_NAMES = ("score", "correct", "acc", "accuracy", "accnorm", "exactmatch", 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
-def read_scores(files: Sequence[InputFile], items: Sequence[Item], report: Callable[[InputSummary], None]) -> Scores:
+def read_scores(
+    files: Sequence[InputFile], items: Sequence[Item], left_out: Counter[str], report: Callable[[InputSummary], None]
+) -> Scores:
     """Return the scores in `files`. Each must be of one of `items`, and an item has one of each metric."""
     places = _Places(items)
     scores: Scores = defaultdict(dict)
     for file in files:
-        table = read_table(file, None)
+        table = read_table(file, None, Tally(left_out=left_out))
         is_samples = any(isinstance(value, dict) for value in table.values("doc"))
         ids = None if is_samples else table.find(("item", *ID_NAMES))
         if not is_samples and not ids:
             raise table.unclear("the items' ids", "Call that column `id`.")
         metrics = _metrics(table, ids, is_samples)
-        table.convert(partial(_add, scores, places, ids, table.find(["dataset"]), metrics))
-        report(InputSummary.of([file], table.layout, len(table.records), scores=metrics, id=ids))
+        kept = table.convert(partial(_add, scores, places, ids, table.find(["dataset"]), metrics))
+        report(InputSummary.of([file], table.layout, len(kept), scores=metrics, id=ids))
     if not scores:
         raise InputError(f"there is no score in {files[0].location}.\nGive each row a number, or leave out --scores.")
     return dict(scores)
@@ -93,9 +95,10 @@ def _add(
 ) -> None:
     found = places.of_id(record.cell(ids).strip(), record.cell(datasets)) if ids else places.of_document(_doc(record))
     variant = "" if ids or record.cell("filter") in ("", "none") else f",{record.cell('filter')}"
-    for metric in metrics:
-        if (value := _number(record, metric)) is None:
-            continue
+    values = {metric: value for metric in metrics if (value := _number(record, metric)) is not None}
+    if not values:
+        raise LeftOut("unscored")
+    for metric, value in values.items():
         # Items with the same text take the scores in turn.
         free = [place for place in found if place not in scores[metric + variant]]
         if not free:

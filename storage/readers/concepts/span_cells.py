@@ -1,35 +1,13 @@
 """The ways in which one cell of a table lists the spans of its text."""
 
-import ast
-import json
-import re
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from spanwise.storage.readers.concepts.offsets import GivenSpan
+from spanwise.storage.readers.formats.nested import as_nested
 
 _LABEL_KEYS = ("label", "concept", "type", "labels")
-_PRINTED_ARRAY = re.compile(r"\[[\d\s]*\]")  # As NumPy prints one, with no commas.
-_LONGEST_LITERAL = 1 << 20  # Python's parser takes a hundred times a text's size.
 _UNNAMED = "span"
-
-
-def listed_spans(value: Any) -> Any:
-    """Return the list that a cell of a CSV file holds, as JSON or as Python prints it; or else the value itself."""
-    if not isinstance(value, str):
-        return value
-    text = value.strip() or "[]"
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    if _PRINTED_ARRAY.fullmatch(text):
-        return [int(number) for number in text[1:-1].split()]
-    if text.startswith("[") and len(text) <= _LONGEST_LITERAL:
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of escapes that Python does not know.
-            return [list(item) if isinstance(item, tuple) else item for item in ast.literal_eval(text)]
-    return value
 
 
 def given_spans(value: Any, text: str, unnamed: str | None) -> Iterator[GivenSpan]:
@@ -38,7 +16,7 @@ def given_spans(value: Any, text: str, unnamed: str | None) -> Iterator[GivenSpa
     objects with `start`, `end` and `label`; `[start, end, label]`; `[start, end]`; every offset that is in a span.
     unnamed: the concept of the spans that have no label.
     """
-    value = listed_spans(value)
+    value = None if isinstance(value, str) and value.strip() in ("", "null") else as_nested(value)
     if value is not None and not isinstance(value, list):
         raise ValueError(f"the spans are {str(value)[:40]!r}, not a list")
     if value and all(type(item) is int for item in value):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanwise.storage.readers.concepts.sample import Reading
-from spanwise.storage.readers.concepts.span_cells import listed_spans
+from spanwise.storage.readers.formats.nested import as_nested
 from spanwise.storage.readers.formats.table import ID_NAMES, TEXT_NAMES, Table
 from spanwise.storage.readers.formats.values import as_label
 from spanwise.storage.readers.labels import minus_one_is_missing
@@ -47,7 +47,7 @@ def find_columns(table: Table, reading: Reading, known: Sequence[str]) -> Sample
         return bool(values) and values <= FLAG_VALUES.keys()
 
     def holds_spans(name: str) -> bool:
-        values = map(listed_spans, table.values(name))
+        values = map(as_nested, table.values(name))
         return any(isinstance(value, list) and isinstance([*value, ""][0], dict | list) for value in values)
 
     text = table.find(_TEXTS, reading.text_column)

@@ -21,6 +21,7 @@ from spanwise.storage.readers.concepts.table_columns import (
 )
 from spanwise.storage.readers.formats.contents import read_head, read_table
 from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.nested import as_nested
 from spanwise.storage.readers.formats.records import LeftOut, Record
 from spanwise.storage.readers.formats.table import Table
 from spanwise.storage.readers.formats.values import as_label, tidy
@@ -66,7 +67,7 @@ def _sample(
     missing = {column for column, cell in cells.items() if cell == "-1" and columns.minus_one_missing}
     if missing and missing == cells.keys() and not columns.spans:
         raise LeftOut("unlabelled")
-    listed = (record.value(column) for column in columns.lists if column not in missing)
+    listed = (as_nested(record.value(column)) for column in columns.lists if column not in missing)
     labels = {name for value in listed for name in _names(value, names, columns.separators)}
     labels |= {column for column in columns.flags if FLAG_VALUES.get(cells[column])}
     judged = frozenset(

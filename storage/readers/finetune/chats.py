@@ -1,6 +1,5 @@
 """Chats: OpenAI's `messages`, ShareGPT's `conversations`, and a prompt's columns with their answer's."""
 
-import ast
 import json
 import re
 from collections.abc import Sequence
@@ -11,8 +10,9 @@ from spanwise.storage.errors import InputError
 from spanwise.storage.filesystem.location import Location
 from spanwise.storage.readers.formats.contents import read_text
 from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.formats.nested import as_nested
 from spanwise.storage.readers.formats.records import Record
-from spanwise.storage.readers.formats.table import is_called
+from spanwise.storage.readers.formats.table import Table, is_called
 from spanwise.storage.readers.formats.values import as_text, checked_text
 
 Message = dict[str, Any]
@@ -59,6 +59,14 @@ def holds_messages(value: Any) -> bool:
         return bool(_OBJECTS_IN_A_CELL.match(value))
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, dict) and any(is_called(key, ("role", "from")) for key in first)
+
+
+def columns_of_chats(table: Table, *usual: str) -> list[str]:
+    """Return the `usual` columns, if a CSV file has them all and spells out messages in each of their cells."""
+    columns = [name for each in usual if table.layout == "csv" and (name := table.find([each]))]
+    cells = (as_nested(cell) for name in columns for cell in table.values(name) if cell)
+    are_chats = len(columns) == len(usual) and all(isinstance(cell, list) and holds_messages(cell) for cell in cells)
+    return columns if are_chats and any(table.values(columns[0])) else []
 
 
 def read_messages(value: Any, column: str) -> list[Message]:
@@ -198,12 +206,6 @@ def _objects(value: Any, name: str) -> list[dict[str, Any]]:
 
 
 def _parsed(value: Any, name: str) -> Any:
-    """Return a value that may be spelled out in a text: as JSON, or as pandas writes a list to CSV."""
-    if not isinstance(value, str):
-        return value
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(value.strip())
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
-    raise ValueError(f"the field {name!r} is {value[:40]!r}, not JSON")
+    if isinstance(nested := as_nested(value), str):
+        raise ValueError(f"the field {name!r} is {value[:40]!r}, not JSON of a list or an object")
+    return nested

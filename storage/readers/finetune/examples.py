@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from spanwise.storage.errors import InputError
-from spanwise.storage.readers.finetune.chats import Chat, holds_messages, read_prompt, with_answer
-from spanwise.storage.readers.finetune.layouts import Layout, Stated, recognise
+from spanwise.storage.readers.finetune.chats import Chat, columns_of_chats, holds_messages, read_prompt, with_answer
+from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Layout, Stated, recognise
 from spanwise.storage.readers.formats.contents import read_head, read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
 from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
@@ -80,7 +80,12 @@ def _read(file: InputFile, stated: Stated, tally: Tally, whole: bool) -> Example
         table = read_table(file, stated.encoding, tally)
     if not table.records:
         raise no_examples(file)
+    table = table.with_lists(columns_of_chats(table, "prompt", "completion"))
     layout = recognise(table, stated)
+    if layout.choices:
+        table = table.with_lists([layout.choices])
+    elif layout.kind not in HEAD_KINDS and layout.target and is_called(layout.target, ["answers"]):
+        table = table.with_lists([layout.target])
     if layout.kind == "chat":
         read = partial(_chat_example, file, layout, stated.prompts != "plain")
     else:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import keyed
 from spanwise.storage.readers.finetune.chats import holds_messages
+from spanwise.storage.readers.formats.nested import as_nested
 from spanwise.storage.readers.formats.options import MinusOne
 from spanwise.storage.readers.formats.table import Table, is_called
 from spanwise.storage.readers.formats.values import as_number
@@ -71,7 +72,7 @@ class Stated:
     prompts: Prompts = "question"
 
 
-@keyed("kind texts target choices ignored", added="context", ignored="unused_chats")
+@keyed("kind texts target choices ignored", added="context", ignored="unused_chats looks_listed")
 @dataclass(frozen=True)
 class Layout:
     kind: Kind
@@ -81,6 +82,7 @@ class Layout:
     ignored: tuple[str, ...] = ()  # Other columns with sentences in them, where the text's was a guess.
     context: tuple[str, ...] = ()  # A chat's columns such as `system`.
     unused_chats: str | None = None  # A column of messages in a task of another kind.
+    looks_listed: bool = False  # Whether each answer, which is read as one text, could be a list of answers.
 
 
 def recognise(table: Table, stated: Stated) -> Layout:
@@ -148,7 +150,9 @@ def _layout(table: Table, stated: Stated) -> Layout:
         raise table.unclear("the choices", "Add a list named `choices`.")
     guessed = len(texts) == 1 and not stated.text_columns
     ignored = tuple(name for name in unused if guessed and _is_prose(table.values(name)))
-    return Layout(kind, texts, target, choices if kind == "choice" else None, ignored)
+    is_one_answer = kind in ("generation", "chat") and table.layout == "csv" and is_called(target, ["answer"])
+    looks_listed = is_one_answer and all(isinstance(as_nested(each), list) for each in table.values(target) if each)
+    return Layout(kind, texts, target, choices if kind == "choice" else None, ignored, looks_listed=looks_listed)
 
 
 def _texts(table: Table, names: list[str]) -> tuple[str, ...]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import Literal
@@ -17,7 +17,7 @@ from spanwise.storage.keys import content_key
 from spanwise.storage.readers.fmri.textgrid import Interval, read_word_tier
 from spanwise.storage.readers.formats.contents import read_table, read_text
 from spanwise.storage.readers.formats.files import TABLE_SUFFIXES, InputFile
-from spanwise.storage.readers.formats.records import Record, Tally, convert
+from spanwise.storage.readers.formats.records import LeftOut, Record, Tally
 
 WORD_SUFFIXES = (".textgrid", *(suffix for suffix in TABLE_SUFFIXES if suffix != ".json"))
 
@@ -47,6 +47,7 @@ class Words:
     from_scan: bool = False  # Whether the times count from the first volume, as those of BIDS events do.
     place: str = field(default="", compare=False)
     durations: tuple[float, ...] | None = None  # In seconds, if these are events that last, such as blocks.
+    columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict, compare=False)  # A table's, by role.
 
     @cached_property
     def key(self) -> str:
@@ -134,6 +135,8 @@ def _read_table(file: InputFile, reading: WordReading, tally: Tally) -> Words:
         return value
 
     def interval(record: Record) -> Interval:
+        if not spoken(record.cell(text)):
+            raise LeftOut("empty")
         start = number(record, onset)
         stop = number(record, end, start) if end else start + number(record, duration, 0.0)
         return start, stop, record.cell(text)
@@ -141,17 +144,18 @@ def _read_table(file: InputFile, reading: WordReading, tally: Tally) -> Words:
     # Onsets that differ within a row say more than the rows do.
     placed = {(record.cell(row), record.cell(onset)) for record in table.records}
     if not row or len(placed) > len(dict(placed)):
-        with_words = [record for record in table.records if spoken(record.cell(text))]
-        intervals = convert(file, with_words, interval, tally)
+        intervals = table.convert(interval)
         lasting = reading.durations == "use" or (reading.durations == "auto" and _are_blocks(intervals, unit))
-        return _timed(file, intervals, unit, lasting, from_scan="events." in file.name.lower())
+        timed = _timed(file, intervals, unit, lasting, from_scan="events." in file.name.lower())
+        return replace(timed, columns={"text": text, "times": list(filter(None, [onset, end or duration]))})
     lines = table.convert(lambda record: (int(number(record, row)), number(record, onset, np.nan), record.cell(text)))
     lines.sort(key=lambda line: line[0])
     pairs = [(at, word) for at, _, words in lines for word in spoken(words)]
     timing = _implied_timing(np.array([line[:2] for line in lines]).reshape(-1, 2) * [1, unit])
     texts = tuple(word for _, word in pairs)
     rows = tuple(at for at, _ in pairs)
-    return Words(texts, None, rows, max((line[0] for line in lines), default=None), *timing, place=str(file.location))
+    last_row = max((line[0] for line in lines), default=None)
+    return Words(texts, None, rows, last_row, *timing, place=str(file.location), columns={"text": text, "volumes": row})
 
 
 def _implied_timing(lines: np.ndarray) -> tuple[float | None, float | None]:

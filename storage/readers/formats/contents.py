@@ -4,7 +4,6 @@ import hashlib
 import io
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import islice
 
 from spanwise.storage.errors import InputError
@@ -14,7 +13,7 @@ from spanwise.storage.readers.formats.files import DELIMITED_SUFFIXES, JSON_SUFF
 from spanwise.storage.readers.formats.json_records import parse_json, parse_json_lines, spans_lines
 from spanwise.storage.readers.formats.options import MAX_RECORD_BYTES, Layout, ReadOptions
 from spanwise.storage.readers.formats.plain import parse_lines, parse_paragraphs, parse_text
-from spanwise.storage.readers.formats.records import Record, Tally, convert
+from spanwise.storage.readers.formats.records import Record, Tally
 from spanwise.storage.readers.formats.streams import PARQUET_MAGIC, open_plain, open_utf8
 from spanwise.storage.readers.formats.table import Table
 
@@ -93,7 +92,14 @@ def read_table(
     most = MAX_RECORD_BYTES if whole else BLOCK_BYTES
     table = read_contents(file, ReadOptions(encoding=encoding), "csv", whole=whole, most=most, header=header)
     file.require_unchanged()
-    return replace(table, records=convert(file, table.records, lambda record: record, tally), tally=tally)
+    return table.usable(tally)
+
+
+def read_lines(file: InputFile, encoding: str | None, tally: Tally | None = None) -> Table:
+    """Return the good lines of a text file, each as a record with the one field `text`."""
+    table = read_contents(file, ReadOptions("text", encoding), "line", whole=True)
+    file.require_unchanged()
+    return table.usable(tally)
 
 
 def read_text(file: InputFile, encoding: str | None) -> str:

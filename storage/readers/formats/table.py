@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from spanwise.storage.errors import InputError, suggest
 from spanwise.storage.readers.formats.files import InputFile
+from spanwise.storage.readers.formats.nested import as_nested
 from spanwise.storage.readers.formats.options import Layout
 from spanwise.storage.readers.formats.records import Item, Record, Tally, convert
 
@@ -37,6 +38,18 @@ class Table:
     def convert(self, change: Callable[[Record], Item]) -> list[Item]:
         """Return `change` of each record that it can use. The others are counted, or refused, as `tally` says."""
         return convert(self.file, self.records, change, self.tally)
+
+    def usable(self, tally: Tally | None) -> "Table":
+        """Return the table without its bad and its empty records, which `tally` counts or refuses from here on."""
+        return replace(self, records=convert(self.file, self.records, lambda record: record, tally), tally=tally)
+
+    def with_lists(self, columns: Collection[str]) -> "Table":
+        """Return the table with the lists and the objects in `columns` that a CSV file has to spell out."""
+
+        def parsed(record: Record) -> Record:
+            return replace(record, fields=record.fields | {name: as_nested(record.fields[name]) for name in columns})
+
+        return replace(self, records=list(map(parsed, self.records))) if columns and self.layout == "csv" else self
 
     def values(self, column: str) -> list[Any]:
         """Return each record's value in `column`, or None where it has none."""

@@ -25,7 +25,7 @@ from spanwise.tasks.twikers.finetune.templates import ChatEncoder, Template
 
 Item = TypeVar("Item")
 
-PREPARATION = Algorithm("preparing examples", 3)
+PREPARATION = Algorithm("preparing examples", 4)
 TRAINING = "training.parquet"
 SCORED = "scored.parquet"
 

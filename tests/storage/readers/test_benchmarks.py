@@ -1,6 +1,7 @@
 """Benchmarks as they are published, the scores on them, and their clean copies."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -109,8 +110,10 @@ def test_a_nested_benchmark_is_copied_without_an_item(tmp_path, indent):
 def test_scores_are_told_by_id_or_by_the_harnesss_copy_of_the_item(tmp_path):
     items = read(tmp_path / "b.csv", "Same,w,x,y,z,B\nSame,1,2,3,4,A\nOther,w,x,y,z,C\n").items
 
+    left_out = Counter()
+
     def scores(name, content):
-        return read_scores([saved(tmp_path / name, content)], items, print)
+        return read_scores([saved(tmp_path / name, content)], items, left_out, print)
 
     def sample(question, choices, value, name="none"):
         about = {"doc_id": 0, "filter": name, "metrics": ["acc", "bleu"], "acc": value, "bleu": ["a", "b"]}
@@ -119,6 +122,7 @@ def test_scores_are_told_by_id_or_by_the_harnesss_copy_of_the_item(tmp_path):
     samples = sample("Same ", "1234", 1.0), sample("Same", "wxyz", 0.0), sample("Other", "wxyz", True, "strict")
     assert scores("s.jsonl", lines(*samples)) == {"acc": {1: 1, 0: 0}, "acc,strict": {2: 1}}
     assert scores("s.csv", "id;grade\nb.csv:3;0,5\nb.csv:1;TRUE\nb.csv:2;\n") == {"grade": {2: 0.5, 0: 1}}
+    assert left_out == {"unscored": 1}
     with pytest.raises(InputError, match=r"s\.csv, line 3: no item has the id '1'; theirs are like 'b\.csv:1'"):
         scores("s.csv", "id,score\nb.csv:1,1\n1,1\n")
     with pytest.raises(InputError, match="line 2: its item has a score for acc already"):

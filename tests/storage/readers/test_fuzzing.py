@@ -3,21 +3,27 @@
 import json
 from collections import Counter
 from contextlib import contextmanager
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanwise import InputError
+from spanwise.storage.readers.benchmarks.files import read_benchmarks
+from spanwise.storage.readers.benchmarks.items import Item
+from spanwise.storage.readers.benchmarks.scores import read_scores
 from spanwise.storage.readers.concepts.datasets import read_samples
 from spanwise.storage.readers.concepts.images import ImageFinder
 from spanwise.storage.readers.concepts.sample import Reading
 from spanwise.storage.readers.finetune.examples import read_examples
 from spanwise.storage.readers.finetune.layouts import Stated
 from spanwise.storage.readers.fmri.companions import read_vectors
+from spanwise.storage.readers.fmri.time_courses import read_columns
 from spanwise.storage.readers.fmri.words import WordReading, read_words
 from spanwise.storage.readers.formats.contents import read_table
 from spanwise.storage.readers.formats.files import find_files
+from spanwise.storage.readers.formats.options import ReadOptions
 from spanwise.storage.readers.formats.records import Tally
 from spanwise.storage.readers.prompts import read_prompts
 from spanwise.workflows.study.plan import read_study
@@ -41,7 +47,23 @@ def words(file):
     return read_words(file, WordReading(), Counter())
 
 
+def examples(file):
+    return read_examples([file], Stated(), Counter())
+
+
+def items(file, tally=None):
+    return read_benchmarks([file], ReadOptions(), tally or Tally(), lambda _: None)[0].items
+
+
+CHAT = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
 PARSERS = {
+    "chats.jsonl": (json.dumps({"messages": CHAT}), examples),
+    "chats.csv": (f'messages\n"{CHAT}"\n', examples),
+    "choices.csv": ("question,choices,answer\na,['b' 'c'],0\n", examples),
+    "items.csv": ("question,choices,answer\na,['b' 'c'],0\n", items),
+    "items.json": ('{"data": [{"context": "a", "qas": [{"question": "b", "answers": [{"text": "c"}]}]}]}', items),
+    "scores.csv": ("id,acc\na,1\n", lambda file: read_scores([file], [Item("b", "a", ())], Counter(), lambda _: None)),
+    "regions.tsv": ("time\tA\tB\n0\t1.5\t2\n2\tn/a\t3\n", lambda file: read_columns(file, None, "region")),
     "corpus.jsonl": (
         '{"id": 1, "text": "a b"}\n{"id": 2, "text": "c", "m": {"x": [1]}}\n',
         lambda file: corpora.read(file.location),
@@ -121,6 +143,8 @@ def kept_by(reader, file, left_out):
             return [each.texts[0] for each in read_examples([file], stated, left_out).examples]
         case "prompts":
             return [each.content for each in read_prompts([file], None, None, None, Tally(True, left_out))]
+        case "benchmark":
+            return [each.question for each in items(file, Tally(True, left_out))]
         case "concepts":
             reading = Reading(skip_bad_records=True, left_out=left_out)
             return [each.text for each in read_samples(file, reading, ImageFinder([], None))]
@@ -138,7 +162,7 @@ RECORDS = {
 # A line end or a closing brace may make two records of one.
 INSIDE = [fragment for fragment in FRAGMENTS if fragment not in ("\n", "\r", "}")]
 DAMAGE = st.tuples(st.floats(0, 1), st.integers(0, 3), st.sampled_from(INSIDE))
-READERS = [(reader, name) for reader in ("corpus", "task", "prompts", "concepts", "words") for name in [*RECORDS][:4]]
+READERS = product(("corpus", "task", "prompts", "benchmark", "concepts", "words"), [*RECORDS][:4])
 
 
 @pytest.mark.parametrize(("reader", "name"), [*READERS, ("concepts", "a.conll")])
@@ -165,6 +189,15 @@ def test_no_record_vanishes_uncounted_in_any_reader(reader, name, tmp_path):
 
     adds_up()
     assert any(completed)
+
+
+def test_a_prompts_line_and_an_event_without_a_word_are_counted_too(tmp_path):
+    left_out = Counter()
+    assert kept_by("prompts", saved(tmp_path / "a.txt", b"one\ncaf\xe9\n\n\xc2\xa0\ntwo"), left_out) == ["one", "two"]
+    assert left_out == {"bad": 1, "empty": 1}
+    left_out.clear()
+    assert kept_by("words", saved(tmp_path / "a.csv", "onset,word\n0,a\n1,\nn/a,sp\n3,b\n"), left_out) == ["a", "b"]
+    assert left_out == {"empty": 2}
 
 
 @pytest.mark.parametrize("title", ["Table 1: my data\n", "Results,,\n", "Results\n\n", "# made by a, b\n# today\n"])
