@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from spanwise.storage.readers.formats.records import LeftOut
 from spanwise.storage.readers.formats.table import CHAT_NAMES
-from spanwise.storage.readers.formats.values import checked_text
+from spanwise.storage.readers.formats.values import as_label, checked_text
 
 Role = Literal["question", "choice", "answer", "context"]
 
@@ -80,7 +80,7 @@ def fields_of(record: Mapping[str, Any], columns: Mapping[str, Role]) -> tuple[F
     """Return the texts in `columns`, which may be dotted. Raise `LeftOut` if there is no question."""
     fields = [field for path, role in columns.items() for field in _at(record, path, "", role) if field.text.strip()]
     label = _LABEL if any(field.role == "choice" for field in fields) else _LETTER
-    fields = [field for field in fields if field.role != "answer" or not label.fullmatch(field.text)]
+    fields = [field for field in fields if field.role != "answer" or not label.fullmatch(as_label(field.text))]
     asked = sum(len(field.text) for field in fields if field.role == "question")
     if not asked:
         raise LeftOut("empty")

@@ -96,8 +96,10 @@ def read_samples(file: InputFile, reading: Reading, images: ImageFinder) -> list
         table = read_sample_table(file, reading)
         if len(table.records) == 1 and coco.is_coco(table.records[0].fields):
             samples = _reported(file, _COCO, coco.read_coco(file, table.records[0].fields, reading, images), reading)
+        elif table.records:
+            samples = table_samples(table, reading, _label_names(file, reading), images)
         else:
-            samples = table_samples(table, reading, _label_names(file, reading), images) if table.records else []
+            samples = _reported(file, table.layout, [], reading)
     elif name := _text_format(file, reading):
         samples = _reported(file, name, _READERS[name](file, read_text(file, reading.encoding), reading), reading)
     else:

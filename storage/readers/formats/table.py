@@ -71,15 +71,17 @@ class Table:
             if name := head if head in self.names else self.find([_folded(head)]):
                 return name + dot + rest
         if not self.records:
-            raise InputError(f"{self.file.location} has no record with {path!r}.\nIt is empty: check that it is whole.")
+            raise self.unclear(repr(path))
         raise InputError(f"{self.file.location} has no column {path!r}.\n{suggest(path, self.names)}")
 
     def others(self, *used: str | None) -> list[str]:
         """Return the columns that are neither `used` nor the names of the rows."""
         return [name for name in self.names if name not in used and not is_called(name, _INDEX_NAMES)]
 
-    def unclear(self, what: str, remedy: str, error: type[InputError] = InputError) -> InputError:
+    def unclear(self, what: str, remedy: str = "", error: type[InputError] = InputError) -> InputError:
         """Return the error for a table in which no column stands out as `what`, such as `the text`."""
+        if not self.records:
+            return error(f"{self.file.location} has no record with {what}.\nIt is empty: check that it is whole.")
         listed = ", ".join([*self.names][:20])
         return error(f"{self.file.location}: {what} could not be told from the columns {listed}.\n{remedy}")
 

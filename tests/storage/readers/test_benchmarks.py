@@ -129,3 +129,9 @@ def test_scores_are_told_by_id_or_by_the_harnesss_copy_of_the_item(tmp_path):
         scores("s.jsonl", lines(samples[0], samples[0]))
     with pytest.raises(InputError, match="line 1: its `doc` is no item"):
         scores("s.jsonl", lines(sample("Unknown", "wxyz", 1)))
+
+
+@pytest.mark.parametrize("key", ["1", "1.0", "1E+00"])
+def test_an_answer_that_points_to_a_choice_is_no_text_however_it_is_spelled(key, tmp_path):
+    (item,) = read(tmp_path / "b.csv", f"question,choices,answer\nQ,['x' 'y'],{key}\n").items
+    assert roles(item) == "qu:Q ch:x ch:y"

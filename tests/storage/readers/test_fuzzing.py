@@ -200,6 +200,16 @@ def test_a_prompts_line_and_an_event_without_a_word_are_counted_too(tmp_path):
     assert left_out == {"empty": 2}
 
 
+def test_a_table_with_only_a_header_is_called_empty(tmp_path):
+    for name in ("scores.csv", "story.tsv"):
+        clean, parse = PARSERS[name]
+        with pytest.raises(InputError, match="It is empty"):
+            parse(saved(tmp_path / name, clean.splitlines()[0]))
+    summaries = []
+    read_samples(saved(tmp_path / "a.csv", "text,labels"), Reading(report=summaries.append), ImageFinder([], None))
+    assert list(map(str, summaries)) == ["Reading a.csv: CSV or TSV; 0 kept"]
+
+
 @pytest.mark.parametrize("title", ["Table 1: my data\n", "Results,,\n", "Results\n\n", "# made by a, b\n# today\n"])
 def test_a_title_above_the_header_is_passed_over(title, tmp_path):
     (tmp_path / "a.csv").write_text(f"{title}text,label\nx y,1\n")
