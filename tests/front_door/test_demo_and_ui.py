@@ -49,6 +49,18 @@ def test_the_tour_shows_a_prediction_a_trace_and_an_audit_before_it_loads_a_mode
     assert places == sorted(places)
 
 
+def test_a_first_dry_run_of_each_step_says_how_its_files_are_read(toured, tmp_path):
+    query = "select distinct step from study_steps join input_files on input_files.run_id = step_run_id"
+    reading = spanwise.sql(query, workspace=toured.workspace)["step"].to_pylist()
+    assert len(reading) > 8
+    shutil.copytree(toured.workspace / "artifacts", tmp_path / "artifacts")
+    for step in reading:
+        settings = {key: value for key, value in toured.steps[step].items() if key not in ("command", "needs")}
+        plan = getattr(spanwise, toured.steps[step]["command"])(**settings, workspace=tmp_path, dry_run=True)
+        assert plan.inputs, step
+    assert [path.name for path in tmp_path.iterdir()] == ["artifacts"]
+
+
 def test_the_reports_first_screen_has_each_methods_verdict(toured):
     (report,) = toured.workspace.glob("figures/*/report.html")
     with browser_page() as page:

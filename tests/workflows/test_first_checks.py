@@ -72,6 +72,13 @@ def test_each_remedy_that_a_message_offers_leads_to_work(
     assert not list(workspace.iterdir())
 
 
+def test_a_first_dry_run_of_a_task_counts_its_classes_and_gives_its_warnings(tiny_model, workspace, tmp_path):
+    saved(tmp_path / "a.csv", "text,label\nw1,good\nw2,GOOD\nw3,good\nw4,poor\n")
+    plan = spanwise.finetune(tmp_path / "a.csv", model=tiny_model, workspace=workspace, dry_run=True)
+    assert [(each.records, each.classes) for each in plan.inputs] == [(4, {"good": 3, "poor": 1})]
+    assert ["GOOD" in warning for warning in plan.warnings] == [True]
+
+
 def test_a_dry_run_shows_how_the_files_are_read_and_what_is_left(words, workspace, tmp_path):
     saved(tmp_path / "a\x1b[2J.csv", "id,body,n\n1,w1 w2,3\n")
     arguments = "index", tmp_path / "a\x1b[2J.csv", "--name", "a", "--tokenizer", words, "--workspace", workspace

@@ -10,9 +10,10 @@ from typing import Any
 from spanwise.storage.errors import InputError
 from spanwise.storage.keys import content_key, unit_key
 from spanwise.storage.readers.finetune.chats import read_template
-from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Stated
+from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits, find_splits
-from spanwise.storage.readers.finetune.task import preview_task
+from spanwise.storage.readers.finetune.task import preview_task, read_task
+from spanwise.storage.readers.summary import InputSummary
 from spanwise.storage.results.tables import INPUT_FILES
 from spanwise.storage.workspace.commits import Output
 from spanwise.tasks.gim.head.support import require_decoder
@@ -25,6 +26,7 @@ from spanwise.tasks.twikers.finetune.preparing import PREPARATION, Limits, Prepa
 from spanwise.tasks.twikers.finetune.recipe import SWEPT, variant_parts, varied
 from spanwise.tasks.twikers.finetune.templates import Template, resolve_template
 from spanwise.tasks.twikers.kernels.design import design_for
+from spanwise.workflows.engine.dry_run import PlanningJob
 from spanwise.workflows.engine.job import Job
 from spanwise.workflows.engine.units import Unit
 from spanwise.workflows.finetune.config import FinetuneConfig
@@ -117,6 +119,7 @@ def _prepare(
     templates: Mapping[str, Template],
 ) -> dict[str, Output[PreparedTask]]:
     stored = job.store_tokenizer(tokenizer)
+    store = job.workspace.units("examples")
     units = []
     for name, splits in tasks.items():
         template = templates.get(name)
@@ -125,7 +128,10 @@ def _prepare(
         seconds = sum(file.size for file in (*splits.training, *splits.scored)) / _BYTES_A_SECOND
         call = partial(prepare, splits, stated, limits, vocabulary, stored, template=template)
         units.append(Unit(key, call, seconds))
-    outputs = job.compute("examples", units)
+        if isinstance(job, PlanningJob) and not store.valid_output(key):  # A dry run stops before the unit says this.
+            read = read_task(splits, stated)
+            _report_reading(job, name, read.summary(splits), read.layout, read.warnings)
+    outputs = job.compute("examples", units, store)
     job.leave_out(*(output.summary.left_out for output in outputs))
     job.publish(INPUT_FILES, (file for output in outputs for file in output.summary.files))
     return dict(zip(tasks, outputs, strict=True))
@@ -134,23 +140,12 @@ def _prepare(
 def _describe(job: Job, splits: Splits, prepared: PreparedTask, wanted_split: str | None) -> Row:
     """Return a task's layout and sizes, and warn of what in them might mislead."""
     name = splits.name
-    if prepared.read_as:
-        job.report_input(replace(prepared.read_as, first_file=f"{name}'s {prepared.read_as.first_file}"))
-    for warning in prepared.warnings:
-        job.warn(f"in {name}, {warning}")
+    _report_reading(job, name, prepared.read_as, prepared.task.layout, prepared.warnings)
     if prepared.held_out and wanted_split:
         raise InputError(f"{splits.scored[0].location} has no labels to score against.\nLeave out --split.")
     if prepared.held_out or not splits.scored:
         reason = f"no labels in {splits.scored[0].name}" if splits.scored else "no validation file"
         job.warn(f"{name} has {reason}, so a tenth of it is held out and scored.")
-    if ignored := prepared.task.layout.ignored:
-        job.warn(f"the text in {name}'s {', '.join(ignored)} is not used. --text-columns names what is.")
-    if chats := prepared.task.layout.unused_chats:
-        job.warn(f"the chats in {name}'s {chats} are not used. --kind chat trains on them.")
-    if prepared.task.layout.looks_listed:
-        job.warn(
-            f"each answer of {name} is taken as one text. If they are lists of answers, call the column `answers`."
-        )
     if overlong := prepared.left_out.get("overlong"):
         job.warn(f"{overlong:,} chats of {name} are left out, since no answer begins within --max-length.")
     if prepared.repeated * 20 > prepared.scored:
@@ -167,3 +162,17 @@ def _name(prefix: str | None, settings: Mapping[str, Any], grid: Sequence[Mappin
     name = "-".join(filter(None, [*parts, *varied(settings, grid)]))
     safe = re.sub(r"^\W|[^\w.-]", "_", name)
     return name if safe == name and len(name) <= 60 else f"{safe[:51]}-{content_key(name)[:8]}"
+
+
+def _report_reading(job: Job, name: str, summary: InputSummary | None, layout: Layout, warnings: Sequence[str]) -> None:
+    """Say how a task's files are read, and warn where they could be read otherwise."""
+    if summary:
+        job.report_input(replace(summary, first_file=f"{name}'s {summary.first_file}"))
+    for warning in warnings:
+        job.warn(f"in {name}, {warning}")
+    if layout.ignored:
+        job.warn(f"the text in {name}'s {', '.join(layout.ignored)} is not used. --text-columns names what is.")
+    if layout.unused_chats:
+        job.warn(f"the chats in {name}'s {layout.unused_chats} are not used. --kind chat trains on them.")
+    if layout.looks_listed:
+        job.warn(f"each answer of {name} is taken as one text. If it is a list of answers, call the column `answers`.")

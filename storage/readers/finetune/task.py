@@ -9,6 +9,7 @@ from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.formats.values import as_number
 from spanwise.storage.readers.labels import minus_one_is_missing, usual_spellings
+from spanwise.storage.readers.summary import InputSummary
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,19 @@ class TaskExamples:
     scored: list[Example]
     left_out: dict[str, int]
     warnings: list[str]
+
+    @property
+    def classes(self) -> Counter[str]:
+        """How many examples have each class, if it is a task with classes."""
+        examples = (*self.training, *self.scored) if self.layout.kind == "classification" else ()
+        return Counter(example.target for example in examples)
+
+    def summary(self, splits: Splits, dropped: int = 0) -> InputSummary:
+        """Return how `splits` were read. dropped: how many of the examples have been left out since."""
+        layout = self.layout
+        columns = {"text": layout.texts, "choices": layout.choices, "target": layout.target, "context": layout.context}
+        kept = len(self.training) + len(self.scored) - dropped
+        return InputSummary.of([*splits.training, *splits.scored], self.format, kept, self.classes, **columns)
 
 
 def read_task(splits: Splits, stated: Stated) -> TaskExamples:

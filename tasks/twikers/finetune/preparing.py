@@ -83,7 +83,6 @@ def prepare(
     layout = read.layout
     training = read.training
     scored = read.scored
-    classes = Counter(example.target for example in (*training, *scored) if layout.kind == "classification")
     if not scored and layout.kind != "text":
         training, scored = _hold_out(training, splits)
     task = _describe(layout, training, scored, limits, held_out=not read.scored)
@@ -113,10 +112,8 @@ def prepare(
     trained_on = {row["text"] for row in rows[0]}
     cut = sum(row["cut"] for split in rows for row in split)
     repeated = sum(row["text"] in trained_on for row in rows[1])
-    columns = {"text": layout.texts, "choices": layout.choices, "target": layout.target, "context": layout.context}
-    kept = len(read.training) + len(read.scored) - tally.left_out.total()
     left_out = dict(tally.left_out + Counter(read.left_out))
-    summary = InputSummary.of([*splits.training, *splits.scored], read.format, kept, classes, **columns)
+    summary = read.summary(splits, tally.left_out.total())
     sizes = written.examples, written.tokens, len(rows[1]), cut, repeated
     return PreparedTask(task, *sizes, left_out, files, summary, read.warnings, not read.scored)
 
