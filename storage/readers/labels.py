@@ -6,6 +6,9 @@ from collections.abc import Callable, Collection
 from spanwise.storage.readers.formats.options import MinusOne
 from spanwise.storage.readers.formats.values import as_number
 
+# What R, NumPy, pandas and Excel write for a missing value.
+_MISSING = ("NA", "nan", "NaN", "<NA>", "#N/A")
+
 
 def usual_spellings(labels: Counter[str], warn: Callable[[str], None]) -> dict[str, str]:
     """Return the commonest spelling of each label that is another's but for its case. `A` and `a` stay apart."""
@@ -19,6 +22,12 @@ def usual_spellings(labels: Counter[str], warn: Callable[[str], None]) -> dict[s
         listed = ", ".join(f"{label!r} as {spelling!r}" for label, spelling in [*changed.items()][:5])
         warn(f"labels that differ only in their case are read as one: {listed}.")
     return changed
+
+
+def warn_of_missing(labels: Counter[str], warn: Callable[[str], None]) -> None:
+    """Warn of each class that is spelled like a missing value. It stays a class, since `NA` may be North America."""
+    for label in filter(labels.__contains__, _MISSING):
+        warn(f"{label} is read as a class. If it marks a record that has no label, delete those records.")
 
 
 def minus_one_is_missing(

@@ -19,7 +19,7 @@ from spanwise.storage.readers.concepts.tabular import read_sample_table, table_s
 from spanwise.storage.readers.formats.contents import read_head, read_text
 from spanwise.storage.readers.formats.files import DELIMITED_SUFFIXES, TABLE_SUFFIXES, InputFile, find_files
 from spanwise.storage.readers.formats.values import numbered
-from spanwise.storage.readers.labels import usual_spellings
+from spanwise.storage.readers.labels import usual_spellings, warn_of_missing
 from spanwise.storage.readers.summary import InputSummary, warn_of_idle
 
 _COCO = "COCO"
@@ -82,7 +82,9 @@ def read_dataset(files: Sequence[InputFile], reading: Reading, workspace: Locati
         "--ignore": reading.ignore and not any(sample.masks for sample in chain(*groups)),
     }
     warn_of_idle(idle, (sources or pictures)[0], reading.warn)
-    usual = usual_spellings(count_concepts(chain.from_iterable(groups)), reading.warn)
+    counts = count_concepts(chain.from_iterable(groups))
+    warn_of_missing(counts, reading.warn)
+    usual = usual_spellings(counts, reading.warn)
     seen = Counter[str]()
     groups = [[replace(_respelled(each, usual), id=numbered(each.id, seen)) for each in group] for group in groups]
     beside = [file for file in files if _NAMES.fullmatch(file.location.name)]

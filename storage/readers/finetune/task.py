@@ -8,7 +8,7 @@ from spanwise.storage.readers.finetune.examples import Example, no_examples, rea
 from spanwise.storage.readers.finetune.layouts import HEAD_KINDS, Layout, Stated
 from spanwise.storage.readers.finetune.splits import Splits
 from spanwise.storage.readers.formats.values import as_number
-from spanwise.storage.readers.labels import minus_one_is_missing, usual_spellings
+from spanwise.storage.readers.labels import minus_one_is_missing, usual_spellings, warn_of_missing
 from spanwise.storage.readers.summary import InputSummary
 
 
@@ -64,6 +64,7 @@ def read_task(splits: Splits, stated: Stated) -> TaskExamples:
     if layout.kind == "classification":
         counts = Counter(dict.fromkeys((example.target for example in scored), 0))
         counts.update(example.target for example in training)
+        warn_of_missing(counts, warnings.append)
         usual = usual_spellings(counts, warnings.append)
         training, scored = (_respelled(split, usual) for split in (training, scored))
     return TaskExamples(layout, read.format, training, scored, dict(+left_out), warnings)

@@ -46,7 +46,8 @@ def open_plain(file: Location) -> Iterator[io.BufferedReader]:
             stream = io.BufferedReader(_decompressed(raw, codec), _BUFFER_BYTES)
             if _ARCHIVE.match(stream.peek()):
                 raise UnreadableFileError(
-                    f"{file} is an archive.\nUnpack it; gzip, zstd and bzip2 are read as they are."
+                    f"{file} is an archive or a workbook.\n"
+                    "Unpack an archive; gzip, zstd and bzip2 are read as they are. Save a workbook as CSV."
                 )
             yield stream
     except PermissionError:

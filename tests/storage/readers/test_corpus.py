@@ -133,6 +133,7 @@ def test_a_bad_record_is_named_or_skipped_and_counted(tmp_path, line, problem):
         ("cut.parquet", parquet(RECORDS)[:-9], "not a whole Parquet file"),
         ("bytes.parquet", parquet([{"id": 1, "text": b"a"}, {"id": 2, "text": b"\xff"}]), "row 2"),
         ("books.zip", b"PK\x03\x04rest", "archive"),
+        ("books.xlsx", b"PK\x03\x04rest", "Save a workbook as CSV"),
         ("image.png", b"abc\0\0\0", "not text"),
         ("latin.txt", b"one\ntwo\ncaf\xe9", "line 3.*--encoding"),
         ("odd.txt", "text".encode("utf-16") + b"\x00\xd8x", "not valid utf-16"),

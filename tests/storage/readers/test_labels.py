@@ -62,6 +62,16 @@ def test_a_label_in_another_case_is_the_same_class(tmp_path):
     assert samples(tmp_path / "a.csv", "text,label\na,Joy\nb,joy\nc,joy\n")[0] == [(text, "joy") for text in "abc"]
 
 
+def test_a_class_that_is_spelled_like_a_missing_value_stays_with_a_warning(tmp_path):
+    read = task(tmp_path, [0, 1, "NA"])
+    assert (read.classes, [each[:21] for each in read.warnings]) == (
+        {"0": 1, "1": 1, "NA": 1},
+        ["NA is read as a class"],
+    )
+    labelled, said = samples(tmp_path / "a.csv", '"","text","label"\n"1","a","joy"\n"2","b",NA\n')
+    assert (labelled, said[1][:21]) == ([("a", "joy"), ("b", "NA")], "NA is read as a class")
+
+
 def test_a_list_of_answers_trains_on_the_first_and_accepts_each(tmp_path):
     answers = [["the Rhine", "Rhine"], ["ice"], {"text": ["bees"], "answer_start": [3]}, []]
     saved(tmp_path / "train.jsonl", "\n".join(json.dumps({"question": "q", "answer": each}) for each in answers))
