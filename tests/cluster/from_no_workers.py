@@ -19,7 +19,7 @@ from spanwise.workflows.engine.needs import Needs, reserve
 from spanwise.workflows.engine.reservations import Reservation
 from spanwise.workflows.engine.trainee import Training
 from spanwise.workflows.engine.training import train
-from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, node_history, nodes_up
+from tests.support.autoscaling import ADDRESS, DASHBOARD, autoscaling_cluster, crash_reports, node_history, nodes_up
 from tests.support.processes import command, wait_until
 
 
@@ -39,6 +39,7 @@ def study(cluster, started, file, workspace, variables):
         **variables,
     )
     seen |= {"log": done.stderr, "result": json.loads(done.stdout), "started": started()}
+    seen["crashes"] = crash_reports(variables["RAY_TMPDIR"])
     wait_until(lambda: not nodes_up(), 120)
     return seen
 

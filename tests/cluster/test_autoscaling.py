@@ -35,7 +35,7 @@ def test_a_submitted_study_brings_up_the_nodes_that_it_needs_and_lets_them_go(to
     assert seen["before"] == []
     assert set(seen["started"]) == {"cpu", "gpu"}
     assert "Asked the autoscaler for room for 1 CPUs" in seen["log"]
-    assert "(raylet)" not in seen["log"]
+    assert "(raylet)" not in seen["log"], seen["log"] + seen["crashes"]
     assert [step["status"] for step in seen["result"]["steps"]] == ["finished"] * 3
     for step in seen["result"]["steps"]:
         assert_same(results(workspace, step["step_run_id"]), results(toured.workspace, toured.run_ids[step["step"]]))

@@ -75,6 +75,12 @@ def autoscaling_cluster(idle_seconds):
         yield folder
 
 
+def crash_reports(folder):
+    """Return what the workers that crashed have left in Ray's logs, which are removed with the cluster's `folder`."""
+    logs = (file.read_text(errors="replace") for file in Path(folder).glob("ray/session_latest/logs/worker-*.err"))
+    return "".join(log[-8000:] for log in logs if "*** SIG" in log or "Check failed" in log)
+
+
 def nodes_up():
     """Return the type of each worker node that is up, by its id."""
     import ray
