@@ -57,26 +57,31 @@ class PlanningJob(Job):
             return Plan(self._read, self._warnings, str(work), notes=self._notes)
 
     def report_input(self, summary: InputSummary) -> None:
+        """Say how some files are read, and keep that for the plan."""
         super().report_input(summary)
         self._read.append(summary)
 
     def note_in_plan(self, describe: Callable[[], Sequence[str]]) -> None:
+        """Add the lines that `describe` returns to the plan."""
         self._notes += describe()
 
     def start(self, name: str | None = None) -> None:
+        """Take the run's name, and record nothing."""
         self.name = name or self.name
 
     def write(self, action: Callable[..., object], *arguments: Any) -> None:
-        pass
+        """Leave `action` out."""
 
     def host(self, index: Index, more_bytes: int = 0) -> None:
-        pass
+        """Leave the shards where they are, so that no cluster is needed."""
 
     def missing(self, units: Sequence[Unit[Any]], store: UnitStore) -> list[Unit[Any]]:
+        """Return no unit: if the store lacks any, the plan ends here."""
         self.announce(store.root.name, len(super().missing(units, store)), 0)
         return []
 
     def announce(self, stage: str, missing: int, reused: int) -> None:
+        """End the plan if a unit of the stage is missing, or else count the reused ones."""
         if missing:
             raise _WorkLeft(f"{counted(missing, 'unit')} of {stage}, and what follows")
         super().announce(stage, missing, reused)
@@ -84,6 +89,7 @@ class PlanningJob(Job):
     def save_artifact(
         self, kind: ArtifactKind, name: str, parts: Sequence[Output], details: dict[str, Any], files: Sequence[str] = ()
     ) -> Manifest:
+        """Return the artifact if `parts` are its current version. Otherwise the plan ends here."""
         artifacts = self.workspace.artifacts(kind)
         if artifacts.current_version(name) != version_of(parts):
             raise _WorkLeft(f"pointing the name {name} to this version")
